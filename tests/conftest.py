@@ -1,0 +1,18 @@
+"""Fixtures that every test may use."""
+
+import pytest
+from support import REFERENCE_PYTHON, SHARED, need
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real weights, datasets and expected results."""
+    need(SHARED.is_dir(), f"needs real weights and data in {SHARED} (set YOLO_EVAL_SHARED)")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def reference_python(shared):
+    """The interpreter of the environment that holds the reference, and sees this project and its libraries too."""
+    need(REFERENCE_PYTHON.is_file(), f"needs the reference in {REFERENCE_PYTHON} (tests/run installs it)")
+    return REFERENCE_PYTHON

@@ -1,0 +1,1 @@
+"""Models behind one protocol, with a lazily imported module per runtime."""

@@ -1,0 +1,73 @@
+"""What the loop needs of a model, whatever runs it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from yolo_eval.core.records import Array
+from yolo_eval.core.settings import Kind
+from yolo_eval.ops.heads import Prediction
+
+# YOLOv5's classifiers take (pixel - mean) * scale with ImageNet's statistics.
+IMAGENET_MEAN = (0.485 * 255, 0.456 * 255, 0.406 * 255)
+IMAGENET_SCALE = (1 / (0.229 * 255), 1 / (0.224 * 255), 1 / (0.225 * 255))
+
+
+@dataclass(frozen=True)
+class Fit:
+    """How an image is brought to the size of the input."""
+
+    rule: str = "letterbox"  # or "stretch", or "crop" (the largest centred square)
+    crop_fraction: float = 1.0  # below 1: resize the short side to size / fraction first, as timm and torchvision do
+    interpolation: str = "linear"  # OpenCV's; "pil-bilinear" and "pil-bicubic" are Pillow's antialiased filters
+    pad_value: int = 114
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """What a model says of itself."""
+
+    kind: Kind
+    class_count: int
+    names: Sequence[str] | None  # None without metadata
+    format: str  # pt, jit, onnx, xml, engine, tflite, or a plug-in's
+    engine: str
+    device: str = "cpu"
+    precision: str = "fp32"
+    stride: int = 32  # the largest, at least 32
+    input_size: tuple[int, int] | None = None  # height, width where the file fixes them
+    fit: Fit = Fit()
+    versions: Mapping[str, str] = field(default_factory=dict)  # of the libraries that run it
+
+
+@dataclass(frozen=True)
+class Streams:
+    """How the cores are split: `count` calls run side by side, each on `threads` threads."""
+
+    count: int
+    threads: int
+
+
+class Backend(ABC):
+    """A loaded model. Up to `streams` threads call it at once."""
+
+    info: ModelInfo
+    streams: int = 1
+    images_per_call: int = 1  # the most that one call should get; it may get fewer
+
+    @abstractmethod
+    def prepare(self, images: Array) -> Any:
+        """(B, H, W, 3) RGB pixels in 0-255, uint8 or float32, to the model's own input."""
+
+    @abstractmethod
+    def infer(self, inputs: Any) -> Prediction:
+        """Run what `prepare` made. The output stays valid until this thread's next call."""
+
+    def synchronize(self) -> None:  # noqa: B027 - only an asynchronous device has anything to wait for
+        """Wait until the device has finished, so that a timer tells the truth."""
+
+    def close(self) -> None:  # noqa: B027
+        """Undo whatever opening changed in the process."""

@@ -1,0 +1,1 @@
+"""The libraries that run a converted model, one module each."""

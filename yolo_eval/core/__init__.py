@@ -1,0 +1,1 @@
+"""Settings, records, results and errors: the plain data that every layer shares."""

@@ -1,0 +1,1 @@
+"""Array operations on boxes, heads and masks."""

@@ -1,0 +1,25 @@
+"""One way to reach NumPy, torch and the other array libraries, so that a formula is written once."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from yolo_eval.core.records import Array
+
+
+def namespace(array: Array) -> Any:
+    """The array API namespace of `array`."""
+    if isinstance(array, np.ndarray) and hasattr(np, "astype"):
+        return np  # NumPy 2 is one already, and importing the wrapper costs 60 ms
+    from array_api_compat import array_namespace
+
+    return array_namespace(array)
+
+
+def to_host(array: Array) -> NDArray[Any]:
+    """`array` as NumPy, detached and off its device."""
+    if hasattr(array, "detach"):
+        array = array.detach().cpu()
+        array = array.float() if str(array.dtype) == "torch.bfloat16" else array
+    return np.asarray(array)

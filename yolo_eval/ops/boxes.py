@@ -1,0 +1,57 @@
+"""Box formats and overlaps, for NumPy arrays and torch tensors alike."""
+
+import numpy as np
+
+from yolo_eval.core.records import Array, Floats, Placement
+from yolo_eval.ops.arrays import namespace
+
+IOU_EPSILON = 1e-7  # YOLOv5's, in the denominator
+
+
+def centres_to_corners(boxes: Array) -> Array:
+    """(..., 4) cx, cy, w, h to x1, y1, x2, y2."""
+    centre, half = boxes[..., :2], boxes[..., 2:4] / 2
+    return namespace(boxes).concat([centre - half, centre + half], axis=-1)
+
+
+def corners_to_centres(boxes: Array) -> Array:
+    """(..., 4) x1, y1, x2, y2 to cx, cy, w, h."""
+    low, high = boxes[..., :2], boxes[..., 2:4]
+    return namespace(boxes).concat([(low + high) / 2, high - low], axis=-1)
+
+
+def box_areas(boxes: Array) -> Array:
+    """(..., 4) corners to (...) areas."""
+    return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
+
+
+def box_intersections(first: Array, second: Array) -> Array:
+    """The areas that corner boxes share. Leading axes broadcast."""
+    xp = namespace(first)
+    width = xp.minimum(first[..., 2], second[..., 2]) - xp.maximum(first[..., 0], second[..., 0])
+    height = xp.minimum(first[..., 3], second[..., 3]) - xp.maximum(first[..., 1], second[..., 1])
+    return xp.clip(width, 0, None) * xp.clip(height, 0, None)
+
+
+def box_iou(first: Array, second: Array) -> Array:
+    """IoU of corner boxes, in their own dtype. Leading axes broadcast: `box_iou(a[:, None], b)` gives all pairs."""
+    shared = box_intersections(first, second)
+    return shared / (box_areas(first) + box_areas(second) - shared + IOU_EPSILON)
+
+
+def _gain_and_pad(placement: Placement) -> tuple[Floats, Floats]:
+    gain = np.array([placement.gain_x, placement.gain_y] * 2, np.float32)
+    return gain, np.array([placement.pad_x, placement.pad_y] * 2, np.float32)
+
+
+def canvas_to_image(boxes: Floats, placement: Placement) -> Floats:
+    """(N, 4) float32 corners on the canvas to the original image, clipped to it."""
+    gain, pad = _gain_and_pad(placement)
+    limit = np.array([placement.width, placement.height] * 2, np.float32)
+    return np.minimum(np.maximum((boxes - pad) / gain, 0), limit)
+
+
+def image_to_canvas(boxes: Floats, placement: Placement) -> Floats:
+    """(N, 4) corners on the original image to the canvas."""
+    gain, pad = _gain_and_pad(placement)
+    return boxes * gain + pad

@@ -1,0 +1,1 @@
+"""What a run shows and writes: the table, files, plots and the HTML report."""

@@ -1,0 +1,1 @@
+"""The validation loop, its tasks, and the commands built on them."""
