@@ -90,6 +90,7 @@ class Settings:
         None, "where masks are scored (default: input with --save-json, else proto)", choices=("proto", "input")
     )
     coco_engine: str = _flag("hotcoco", "library that runs the COCO protocol", choices=("hotcoco", "pycocotools"))
+    coco_max_det: int = _flag(100, "detections per image and class that the COCO figures count", type=int, metavar="N")
     study_sizes: tuple[int, ...] = _several("image sizes of --task study", int, "PIXELS", tuple(range(256, 1537, 128)))
 
     # What is reported.
@@ -136,7 +137,7 @@ class Settings:
             self._require(name, 0, 1)
         for name in ("imgsz", "study_sizes"):
             self._require(name, 1, MAX_IMAGE_SIZE)
-        for name in ("batch_size", "max_det", "mask_downsample_ratio"):
+        for name in ("batch_size", "max_det", "coco_max_det", "mask_downsample_ratio"):
             self._require(name, 1)
         for name in ("workers", "count"):
             self._require(name, 0)
