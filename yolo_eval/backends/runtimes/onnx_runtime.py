@@ -1,0 +1,93 @@
+"""ONNX files on ONNX Runtime."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from yolo_eval.backends.runtimes.options import cuda_index, only_input, require_precision
+from yolo_eval.backends.runtimes.protocol import Runtime, Source, TensorSpec
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.settings import Settings
+
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+PROVIDERS_ON_CUDA = (CUDA, "TensorrtExecutionProvider")
+FATAL_ONLY = 4  # errors reach us as exceptions, and would be printed twice
+NUMPY_NAMES = {"float": "float32", "double": "float64"}
+
+
+def import_onnxruntime() -> ModuleType:
+    """ONNX Runtime with its telemetry off. Import it through here only."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read at import; the call below comes too late for one event
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    return onnxruntime
+
+
+class OnnxRuntime(Runtime):
+    engine = "onnxruntime"
+
+    def __init__(self, source: Source, settings: Settings, threads: int) -> None:
+        ort = import_onnxruntime()
+        gpu = cuda_index(settings, self.engine)
+        providers = _providers(settings, gpu, ort.get_available_providers())
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.inter_op_num_threads = 1
+        options.log_severity_level = FATAL_ONLY
+        self._session = ort.InferenceSession(
+            str(source) if isinstance(source, Path) else source,
+            options,
+            providers=providers,
+            provider_options=[_provider_options(name, gpu or 0) for name in providers],
+            enable_fallback=False,
+        )
+        self._session.disable_fallback()  # older releases ignore the argument
+        if missing := [name for name in providers if name not in self._session.get_providers()]:
+            raise InputError(f"ONNX Runtime could not start {missing[0]}: check its libraries, or pass --device cpu")
+        self.input = _spec(only_input(self._session.get_inputs()))
+        self.outputs = [_spec(output) for output in self._session.get_outputs()]
+        self.metadata = self._session.get_modelmeta().custom_metadata_map
+        self.shareable = providers == [CPU]
+        self.device = f"cuda:{gpu or 0}" if providers[0] in PROVIDERS_ON_CUDA else _short_name(providers[0])
+        self.precision = "fp16" if self.input.dtype == np.float16 else "fp32"
+        self.versions = {"onnxruntime": ort.__version__}
+        require_precision(settings, self.engine, self.precision)
+
+    def run(self, batch: NDArray[Any]) -> Sequence[NDArray[Any]]:
+        return self._session.run(None, {self.input.name: batch})
+
+
+def _short_name(provider: str) -> str:
+    return provider.lower().removesuffix("executionprovider")
+
+
+def _providers(settings: Settings, gpu: int | None, available: Sequence[str]) -> list[str]:
+    """The execution providers that the settings ask for, by their full names."""
+    by_short_name = {_short_name(name): name for name in available}
+    wanted = [_short_name(name) for name in settings.providers] or ["cpu" if gpu is None else "cuda"]
+    for name in wanted:
+        if name not in by_short_name:
+            fix = "; CUDA needs `pip install onnxruntime-gpu` in place of onnxruntime" if name == "cuda" else ""
+            raise InputError(f"this ONNX Runtime has no {name} provider, only {', '.join(by_short_name)}{fix}")
+    providers = [by_short_name[name] for name in wanted]
+    if settings.device and (gpu is not None) != (providers[0] in PROVIDERS_ON_CUDA):
+        raise InputError(f"--device {settings.device} contradicts --providers {settings.providers[0]}")
+    return providers
+
+
+def _provider_options(provider: str, gpu: int) -> dict[str, str]:
+    return {"device_id": str(gpu)} if provider in PROVIDERS_ON_CUDA else {}
+
+
+def _spec(tensor: Any) -> TensorSpec:
+    element = tensor.type.removeprefix("tensor(").removesuffix(")")
+    shape = tuple(size if isinstance(size, int) and size > 0 else None for size in tensor.shape)
+    return TensorSpec(tensor.name, shape, np.dtype(NUMPY_NAMES.get(element, element)))

@@ -1,0 +1,93 @@
+"""Which runtimes exist, which are installed, and how one is opened."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from yolo_eval.backends.runtimes.protocol import Runtime, Source
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.settings import Settings
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+PLUGIN_GROUP = "yolo_eval.runtimes"
+
+
+@dataclass(frozen=True)
+class BuiltIn:
+    module: str  # beside this one
+    runtime: str  # the class in it
+    library: str  # what it imports
+    package: str  # what pip calls that
+    suffixes: tuple[str, ...]
+
+
+# The first engine that lists a suffix is that format's default.
+BUILT_IN = {
+    "onnxruntime": BuiltIn("onnx_runtime", "OnnxRuntime", "onnxruntime", "onnxruntime", (".onnx",)),
+    "opencv": BuiltIn("opencv_dnn", "OpenCvDnn", "cv2", "opencv-python-headless", (".onnx",)),
+    "litert": BuiltIn("litert", "LiteRt", "ai_edge_litert", "ai-edge-litert", (".tflite",)),
+    "openvino": BuiltIn("open_vino", "OpenVino", "openvino", "openvino", (".xml", ".onnx")),
+    "tensorrt": BuiltIn("tensor_rt", "TensorRt", "tensorrt", "tensorrt", (".engine", ".onnx")),
+    "torch": BuiltIn("torchscript", "TorchScript", "torch", "torch", (".torchscript",)),
+}
+
+
+def plugins() -> dict[str, EntryPoint]:
+    """The runtimes that other packages provide, by engine name. None can take a built-in's place."""
+    from importlib.metadata import entry_points
+
+    return {point.name: point for point in entry_points(group=PLUGIN_GROUP) if point.name not in BUILT_IN}
+
+
+def is_installed(engine: str) -> bool:
+    """Whether a built-in engine's library is there, without importing it."""
+    return importlib.util.find_spec(BUILT_IN[engine].library) is not None
+
+
+def installed_engines() -> list[str]:
+    """The built-in engines whose library is there, then the plug-ins."""
+    return [*filter(is_installed, BUILT_IN), *plugins()]
+
+
+def runtime_class(engine: str) -> type[Runtime]:
+    """Import one engine."""
+    if built_in := BUILT_IN.get(engine):
+        if not is_installed(engine):
+            raise InputError(f"the {engine} engine is not installed: pip install {built_in.package}")
+        return getattr(importlib.import_module(f"{__package__}.{built_in.module}"), built_in.runtime)
+    points = plugins()
+    if engine not in points:
+        raise InputError(f"--engine must be one of auto, {', '.join([*BUILT_IN, *points])}, not {engine!r}")
+    try:
+        return points[engine].load()
+    except ImportError as error:
+        raise InputError(f"the {engine} plug-in cannot be imported: {error}") from error
+
+
+def engine_suffixes(engine: str) -> tuple[str, ...]:
+    """The files that an engine opens."""
+    return BUILT_IN[engine].suffixes if engine in BUILT_IN else tuple(runtime_class(engine).suffixes)
+
+
+def open_runtime(engine: str, source: Source, settings: Settings, threads: int) -> Runtime:
+    """`source` on `engine`, and on no other. A library's refusal of the file becomes an `InputError`."""
+    runtime = runtime_class(engine)
+    try:
+        return runtime(source, settings, threads)
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # the libraries' errors share no narrower base
+        what = source if isinstance(source, Path) else "the network"
+        raise InputError(f"{engine} cannot load {what}: {one_line(error)}") from error
+
+
+def one_line(error: Exception, limit: int = 500) -> str:
+    """A library's error, which may run to pages, as one line."""
+    text = " ".join(str(error).split()) or type(error).__name__
+    return text if len(text) <= limit else f"{text[: limit // 2]} ... {text[-limit // 2 :]}"
