@@ -23,3 +23,15 @@ def to_host(array: Array) -> NDArray[Any]:
         array = array.detach().cpu()
         array = array.float() if str(array.dtype) == "torch.bfloat16" else array
     return np.asarray(array)
+
+
+def require_finite(values: Array) -> Array:
+    """`values`, or a `FloatingPointError` if a model's arithmetic has overflowed into them."""
+    if not namespace(values).isfinite(values).all():
+        raise FloatingPointError("the model's output holds NaN or infinity")
+    return values
+
+
+def sigmoid(logits: Array) -> Array:
+    xp = namespace(logits)
+    return 1 / (1 + xp.exp(-xp.clip(logits, -80, None)))  # the bound keeps exp within float32

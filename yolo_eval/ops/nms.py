@@ -1,0 +1,82 @@
+"""YOLOv5's non-maximum suppression for a whole batch, on the host or on the model's device."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from yolo_eval.core.records import Array, Bools, Floats, Ints
+from yolo_eval.ops.arrays import namespace, to_host
+from yolo_eval.ops.boxes import centres_to_corners
+from yolo_eval.ops.heads import OBJECTNESS, Prediction, join_rows
+from yolo_eval.ops.suppression import survivors_on_device, survivors_on_host
+
+MAX_CANDIDATES = 30_000
+CLASS_OFFSET = 7680  # added per class in float32; the rounding changes which boxes survive, so it is reproduced
+
+
+@dataclass(frozen=True)
+class NmsRules:
+    class_count: int
+    confidence: float = 0.001
+    iou: float = 0.6
+    max_det: int = 300
+    across_classes: bool = False
+    allowed: Bools | None = None  # (class_count,); the other classes are dropped before `max_det`
+
+
+@dataclass(frozen=True)
+class Detections:
+    """One image's survivors by falling score, on the canvas and in the model's own classes."""
+
+    boxes: Floats  # (N, 4) float32 corners
+    scores: Floats
+    classes: Ints
+    coefficients: Floats  # (N, 0) for a detector; multiplied by objectness
+
+
+def non_max_suppression(prediction: Prediction, image_count: int, rules: NmsRules) -> list[Detections]:
+    """Each image's detections. Equal scores keep the order of their rows, then of their classes.
+
+    A device is waited for a few times per batch, never per image.
+    """
+    row_images, rows = join_rows(prediction.heads, rules.confidence)
+    xp = namespace(rows)
+    weighted = rows[:, OBJECTNESS + 1 :] * rows[:, OBJECTNESS : OBJECTNESS + 1]
+    class_scores, coefficients = weighted[:, : rules.class_count], weighted[:, rules.class_count :]
+    passing = class_scores > rules.confidence
+    if rules.allowed is not None:
+        passing &= rules.allowed if xp is np else xp.asarray(rules.allowed, device=rows.device)
+
+    # A candidate is a (row, class) pair, so one box may yield several classes.
+    (flat,) = xp.nonzero(xp.reshape(passing, (-1,)))
+    row, classes = flat // rules.class_count, flat % rules.class_count
+    scores = class_scores[row, classes]
+    order, counts = _best_first(scores, row_images[row], image_count)
+    row, classes, scores = row[order], classes[order], scores[order]
+
+    corners = centres_to_corners(rows[:, :4])
+    offsets = xp.astype(classes, xp.float32)[:, None] * (0 if rules.across_classes else CLASS_OFFSET)
+    survivors = survivors_on_host if isinstance(rows, np.ndarray) else survivors_on_device
+    kept = survivors(corners[row] + offsets, counts, 1.0 if prediction.suppressed else rules.iou, rules.max_det)
+
+    row = row[kept]
+    columns = [to_host(column) for column in (corners[row], scores[kept], classes[kept], coefficients[row])]
+    ends = np.searchsorted(to_host(kept), np.cumsum(counts))
+    return [
+        Detections(*(column[start:end] for column in columns)) for start, end in zip([0, *ends], ends, strict=False)
+    ]
+
+
+def _best_first(scores: Array, images: Array, image_count: int) -> tuple[Array, list[int]]:
+    """The indices of each image's `MAX_CANDIDATES` best scores, image after image, and how many each has."""
+    xp = namespace(scores)
+    order = xp.argsort(-scores, stable=True)
+    counts = [len(order)]
+    if image_count > 1:
+        order = order[xp.argsort(images[order], stable=True)]
+        counts = xp.bincount(images, minlength=image_count).tolist()
+    if max(counts) > MAX_CANDIDATES:
+        starts = np.cumsum([0, *counts[:-1]]).tolist()
+        counts = [min(count, MAX_CANDIDATES) for count in counts]
+        order = xp.concat([order[start : start + count] for start, count in zip(starts, counts, strict=True)])
+    return order, counts
