@@ -1,0 +1,77 @@
+"""The files that explain a score to a spreadsheet or a script: per class, per image, the matrix and the curves."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+
+from yolo_eval.core.files import write_bytes
+from yolo_eval.core.result import Result
+from yolo_eval.report.figures import class_rows, scored_shapes
+from yolo_eval.report.results_json import matrix_names
+from yolo_eval.report.text import printable, spreadsheet_text
+
+CURVE_DECIMALS = 5
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
+    """Write a table whose text no spreadsheet runs."""
+    table = io.StringIO()
+    cells = ([spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row] for row in (header, *rows))
+    csv.writer(table).writerows(cells)
+    text = table.getvalue()
+    write_bytes(path, text.encode("ascii" if text.isascii() else "utf-8-sig"))  # Excel knows UTF-8 only by its mark
+
+
+def save_classes(result: Result, path: Path) -> None:
+    rows = class_rows(result)
+    write_csv(path, list(rows[0]) if rows else ["class", "name", "labels"], (row.values() for row in rows))
+
+
+def save_images(result: Result, path: Path) -> None:
+    names = result.names
+    rows: list[list[Any]]
+    if result.kind == "classify":
+        header = ["image", "label", "predicted", "confidence", "top1", "top5"]
+        rows = []
+        for record in result.class_records:
+            top = record.top_classes.tolist()
+            verdicts = [round(float(record.top_scores[0]), 5), int(top[0] == record.label), int(record.label in top)]
+            rows.append([record.sample.path, names[record.label], names[top[0]], *verdicts])
+    else:
+        header = ["image", "labels"]
+        rows = [[record.sample.path or record.sample.key, len(record.labels)] for record in result.records]
+        for scored in scored_shapes(result):
+            if scored.counts is not None:
+                header += [scored.prefix + name for name in ("tp", "fp", "fn")]
+                rows = [row + counts for row, counts in zip(rows, scored.counts.per_image.tolist(), strict=True)]
+    write_csv(path, header, rows)
+
+
+def save_matrix(result: Result, path: Path) -> None:
+    names = matrix_names(result)
+    rows = ([name, *counts.tolist()] for name, counts in zip(names, result.confusion.matrix, strict=True))
+    write_csv(path, ["predicted \\ true", *names], rows)
+
+
+def save_curves(result: Result, path: Path) -> None:
+    def points(values: Any) -> Any:
+        return np.ascontiguousarray(values, np.float64).round(CURVE_DECIMALS)
+
+    curves = {
+        name: {
+            "classes": scores.classes.tolist(),
+            "names": [printable(result.names[index]) for index in scores.classes],
+            "x": points(np.linspace(0, 1, scores.f1_curve.shape[1])),
+            "precision": points(scores.precision_curve),
+            "recall": points(scores.recall_curve),
+            "f1": points(scores.f1_curve),
+            "precision_at_recall": points(scores.pr_curve),
+        }
+        for name, _, scores, *_ in scored_shapes(result)
+    }
+    write_bytes(path, orjson.dumps(curves, option=orjson.OPT_SERIALIZE_NUMPY))

@@ -1,0 +1,128 @@
+"""A result's scores by name, overall and per class: what results.json, the CSV, the gates and the report all show."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from yolo_eval.core.result import ClassAP, CocoScores, Counts, Result
+
+Row = dict[str, Any]
+OBJECT_SIZES = ("small", "medium", "large")
+
+
+class Scored(NamedTuple):
+    """All that a result holds on boxes, or on masks."""
+
+    name: str  # "boxes" or "masks"
+    prefix: str  # of its figures' names
+    scores: ClassAP
+    counts: Counts | None
+    coco: CocoScores | None
+    other_ious: ClassAP | None
+
+
+def scored_shapes(result: Result) -> Iterator[Scored]:
+    for name, prefix, scores, counts, iou_type in (
+        ("boxes", "", result.boxes, result.counts, "bbox"),
+        ("masks", "mask_", result.masks, result.mask_counts, "segm"),
+    ):
+        if scores is not None:
+            yield Scored(name, prefix, scores, counts, result.coco.get(iou_type), result.other_ious.get(name))
+
+
+def iou_suffix(iou: float) -> str:
+    """How a threshold appears in a figure's name: 0.75 in `map75`, 0.125 in `map12.5`."""
+    return f"{iou * 100:.5g}"
+
+
+def number(value: Any) -> float | None:
+    """`value` as a plain float, with None for "no value"."""
+    return float(value) if value is not None and math.isfinite(value) else None
+
+
+def _ap_at_ious(scored: Scored) -> dict[str, Any]:
+    """Each labelled class's AP at 0.5, 0.75 and the thresholds of --eval-ious, by suffix."""
+    usual = dict(zip(map(iou_suffix, scored.scores.ious), scored.scores.ap.T, strict=True))
+    columns = {"50": usual["50"], "75": usual["75"], "50_95": scored.scores.ap.mean(axis=1)}
+    if scored.other_ious is not None:
+        columns.update(zip(map(iou_suffix, scored.other_ious.ious), scored.other_ious.ap.T, strict=True))
+    return columns
+
+
+def overall_figures(result: Result) -> dict[str, float]:
+    """The table's `all` row, then mean F1 and the mAP at further thresholds."""
+    further = {}
+    for scored in scored_shapes(result):
+        columns = {"f1": scored.scores.f1} | {f"map{suffix}": ap for suffix, ap in _ap_at_ious(scored).items()}
+        further |= {scored.prefix + name: column.mean() if len(column) else 0 for name, column in columns.items()}
+    return {name: float(value) for name, value in ({**result.metrics} | further | {**result.metrics}).items()}
+
+
+def _shape_columns(scored: Scored, class_count: int) -> dict[str, list[Any]]:
+    scores = scored.scores
+    best_f1 = scores.f1_curve.max(axis=1)
+    best_confidence = scores.f1_curve.argmax(axis=1) / (scores.f1_curve.shape[1] - 1)
+    labelled = {"precision": scores.precision, "recall": scores.recall, "f1": scores.f1}
+    labelled |= {f"ap{suffix}": ap for suffix, ap in _ap_at_ious(scored).items()}
+    labelled |= {"best_f1": best_f1, "best_f1_confidence": np.where(best_f1 > 0, best_confidence, np.nan)}
+
+    columns: dict[str, list[Any]] = {}
+    if scored.counts is not None:
+        columns.update(zip(("tp", "fp", "fn"), scored.counts.per_class.T.tolist(), strict=True))
+    for name, values in labelled.items():
+        column = np.full(class_count, np.nan)
+        column[scores.classes] = values
+        columns[name] = list(map(number, column))
+    if scored.coco is not None:
+        for size in OBJECT_SIZES:
+            columns[f"ap_{size}"] = list(map(number, scored.coco.class_ap[size]))
+    return {scored.prefix + name: column for name, column in columns.items()}
+
+
+def _detector_rows(result: Result) -> list[Row]:
+    class_count = len(result.names)
+    labels = np.zeros(class_count, int)
+    columns: dict[str, list[Any]] = {}
+    for scored in scored_shapes(result):
+        labels[scored.scores.classes] = scored.scores.labels
+        columns |= _shape_columns(scored, class_count)
+    rows = (
+        {"class": index, "name": name, "labels": int(labels[index])} | {key: columns[key][index] for key in columns}
+        for index, name in enumerate(result.names)
+    )
+    return [row for row in rows if row["labels"] or row.get("fp") or row.get("mask_fp")]
+
+
+def _classifier_rows(result: Result) -> list[Row]:
+    assert result.accuracy is not None
+    accuracy, matrix = result.accuracy, result.confusion.matrix
+    top = dict(zip(accuracy.classes.tolist(), zip(accuracy.top1, accuracy.top5, strict=True), strict=True))
+    counts = zip(matrix.diagonal().tolist(), matrix.sum(axis=1).tolist(), matrix.sum(axis=0).tolist(), strict=True)
+    return [
+        {
+            "class": index,
+            "name": result.names[index],
+            "labels": labels,
+            "tp": hits,
+            "fp": predicted - hits,
+            "fn": labels - hits,
+            "precision": hits / predicted if predicted else None,
+            "recall": hits / labels if labels else None,
+            "f1": 2 * hits / (labels + predicted),
+            "top1": float(top[index][0]) if index in top else None,
+            "top5": float(top[index][1]) if index in top else None,
+        }
+        for index, (hits, predicted, labels) in enumerate(counts)
+        if labels or predicted
+    ]
+
+
+def class_rows(result: Result) -> list[Row]:
+    """A row for each class that has labels or false positives. A score that needs labels is None without them."""
+    return _classifier_rows(result) if result.kind == "classify" else _detector_rows(result)
+
+
+def image_count(result: Result) -> int:
+    return len(result.records) + len(result.class_records)

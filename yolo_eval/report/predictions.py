@@ -1,0 +1,99 @@
+"""Detections on disk: COCO's JSON, and YOLO's txt files."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+import orjson
+
+from yolo_eval.core.files import replacing, write_bytes, writing
+from yolo_eval.core.records import Floats, ImageRecord, Instances, Segmentation
+from yolo_eval.core.result import Result
+from yolo_eval.ops.boxes import corners_to_centres
+from yolo_eval.report.run_folder import refuse_dataset_folder
+
+
+def coco_boxes(detections: Instances) -> tuple[Floats, Floats]:
+    """Left, top, width and height to 3 decimals, and scores to 5: what the JSON holds and the COCO protocol scores."""
+    assert detections.scores is not None
+    boxes = corners_to_centres(detections.boxes)
+    boxes[:, :2] -= boxes[:, 2:] / 2  # by way of the centre, because YOLOv5's float32 rounding shows in the decimals
+    return boxes.astype(np.float64).round(3), detections.scores.astype(np.float64).round(5)
+
+
+def _json_items(array: Any) -> list[bytes]:
+    """The JSON of each number of a vector, or of each row of a matrix without its brackets."""
+    text = orjson.dumps(np.ascontiguousarray(array), option=orjson.OPT_SERIALIZE_NUMPY)
+    return text[1:-1].split(b",") if array.ndim == 1 else text[2:-2].split(b"],[")
+
+
+def _json_mask(mask: Segmentation) -> bytes:
+    return orjson.dumps(mask, default=bytes.decode, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def _json_detections(image_id: int | str, categories: Sequence[bytes], detections: Instances) -> bytes:
+    """One image's entries, each after a comma. They are joined from columns: a dict apiece is several times slower."""
+    boxes, scores = coco_boxes(detections)
+    columns = {
+        b',\n{"image_id":%s,"category_id":' % json.dumps(image_id).encode(): [
+            categories[index] for index in detections.classes.tolist()
+        ],
+        b',"bbox":[': _json_items(boxes),
+        b'],"score":': _json_items(scores),
+    }
+    if detections.masks is not None:
+        columns[b',"segmentation":'] = list(map(_json_mask, detections.masks))
+    if detections.keypoints is not None:
+        rows = _json_items(detections.keypoints.reshape(len(detections), -1))
+        columns[b',"keypoints":'] = [b"[%s]" % row for row in rows]
+    pieces = [piece for lead in columns for piece in (lead, b"")] + [b"}"]
+    step, pieces = len(pieces), pieces * len(detections)
+    for position, column in enumerate(columns.values()):
+        pieces[2 * position + 1 :: step] = column
+    return b"".join(pieces)
+
+
+def save_coco_json(result: Result, path: Path) -> None:
+    ids = result.coco_ids
+    categories = [json.dumps(each).encode() for each in (ids.categories if ids else range(len(result.names)))]
+    with replacing(path) as partial, partial.open("wb") as file:
+        file.write(b"[")
+        for position, record in enumerate(record for record in result.records if len(record.detections)):
+            key = record.sample.key
+            image_id = ids.images[key] if ids else int(key) if key.isdecimal() else key
+            entries = _json_detections(image_id, categories, record.detections)
+            file.write(entries if position else entries[1:])
+        file.write(b"\n]\n")
+
+
+def _txt_rows(record: ImageRecord, with_scores: bool) -> bytes:
+    objects = record.hybrid or record.detections
+    size = np.array([record.sample.width, record.sample.height] * 2, objects.boxes.dtype)
+    columns: list[Any] = [objects.classes, corners_to_centres(objects.boxes) / size]
+    rows = np.column_stack(columns + [objects.scores] * with_scores)
+    return (b" ".join([b"%g"] * rows.shape[1]) + b"\n") * len(rows) % tuple(rows.ravel().tolist())
+
+
+def _txt_path(folder: Path, key: str) -> Path:
+    """A key may come from an annotation file's `file_name`, and must not lead out of the folder."""
+    relative = PurePath(f"{key}.txt")
+    return folder.joinpath(*("_" if part in ("..", relative.anchor) else part for part in relative.parts))
+
+
+def save_txt(result: Result, folder: Path, *, after_earlier_run: bool) -> None:
+    """Write a file for each image with detections. What an earlier run left there would be read as this one's."""
+    refuse_dataset_folder(folder.parent)
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        stale = set(folder.rglob("*.txt")) if after_earlier_run else set()
+        for record in result.records:
+            path = _txt_path(folder, record.sample.key)
+            if rows := _txt_rows(record, result.settings.save_conf):
+                write_bytes(path, rows)
+                stale.discard(path)
+            else:
+                stale.add(path)
+        for path in stale:
+            path.unlink(missing_ok=True)

@@ -1,0 +1,90 @@
+"""results.json: a run as plain data. docs/results.md describes the format."""
+
+import dataclasses
+import json
+import platform
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+import yolo_eval
+from yolo_eval.core.result import Result
+from yolo_eval.report.figures import class_rows, image_count, number, overall_figures, scored_shapes
+
+FORMAT_VERSION = 1
+
+
+def result_as_data(result: Result) -> dict[str, Any]:
+    """What results.json holds, in dicts, lists, strings, numbers and None alone."""
+    annotations = result.coco_ids.annotations if result.coco_ids else None
+    confusion = result.confusion
+    return {
+        "format_version": FORMAT_VERSION,
+        "kind": result.kind,
+        "settings": _settings(result),
+        "images": {"scored": image_count(result), "skipped": list(map(dataclasses.asdict, result.skipped))},
+        "relocated": _plain(result.relocated),
+        "metrics": _plain(overall_figures(result)),
+        "operating_points": _plain(_operating_points(result)),
+        "classes": class_rows(result),
+        "coco": {iou_type: _plain(scores.figures) for iou_type, scores in result.coco.items()},
+        "coco_truth": str(annotations or "labels") if result.coco else None,
+        "speed": _plain(dataclasses.asdict(result.speed)) if result.speed else None,
+        "gates": [_plain(dataclasses.asdict(gate) | {"passed": gate.passed}) for gate in result.gates],
+        "confusion_matrix": {"names": matrix_names(result), "counts": confusion.matrix.tolist()},
+    }
+
+
+def result_as_json(result: Result) -> str:
+    """The text of results.json and of --json. It is ASCII, so it survives any console and any reader's encoding."""
+    return _layout(result_as_data(result))
+
+
+def matrix_names(result: Result) -> list[str]:
+    """The names of the confusion matrix's rows, and of its columns."""
+    return [*result.names] + ["background"] * (result.kind != "classify")
+
+
+def _settings(result: Result) -> dict[str, Any]:
+    """The settings, with the engine, device and precision that really ran in place of `auto`."""
+    settings = {field.name: getattr(result.settings, field.name) for field in dataclasses.fields(result.settings)}
+    versions = {"yolo_eval": yolo_eval.__version__, "python": platform.python_version(), "numpy": np.__version__}
+    for name, value in result.runtime.items():
+        (settings if name in settings else versions)[name] = value
+    return _plain(settings | {"versions": versions})
+
+
+def _operating_points(result: Result) -> dict[str, dict[str, Any]]:
+    points: dict[str, dict[str, Any]] = {}
+    for scored in scored_shapes(result):
+        points[f"{scored.prefix}table"] = {"confidence": scored.scores.confidence, "iou": 0.5}
+        if counts := scored.counts:
+            totals = dict(zip(("tp", "fp", "fn"), counts.per_class.sum(axis=0), strict=True))
+            points[f"{scored.prefix}counts"] = {"confidence": counts.conf, "iou": counts.iou} | totals
+    if result.kind != "classify":
+        points["confusion_matrix"] = {"confidence": result.confusion.conf, "iou": result.confusion.iou_thres}
+    return points
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if value is None or isinstance(value, bool):
+        return value
+    return int(value) if isinstance(value, int) else number(value) if isinstance(value, float) else str(value)
+
+
+def _layout(value: Any, indent: str = "") -> str:
+    """JSON with a line for each entry of a mapping, and for each row of a table or matrix."""
+    inner = indent + "  "
+    if isinstance(value, dict) and value:
+        entries = (f"{inner}{json.dumps(key)}: {_layout(item, inner)}" for key, item in value.items())
+        return "{\n" + ",\n".join(entries) + f"\n{indent}}}"
+    if isinstance(value, list) and value and isinstance(value[0], dict | list):
+        return "[\n" + ",\n".join(inner + json.dumps(row, allow_nan=False) for row in value) + f"\n{indent}]"
+    return json.dumps(value, allow_nan=False)
