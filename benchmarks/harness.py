@@ -14,6 +14,8 @@ ROOT = Path(__file__).resolve().parent.parent
 SHARED = Path(os.environ.get("YOLO_EVAL_SHARED", ROOT.parent / "shared")).resolve()
 REFERENCE_PYTHON = ROOT / ".venv-reference" / "bin" / "python"
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # for the peers; the product sets it itself
+
 Command = Sequence[object]
 OURS: Command = [sys.executable, ROOT / "val.py"]
 REFERENCE: Command = [REFERENCE_PYTHON, SHARED / "peers" / "reference.py"]

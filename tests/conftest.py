@@ -1,7 +1,11 @@
 """Fixtures that every test may use."""
 
+import os
+
 import pytest
 from support import REFERENCE_PYTHON, SHARED, need
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # for the reference and the oracles; the product sets it itself
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
 from yolo_eval.core.records import Array
 from yolo_eval.core.settings import Kind
 from yolo_eval.ops.heads import Prediction
@@ -58,6 +61,14 @@ class Backend(ABC):
     streams: int = 1
     images_per_call: int = 1  # the most that one call should get; it may get fewer
 
+    def allocate(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        """Memory for a batch of canvases, of the kind that `upload` reads fastest."""
+        return np.empty(shape, dtype)
+
+    def upload(self, images: Array) -> Array:
+        """`images` on the model's device. Loader threads call this, so that copying overlaps with compute."""
+        return images
+
     @abstractmethod
     def prepare(self, images: Array) -> Any:
         """(B, H, W, 3) RGB pixels in 0-255, uint8 or float32, to the model's own input."""
@@ -71,3 +82,26 @@ class Backend(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Undo whatever opening changed in the process."""
+
+
+class Wrapper(Backend):
+    """A backend that runs on another's device and takes its input."""
+
+    def __init__(self, inner: Backend) -> None:
+        self.inner = inner
+        self.info, self.streams, self.images_per_call = inner.info, inner.streams, inner.images_per_call
+
+    def allocate(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        return self.inner.allocate(shape, dtype)
+
+    def upload(self, images: Array) -> Array:
+        return self.inner.upload(images)
+
+    def prepare(self, images: Array) -> Any:
+        return self.inner.prepare(images)
+
+    def synchronize(self) -> None:
+        self.inner.synchronize()
+
+    def close(self) -> None:
+        self.inner.close()

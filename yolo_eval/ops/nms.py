@@ -56,8 +56,9 @@ def non_max_suppression(prediction: Prediction, image_count: int, rules: NmsRule
 
     corners = centres_to_corners(rows[:, :4])
     offsets = xp.astype(classes, xp.float32)[:, None] * (0 if rules.across_classes else CLASS_OFFSET)
+    iou = 1.0 if prediction.suppressed else _float32_at_most(rules.iou)
     survivors = survivors_on_host if isinstance(rows, np.ndarray) else survivors_on_device
-    kept = survivors(corners[row] + offsets, counts, 1.0 if prediction.suppressed else rules.iou, rules.max_det)
+    kept = survivors(corners[row] + offsets, counts, iou, rules.max_det)
 
     row = row[kept]
     columns = [to_host(column) for column in (corners[row], scores[kept], classes[kept], coefficients[row])]
@@ -80,3 +81,9 @@ def _best_first(scores: Array, images: Array, image_count: int) -> tuple[Array, 
         counts = [min(count, MAX_CANDIDATES) for count in counts]
         order = xp.concat([order[start : start + count] for start, count in zip(starts, counts, strict=True)])
     return order, counts
+
+
+def _float32_at_most(threshold: float) -> float:
+    """torchvision tests a float32 IoU against a float64 threshold, so an IoU of exactly 3/5 is above 0.6."""
+    nearest = np.float32(threshold)
+    return float(nearest if float(nearest) <= threshold else np.nextafter(nearest, np.float32(0)))
