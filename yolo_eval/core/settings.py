@@ -124,9 +124,18 @@ class Settings:
     pixel_format: str | None = _flag(None, "channel order of the input", choices=("rgb", "bgr", "gray"))
     resize: str | None = _flag(None, "how an image is fitted to the input", choices=("letterbox", "stretch", "crop"))
     anchors: tuple[str, ...] = _several("anchors of raw heads, in pixels: 10,13,16,30,33,23 ...", str, "W,H")
+    head: str | None = _flag(
+        None,
+        "what the outputs hold",
+        choices=("rows", "anchor-free", "end-to-end", "raw", "raw-sigmoid", "logits", "probabilities"),
+    )
+    box_units: str | None = _flag(None, "units of decoded boxes", choices=("pixels", "normalised"))
+    crop_fraction: float | None = _flag(None, "share of the short side that a crop keeps", type=float, metavar="X")
+    interpolation: str | None = _flag(None, "resize filter", choices=("linear", "pil-bilinear", "pil-bicubic"))
 
     # Not flags.
     root: Path = field(default_factory=Path.cwd)  # where default weights, runs/ and a relative dataset `path` start
+    timed: bool = False  # the speed is the point: warm up, and keep no more images in flight than `batch_size`
     overlap: bool = False  # smaller true masks cover larger ones
     mask_downsample_ratio: int = 1
 
@@ -135,6 +144,7 @@ class Settings:
             object.__setattr__(self, setting.name, _normalised(setting, getattr(self, setting.name)))
         for name in ("conf_thres", "iou_thres", "at_conf", "at_iou", "eval_ious"):
             self._require(name, 0, 1)
+        self._require("crop_fraction", 0.1, 1)
         for name in ("imgsz", "study_sizes"):
             self._require(name, 1, MAX_IMAGE_SIZE)
         for name in ("batch_size", "max_det", "coco_max_det", "mask_downsample_ratio"):
