@@ -1,0 +1,165 @@
+"""YOLOv5's blocks, each described once in primitive operations."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
+
+from yolo_eval.core.errors import InputError
+from yolo_eval.network import graph as ops
+from yolo_eval.network.layers import LAYERS, LINEARS, NORMS, convolution, pointwise, with_norm
+from yolo_eval.network.modules import MAX_MODULES, Module
+
+
+class Builder:
+    """Collects the nodes of a graph. Tensors are passed by name."""
+
+    def __init__(self) -> None:
+        self.nodes: list[ops.Node] = []
+        self._uses: Counter[str] = Counter()
+
+    def emit(self, name: str, operation: ops.Operation, *inputs: str) -> str:
+        """Add a node. A layer that runs again is `name_1`, `name_2` and so on, as in torch's ONNX export."""
+        if len(self.nodes) >= MAX_MODULES:
+            raise InputError(f"its model exceeds the limit of {MAX_MODULES:,} operations.")
+        unique = name
+        while self._uses[unique]:
+            unique = f"{name}_{self._uses[name]}"
+            self._uses[name] += 1
+        self._uses[unique] += 1
+        self.nodes.append(ops.Node(unique, operation, inputs))
+        return unique
+
+    def run(self, x: str, *modules: Module) -> str:
+        """`x` through each module in turn."""
+        for module in modules:
+            if module.block in LAYERS:
+                x = self.emit(module.name, LAYERS[module.block](module), x)
+            elif module.block in _BLOCKS:
+                x = _BLOCKS[module.block](self, module, x)
+            else:
+                module.refuse()
+        return x
+
+    def linear(self, x: str, *modules: Module) -> str:
+        """Each pixel's channels through each linear layer in turn."""
+        for module in modules:
+            if module.block not in LINEARS:
+                module.refuse("where a linear layer belongs")
+            x = self.emit(module.name, pointwise(module.tensor("weight", 2), module.optional_tensor("bias")), x)
+        return x
+
+    def add(self, module: Module, first: str, second: str) -> str:
+        return self.emit(f"{module.name}.add", ops.Add(), first, second)
+
+    def cat(self, module: Module, *parts: str) -> str:
+        return self.emit(f"{module.name}.cat", ops.Concat(), *parts)
+
+
+def _conv(b: Builder, m: Module, x: str, adapt: Callable[[ops.Conv], ops.Conv] = lambda conv: conv) -> str:
+    if m["conv"].block != "nn.Conv2d":
+        m["conv"].refuse()
+    conv = convolution(m["conv"])
+    if "bn" in m and m["bn"].block in NORMS:
+        conv = with_norm(conv, m["bn"])
+    x = b.emit(m["conv"].name, adapt(conv), x)
+    if "bn" in m and m["bn"].block not in NORMS:
+        x = b.run(x, m["bn"])
+    return b.run(x, m["act"])
+
+
+def _focus(b: Builder, m: Module, x: str) -> str:
+    """A convolution of the four 2x2 phases is one convolution of the image, of twice the size and stride."""
+
+    def interleave(conv: ops.Conv) -> ops.Conv:
+        m["conv"]["conv"].require(groups=1, dilation=1)
+        outputs, _, height, width = conv.weight.shape
+        phases = conv.weight.reshape(outputs, 2, 2, -1, height, width)  # the column's offset, then the row's
+        weight = phases.transpose(0, 3, 4, 2, 5, 1).reshape(outputs, -1, 2 * height, 2 * width)
+        (down, across), (top, left) = conv.stride, conv.padding
+        return ops.Conv(weight, conv.bias, (2 * down, 2 * across), (2 * top, 2 * left))
+
+    if m["conv"].block != "Conv":
+        m["conv"].refuse()
+    return _conv(b, m["conv"], x, interleave)
+
+
+def _bottleneck(b: Builder, m: Module, x: str) -> str:
+    y = b.run(x, m["cv1"], m["cv2"])
+    return b.add(m, x, y) if m.settings["add"] else y
+
+
+def _c3(b: Builder, m: Module, x: str) -> str:
+    return b.run(b.cat(m, b.run(x, m["cv1"], m["m"]), b.run(x, m["cv2"])), m["cv3"])
+
+
+def _bottleneck_csp(b: Builder, m: Module, x: str) -> str:
+    joined = b.cat(m, b.run(x, m["cv1"], m["m"], m["cv3"]), b.run(x, m["cv2"]))
+    return b.run(joined, m["bn"], m["act"], m["cv4"])
+
+
+def _spp(b: Builder, m: Module, x: str) -> str:
+    y = b.run(x, m["cv1"])
+    return b.run(b.cat(m, y, *(b.run(y, pool) for pool in m["m"])), m["cv2"])
+
+
+def _sppf(b: Builder, m: Module, x: str) -> str:
+    parts = [b.run(x, m["cv1"])]
+    for _ in range(3):
+        parts.append(b.run(parts[-1], m["m"]))
+    return b.run(b.cat(m, *parts), m["cv2"])
+
+
+def _ghost_conv(b: Builder, m: Module, x: str) -> str:
+    y = b.run(x, m["cv1"])
+    return b.cat(m, y, b.run(y, m["cv2"]))
+
+
+def _transformer_block(b: Builder, m: Module, x: str) -> str:
+    """The sequence of pixels stays a map: every step but attention treats each pixel alone."""
+    if "conv" in m:
+        x = b.run(x, m["conv"])
+    return b.run(b.add(m, x, b.linear(x, m["linear"])), m["tr"])
+
+
+def _transformer_layer(b: Builder, m: Module, x: str) -> str:
+    attention = m["ma"]
+    if attention.block != "nn.MultiheadAttention":
+        attention.refuse()
+    attention.require(add_zero_attn=False, batch_first=False)
+    weights, biases = np.split(attention.tensor("in_proj_weight", 2), 3), np.split(attention.tensor("in_proj_bias"), 3)
+    projected = [
+        b.emit(f"{attention.name}.{part}", pointwise(weight, bias), b.linear(x, m[part]))
+        for part, weight, bias in zip("qkv", weights, biases, strict=True)
+    ]
+    attended = b.emit(attention.name, ops.Attention(attention.integer("num_heads")), *projected)
+    y = b.add(m, x, b.linear(attended, attention["out_proj"]))
+    return b.add(m, y, b.linear(y, m["fc1"], m["fc2"]))
+
+
+def _classify(b: Builder, m: Module, x: str) -> str:
+    logits = b.linear(b.run(x, m["conv"], m["pool"], m["drop"]), m["linear"])
+    return b.emit(m.name, ops.Flatten(), logits)
+
+
+_BLOCKS: dict[str, Callable[[Builder, Module, str], str]] = {
+    **dict.fromkeys(("nn.Identity", "nn.Dropout", "nn.Dropout2d"), lambda b, m, x: x),
+    **dict.fromkeys(("Conv", "DWConv"), _conv),
+    **dict.fromkeys(("Bottleneck", "CrossConv"), _bottleneck),
+    **dict.fromkeys(("C3", "C3x", "C3Ghost", "C3SPP", "C3TR"), _c3),
+    "nn.Sequential": lambda b, m, x: b.run(x, *m),
+    "BottleneckCSP": _bottleneck_csp,
+    "SPP": _spp,
+    "SPPF": _sppf,
+    "Focus": _focus,
+    "GhostConv": _ghost_conv,
+    "GhostBottleneck": lambda b, m, x: b.add(m, b.run(x, m["conv"]), b.run(x, m["shortcut"])),
+    "TransformerBlock": _transformer_block,
+    "TransformerLayer": _transformer_layer,
+    "Contract": lambda b, m, x: b.emit(m.name, ops.SpaceToDepth(m.integer("gain")), x),
+    "Expand": lambda b, m, x: b.emit(m.name, ops.DepthToSpace(m.integer("gain")), x),
+    "Proto": lambda b, m, x: b.run(x, m["cv1"], m["upsample"], m["cv2"], m["cv3"]),
+    "Classify": _classify,
+}

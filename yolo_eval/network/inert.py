@@ -1,0 +1,134 @@
+"""A pickle read as data. What it would import or call is only recorded: nothing is looked up, so nothing can run."""
+
+from __future__ import annotations
+
+import io
+import pickletools
+from collections.abc import Callable
+from typing import Any
+
+MAX_OPCODES = 5_000_000  # a yolov5x6 checkpoint with its EMA and optimizer state has about 300,000
+
+
+class Reference:
+    """A class or function that the pickle names."""
+
+    __slots__ = ("path",)
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+
+class Record:
+    """An object that the pickle asks for: what would have been called, on what, and the state it would get."""
+
+    __slots__ = ("arguments", "path", "state")
+
+    def __init__(self, path: str, arguments: tuple[Any, ...]) -> None:
+        self.path = path
+        self.arguments = arguments
+        self.state: Any = None
+
+
+_LITERALS = frozenset(
+    {"INT", "BININT", "BININT1", "BININT2", "FLOAT", "BINFLOAT", "UNICODE", "BINUNICODE", "SHORT_BINUNICODE"}
+    | {"BINUNICODE8", "STRING", "BINSTRING", "SHORT_BINSTRING", "BINBYTES", "SHORT_BINBYTES", "BINBYTES8"}
+    | {"BYTEARRAY8", "LONG", "LONG1", "LONG4"}
+)
+_CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
+_TUPLE_SIZES = {"TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
+
+
+def read_pickle(
+    stream: io.BytesIO, call: Callable[[str, tuple[Any, ...]], Any], persistent: Callable[[Any], Any]
+) -> Any:
+    """The next pickle in `stream`, with `call(path, arguments)` standing in for each call. Sets become lists.
+
+    `pickle.Unpickler` is unfit even with `find_class` replaced: ten bytes can make it allocate gigabytes, and a
+    nested tuple used as a key can hang or crash it. A malformed one raises `ValueError`, `LookupError` or `TypeError`.
+    """
+    stack: list[Any] = []
+    outer: list[list[Any]] = []  # the stacks set aside by each open MARK
+    memo: dict[Any, Any] = {}
+    argument: Any
+    for count, (opcode, argument, _) in enumerate(pickletools.genops(stream)):
+        name = opcode.name
+        if count > MAX_OPCODES:
+            raise ValueError(f"its pickle has more than {MAX_OPCODES:,} operations")
+        if name in ("LONG_BINGET", "BINGET", "GET"):
+            stack.append(memo[argument])
+        elif name in ("LONG_BINPUT", "BINPUT", "PUT"):
+            memo[_key(argument)] = stack[-1]
+        elif name in _LITERALS:
+            stack.append(argument)
+        elif name in _CONSTANTS:
+            stack.append(_CONSTANTS[name])
+        elif name in ("REDUCE", "NEWOBJ", "NEWOBJ_EX"):
+            if name == "NEWOBJ_EX":
+                stack.pop()
+            arguments, callee = stack.pop(), stack.pop()
+            if type(arguments) is not tuple:
+                raise ValueError("a call's arguments are not a tuple")
+            stack.append(call(callee.path if isinstance(callee, Reference) else "", arguments))
+        elif name in _TUPLE_SIZES:
+            stack.append(tuple([stack.pop() for _ in range(_TUPLE_SIZES[name])][::-1]))
+        elif name == "MARK":
+            outer.append(stack)
+            stack = []
+        elif name in ("TUPLE", "LIST", "FROZENSET"):
+            items, stack = stack, outer.pop()
+            stack.append(tuple(items) if name == "TUPLE" else items)
+        elif name in ("EMPTY_LIST", "EMPTY_SET"):
+            stack.append([])
+        elif name == "EMPTY_DICT":
+            stack.append({})
+        elif name in ("SETITEMS", "DICT"):
+            items, stack = stack, outer.pop()
+            if name == "DICT":
+                stack.append({})
+            _set_items(stack[-1], items)
+        elif name == "SETITEM":
+            value, key = stack.pop(), stack.pop()
+            _set_items(stack[-1], [key, value])
+        elif name in ("APPENDS", "ADDITEMS"):
+            items, stack = stack, outer.pop()
+            _extend(stack[-1], items)
+        elif name == "APPEND":
+            value = stack.pop()
+            _extend(stack[-1], [value])
+        elif name == "BUILD":
+            state = stack.pop()
+            if isinstance(stack[-1], Record):  # an OrderedDict's attributes, such as `_metadata`, are of no use
+                stack[-1].state = state
+        elif name == "BINPERSID":
+            stack.append(persistent(stack.pop()))
+        elif name == "MEMOIZE":
+            memo[len(memo)] = stack[-1]
+        elif name == "GLOBAL":
+            stack.append(Reference(argument.replace(" ", ".")))
+        elif name == "STACK_GLOBAL":
+            member, module = stack.pop(), stack.pop()
+            stack.append(Reference(".".join([module[:200], member[:200]])))
+        elif name == "POP_MARK" or (name == "POP" and not stack):
+            stack = outer.pop()
+        elif name == "POP":
+            stack.pop()
+        elif name not in ("PROTO", "FRAME", "STOP"):
+            raise ValueError(f"its pickle has a {name} operation, which torch.save never writes")
+    return stack.pop()
+
+
+def _key(value: Any) -> Any:
+    """A dictionary key that is cheap to hash; no part of a network is filed under any other."""
+    cheap = isinstance(value, str) or (isinstance(value, int) and value.bit_length() < 61)
+    return value if cheap else Record("key", (value,))
+
+
+def _set_items(target: Any, items: list[Any]) -> None:
+    if isinstance(target, dict):
+        target.update(zip(map(_key, items[::2]), items[1::2], strict=True))
+
+
+def _extend(target: Any, items: list[Any]) -> None:
+    if isinstance(target, list):
+        target.extend(items)

@@ -1,0 +1,141 @@
+"""From a checkpoint file to a `Network`, running nothing in the file."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.settings import Kind
+from yolo_eval.network.blocks import Builder
+from yolo_eval.network.checkpoint import open_checkpoint
+from yolo_eval.network.graph import Concat, Graph, Level, Network
+from yolo_eval.network.modules import MAX_MODULES, Budget, Module, UnknownBlockError, is_module
+from yolo_eval.network.shapes import PROBE_SIDE, infer_shapes
+from yolo_eval.network.tensors import Tensor, as_list
+
+__all__ = ["UnknownBlockError", "load_network"]
+
+INPUT = "images"
+MAX_CLASSES = 100_000
+MAX_VALUES_PER_PIXEL = 4096  # of any tensor; YOLOv3's first layer has 32
+_ROOTS = ("Model", "DetectionModel", "SegmentationModel", "ClassificationModel")
+_HEADS: dict[str, Kind] = {"Detect": "detect", "Segment": "segment", "Classify": "classify"}
+_PARALLEL_WRAPPERS = ("DataParallel", "DistributedDataParallel")
+
+
+def load_network(path: Path) -> Network:
+    """The model in a YOLOv5 checkpoint. Raises `InputError`: an `UnknownBlockError` if `--trust-code` would help."""
+    with open_checkpoint(path) as saved, np.errstate(all="ignore"):
+        try:
+            return _describe(_find_model(saved))
+        except UnknownBlockError as error:
+            advice = "If you trust the file, pass --trust-code DIR, with DIR the folder of the code that trained it."
+            raise UnknownBlockError(f"{path}: {error} {advice}") from None
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+
+
+def _find_model(saved: Any) -> Module:
+    model = (saved.get("ema") or saved.get("model") or saved) if isinstance(saved, dict) else saved
+    if not is_module(model):
+        raise InputError(f"it holds {_contents(model)}. Use the best.pt or last.pt that YOLOv5's training wrote.")
+    if model.path.startswith("ultralytics."):
+        raise InputError(
+            "it is an Ultralytics checkpoint (YOLOv8, YOLO11, YOLOv5u ...), not a YOLOv5 one. "
+            "Export it with `yolo export format=onnx`, and pass the .onnx file."
+        )
+    if model.path.rpartition(".")[2] in _PARALLEL_WRAPPERS:
+        model = model.state["_modules"]["module"]
+    return Module(model, "", Budget())
+
+
+def _contents(saved: Any) -> str:
+    if isinstance(saved, dict):
+        for candidate in (saved, saved.get("state_dict"), saved.get("model_state_dict")):
+            if isinstance(candidate, dict) and any(isinstance(value, Tensor) for value in candidate.values()):
+                return "a bare state dict: weights without the model that they belong to"
+    return "no model"
+
+
+def _describe(root: Module) -> Network:
+    if root.block not in _ROOTS:
+        root.refuse()
+    *body, head = root["model"]
+    builder = Builder()
+    results: list[str] = []
+    for layer in body:
+        results.append(_run_layer(builder, layer, _sources(layer, results)))
+    if head.block not in _HEADS:
+        head.refuse("where a Detect, Segment or Classify head belongs")
+    kind, sources = _HEADS[head.block], _sources(head, results)
+    if kind == "classify":
+        outputs = [_run_layer(builder, head, sources)]
+    else:
+        outputs = [builder.run(source, conv) for source, conv in zip(sources, head["m"], strict=True)]
+    if kind == "segment":
+        outputs.append(builder.run(sources[0], head["proto"]))
+    levels = () if kind == "classify" else _levels(head, len(sources))
+    root.check_all_used()
+
+    graph = Graph(INPUT, tuple(builder.nodes), tuple(outputs))
+    channels = _checked_output_channels(graph)
+    coefficients = channels[-1] if kind == "segment" else 0
+    class_count = channels[0] if kind == "classify" else head.integer("nc", MAX_CLASSES)
+    for level, found in zip(levels, channels, strict=False):
+        if found != len(level.anchors) * (5 + class_count + coefficients):
+            head.refuse(f"whose {found} channels are not a box, objectness and {class_count} classes for each anchor")
+    names = class_names(root.settings.get("names"), class_count)
+    stride = max(32, *(int(level.stride) for level in levels), 0)
+    return Network(kind, graph.with_outputs(outputs), names, class_count, stride, levels, coefficients)
+
+
+def _sources(layer: Module, results: list[str]) -> list[str]:
+    """The tensors that a layer's `f` names. A classifier's layers may have none, and follow one another."""
+    source = layer.settings.get("f", -1)
+    indices = source if isinstance(source, list | tuple) else [source]
+    if not 0 < len(indices) <= MAX_MODULES // 100:
+        raise ValueError(f"layer {layer.name} has {len(indices)} inputs")
+    return [results[index] if results or index != -1 else INPUT for index in indices]
+
+
+def _run_layer(builder: Builder, layer: Module, sources: list[str]) -> str:
+    if layer.block == "Concat":
+        layer.require(d=1)
+        return builder.emit(layer.name, Concat(), *sources)
+    if len(sources) > 1:
+        layer.refuse("with several inputs")
+    return builder.run(sources[0], layer)
+
+
+def _levels(head: Module, count: int) -> tuple[Level, ...]:
+    """Old checkpoints also hold `anchor_grid`, in pixels. Like YOLOv5, take the anchors in cells in every case."""
+    anchors = head.tensor("anchors", 3)
+    strides = np.array([float(stride) for stride in as_list(head.settings.get("stride")) or ()], np.float32)
+    if anchors.shape[::2] != (count, 2) or len(strides) != count:
+        head.refuse("without anchors and a stride for each level")
+    if not (np.isfinite(anchors).all() and ((strides > 0) & (strides <= PROBE_SIDE)).all()):
+        raise ValueError("its anchors or strides are out of range")
+    return tuple(Level(cells * stride, float(stride)) for cells, stride in zip(anchors, strides, strict=True))
+
+
+def _checked_output_channels(graph: Graph) -> list[int]:
+    shapes = infer_shapes(graph)
+    for name, operation, _ in graph.nodes:
+        if math.prod(shapes[name]) > MAX_VALUES_PER_PIXEL * PROBE_SIDE**2:
+            raise InputError(f"layer {name} exceeds the limit of {MAX_VALUES_PER_PIXEL} values for each input pixel.")
+        if not all(np.isfinite(part).all() for part in operation if isinstance(part, np.ndarray)):
+            raise InputError(
+                f"layer {name} holds NaN or infinity, so its training diverged. Use an earlier checkpoint."
+            )
+    return [shapes[name][0] for name in graph.outputs]
+
+
+def class_names(stored: Any, count: int) -> list[str]:
+    """`count` names from a list or a mapping by index; a class without one is `class7`."""
+    if count > MAX_CLASSES:
+        raise InputError(f"its model exceeds the limit of {MAX_CLASSES:,} classes.")
+    by_index = stored if isinstance(stored, dict) else dict(enumerate(as_list(stored) or ()))
+    found = (by_index.get(index, by_index.get(str(index))) for index in range(count))
+    return [str(name)[:500] if isinstance(name, str | int | float) else f"class{i}" for i, name in enumerate(found)]

@@ -1,0 +1,167 @@
+"""A graph as an ONNX model, in operators that ONNX Runtime, OpenVINO, OpenCV and TensorRT all have."""
+
+from __future__ import annotations
+
+import functools
+import importlib.machinery
+import importlib.util
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from yolo_eval.network import graph as ops
+from yolo_eval.network.graph import Graph, Node
+from yolo_eval.network.shapes import PROBE_SIDE, Shape, infer_shapes
+
+OPSET, IR_VERSION = 17, 8
+_FLOAT, _INT32, _INT64 = 1, 6, 7  # TensorProto's codes
+
+
+@functools.cache
+def _messages() -> Any:
+    """onnx's protobuf classes alone: the whole package takes 0.4 s longer. A later `import onnx` shares them."""
+    package: Any = importlib.util.find_spec("onnx")
+    spec: Any = importlib.machinery.PathFinder.find_spec("onnx.onnx_ml_pb2", package.submodule_search_locations)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def to_onnx(
+    graph: Graph, shape: Sequence[int | None] = (None, 3, None, None), metadata: Mapping[str, str] | None = None
+) -> bytes:
+    """The serialised model. Tensors keep their names; a None in the NCHW `shape` leaves that size free."""
+    model = _messages().ModelProto(ir_version=IR_VERSION, producer_name="yolo_eval")
+    model.opset_import.add(domain="", version=OPSET)
+    for key, value in (metadata or {}).items():
+        model.metadata_props.add(key=key, value=value)
+    model.graph.name = "network"
+
+    batch, _, height, width = shape
+    shapes = infer_shapes(graph, height or PROBE_SIDE, width or PROBE_SIDE)
+    writer = _Writer(model.graph, shapes, fixed_size=bool(height and width))
+    for node in graph.nodes:
+        writer.write(node)
+
+    _declare(model.graph.input, graph.input, _FLOAT, [batch or "batch", 3, height or "height", width or "width"])
+    operations = {node.name: node.operation for node in graph.nodes}
+    for name in graph.outputs:
+        channels, *sides = shapes[name]
+        per_cell = isinstance(operations[name], ops.PassingCells | ops.LinearAtCells)
+        sizes = [None if per_cell else batch or "batch", channels, *(s if writer.fixed_size else None for s in sides)]
+        _declare(model.graph.output, name, _INT64 if isinstance(operations[name], ops.PassingCells) else _FLOAT, sizes)
+    return model.SerializeToString()
+
+
+def _declare(values: Any, name: str, element: int, sizes: Sequence[int | str | None]) -> None:
+    tensor = values.add(name=name).type.tensor_type
+    tensor.elem_type = element
+    for size in sizes:
+        tensor.shape.dim.add(**({} if size is None else {"dim_param" if isinstance(size, str) else "dim_value": size}))
+
+
+class _Writer:
+    """Writes each node as one or more operators. Only the last has the node's name."""
+
+    def __init__(self, target: Any, shapes: Mapping[str, Shape], fixed_size: bool) -> None:
+        self.target, self.shapes, self.fixed_size = target, shapes, fixed_size
+        self.name = ""
+
+    def write(self, node: Node) -> None:
+        self.name = node.name
+        self._operators(node.operation, *node.inputs)
+        last = self.target.node[-1]
+        last.name = last.output[0] = node.name
+
+    def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
+        output = f"{self.name}/{kind}_{len(self.target.node)}"
+        node = self.target.node.add(op_type=kind, name=output, input=inputs, output=[output])
+        for name, value in attributes.items():
+            if isinstance(value, str):
+                node.attribute.add(name=name, type="STRING", s=value.encode())
+            elif isinstance(value, float):
+                node.attribute.add(name=name, type="FLOAT", f=value)
+            elif isinstance(value, int):
+                node.attribute.add(name=name, type="INT", i=value)
+            else:
+                node.attribute.add(name=name, type="INTS", ints=value)
+        return output
+
+    def constant(self, role: str, values: Any, dtype: str = "<f4") -> str:
+        array, name = np.asarray(values, dtype), f"{self.name}.{role}"
+        element = _FLOAT if dtype == "<f4" else _INT64
+        self.target.initializer.add(name=name, data_type=element, dims=array.shape, raw_data=array.tobytes())
+        return name
+
+    def _operators(self, operation: ops.Operation, x: str, *others: str) -> None:
+        op, constant = self.op, self.constant
+        match operation:
+            case ops.Conv():
+                self._convolution("Conv", operation, x)
+            case ops.ConvTranspose():
+                self._convolution("ConvTranspose", operation, x, output_padding=operation.output_padding)
+            case ops.Activation("silu"):
+                op("Mul", x, op("Sigmoid", x))
+            case ops.Activation("hardswish"):
+                op("Mul", x, op("HardSigmoid", x, alpha=1 / 6, beta=0.5))
+            case ops.Activation("mish"):
+                op("Mul", x, op("Tanh", op("Softplus", x)))
+            case ops.Activation("leaky_relu", slope):
+                op("LeakyRelu", x, alpha=slope)
+            case ops.Activation("relu"):
+                op("Relu", x)
+            case ops.Activation("relu6"):
+                op("Clip", x, constant("least", 0), constant("most", 6))
+            case ops.Add():
+                op("Add", x, *others)
+            case ops.Concat():
+                op("Concat", x, *others, axis=1)
+            case ops.MaxPool(kernel, stride, padding):
+                op("MaxPool", x, kernel_shape=kernel, strides=stride, pads=padding * 2)
+            case ops.Upsample(scale, "nearest"):
+                rule = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+                op("Resize", x, "", constant("scales", (1, 1, *scale)), mode="nearest", **rule)
+            case ops.Upsample(scale, _, align_corners):
+                rule = {"coordinate_transformation_mode": "align_corners" if align_corners else "half_pixel"}
+                op("Resize", x, "", constant("scales", (1, 1, *scale)), mode="linear", **rule)
+            case ops.Pad(left, right, top, bottom):
+                op("Pad", x, constant("pads", (0, 0, top, left, 0, 0, bottom, right), "<i8"), mode="constant")
+            case ops.SpaceToDepth(block):
+                op("SpaceToDepth", x, blocksize=block)
+            case ops.DepthToSpace(block):
+                op("DepthToSpace", x, blocksize=block, mode="DCR")
+            case ops.GlobalAverage():
+                op("GlobalAveragePool", x)
+            case ops.Flatten():
+                op("Flatten", x, axis=1)
+            case ops.Attention(heads):
+                self._attention(heads, x, *others)
+            case ops.PassingCells(threshold):
+                low, finite = (
+                    op("Less", x, constant("threshold", threshold)),
+                    op("Greater", x, constant("end", -np.inf)),
+                )
+                passes = op("Cast", op("Not", op("And", low, finite)), to=_INT32)
+                op("Transpose", op("NonZero", op("ReduceMax", passes, axes=[1], keepdims=0)), perm=[1, 0])
+            case ops.LinearAtCells(weight, bias):
+                features = op("GatherND", op("Transpose", x, perm=[0, 2, 3, 1]), *others)
+                op("Gemm", features, constant("weight", weight), constant("bias", bias), transB=1)
+
+    def _convolution(self, kind: str, conv: ops.Conv | ops.ConvTranspose, x: str, **more: Any) -> None:
+        inputs = [x, self.constant("weight", conv.weight)]
+        if conv.bias is not None:
+            inputs.append(self.constant("bias", conv.bias))
+        window = {"kernel_shape": conv.weight.shape[2:], "strides": conv.stride, "dilations": conv.dilation}
+        self.op(kind, *inputs, pads=conv.padding * 2, group=conv.groups, **window, **more)
+
+    def _attention(self, heads: int, *maps: str) -> None:
+        op, constant = self.op, self.constant
+        shape = self.shapes[maps[0]]
+        depth = shape[0] // heads
+        by_head = constant("heads", (0, heads, depth, -1), "<i8")
+        query, key, value = (op("Reshape", part, by_head) for part in maps)
+        query = op("Mul", op("Transpose", query, perm=[0, 1, 3, 2]), constant("scale", depth**-0.5))
+        shares = op("Softmax", op("MatMul", query, key), axis=3)
+        mixed = op("MatMul", value, op("Transpose", shares, perm=[0, 1, 3, 2]))
+        op("Reshape", mixed, constant("shape", (0, *shape), "<i8") if self.fixed_size else op("Shape", maps[0]))

@@ -1,0 +1,101 @@
+"""A graph as a torch module."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from yolo_eval.network import graph as ops
+from yolo_eval.network.graph import Graph
+
+
+def to_torch(graph: Graph) -> nn.Module:
+    """A float32 module on the CPU that returns the graph's outputs as a tuple.
+
+    It keeps no state, so threads may share it. It can be moved, cast, and (without `PassingCells`, whose
+    size depends on the data) captured in a CUDA graph. Its weights are channels-last, as its input should be.
+    """
+    return _Network(graph).eval()
+
+
+class _Network(nn.Module):
+    def __init__(self, graph: Graph) -> None:
+        super().__init__()
+        self.input, self.outputs = graph.input, graph.outputs
+        last_reader = {name: node.name for node in graph.nodes for name in node.inputs if name not in graph.outputs}
+        self.steps = nn.ModuleList()
+        self.wiring = []
+        for name, operation, inputs in graph.nodes:
+            spent = {source for source in inputs if last_reader.get(source) == name and source != graph.input}
+            self.steps.append(_Step(operation, in_place=inputs[0] in spent))
+            self.wiring.append((name, inputs, spent))
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        tensors = {self.input: images}
+        for step, (name, inputs, spent) in zip(self.steps, self.wiring, strict=True):
+            tensors[name] = step.forward(*[tensors[source] for source in inputs])
+            for source in spent:  # freed at once, so that the next layer reuses memory that is still in the cache
+                del tensors[source]
+        return tuple(tensors[name] for name in self.outputs)
+
+
+class _Step(nn.Module):
+    """One operation. `in_place` says that nothing reads its first input afterwards."""
+
+    weight: Tensor
+    bias: Tensor | None
+
+    def __init__(self, operation: ops.Operation, in_place: bool) -> None:
+        super().__init__()
+        self.operation, self.in_place = operation, in_place
+        for name in ("weight", "bias"):
+            values = getattr(operation, name, None)
+            tensor = None if values is None else torch.from_numpy(np.ascontiguousarray(values))
+            if tensor is not None and tensor.ndim == 4:
+                tensor = tensor.contiguous(memory_format=torch.channels_last)
+            self.register_buffer(name, tensor)
+
+    def forward(self, x: Tensor, *others: Tensor) -> Tensor:
+        match self.operation:
+            case ops.Conv(_, _, stride, padding, dilation, groups):
+                return functional.conv2d(x, self.weight, self.bias, stride, padding, dilation, groups)
+            case ops.Activation("leaky_relu", slope):
+                return functional.leaky_relu(x, slope, self.in_place)
+            case ops.Activation(function):
+                return getattr(functional, function)(x, inplace=self.in_place)
+            case ops.Add():
+                return x.add_(others[0]) if self.in_place else x + others[0]
+            case ops.Concat():
+                return torch.cat((x, *others), 1)
+            case ops.MaxPool(kernel, stride, padding):
+                return functional.max_pool2d(x, kernel, stride, padding)
+            case ops.Upsample(scale, mode, align_corners):
+                corners = align_corners if mode == "bilinear" else None
+                return functional.interpolate(x, scale_factor=scale, mode=mode, align_corners=corners)
+            case ops.ConvTranspose(_, _, stride, padding, dilation, groups, extra):
+                return functional.conv_transpose2d(x, self.weight, self.bias, stride, padding, extra, groups, dilation)
+            case ops.Pad() as border:
+                return functional.pad(x, tuple(border))
+            case ops.SpaceToDepth(block):
+                return _swap_channel_factors(functional.pixel_unshuffle(x, block), x.shape[1])
+            case ops.DepthToSpace(block):
+                return functional.pixel_shuffle(_swap_channel_factors(x, block**2), block)
+            case ops.GlobalAverage():
+                return x.mean((2, 3), keepdim=True)
+            case ops.Flatten():
+                return x.flatten(1)
+            case ops.Attention(heads):
+                by_head = (part.flatten(2).unflatten(1, (heads, -1)).transpose(2, 3) for part in (x, *others))
+                return functional.scaled_dot_product_attention(*by_head).transpose(2, 3).reshape(x.shape)
+            case ops.PassingCells(threshold):
+                return ((x >= threshold) | ~x.isfinite()).any(1).nonzero()
+            case ops.LinearAtCells():
+                return functional.linear(x.permute(0, 2, 3, 1)[others[0].unbind(1)], self.weight, self.bias)
+        raise NotImplementedError(self.operation)
+
+
+def _swap_channel_factors(x: Tensor, outer: int) -> Tensor:
+    """torch's pixel shuffles order channels by channel and then by offset; ONNX's the other way round."""
+    return x.unflatten(1, (outer, -1)).transpose(1, 2).flatten(1, 2)

@@ -1,0 +1,81 @@
+"""`--trust-code`: a checkpoint loaded by the code that trained it. This runs whatever the file says."""
+
+from __future__ import annotations
+
+import pathlib
+import pickle
+import sys
+import types
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from yolo_eval.core.errors import InputError
+from yolo_eval.network.load import class_names
+
+
+class _PortableUnpickler(pickle.Unpickler):
+    """A checkpoint holds its training's paths, whose classes cannot be made on another operating system."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module.startswith("pathlib") and name in ("PosixPath", "WindowsPath"):
+            return getattr(pathlib, f"Pure{name}")
+        return super().find_class(module, name)
+
+
+def load_trusted_module(path: Path, folder: Path) -> nn.Module:
+    """The checkpoint's own module, with its code imported from `folder`: float32, in eval mode, on the CPU.
+
+    It has `stride`, a tensor, and `names`, a list.
+    """
+    if not folder.is_dir():
+        raise InputError(f"--trust-code needs the folder of the code that trained the model; {folder} is not a folder.")
+    portable = types.SimpleNamespace(__name__="pickle", Unpickler=_PortableUnpickler, load=pickle.load)
+    try:
+        with _importing_from(folder):
+            saved = torch.load(path, map_location="cpu", pickle_module=portable, weights_only=False)
+    except Exception as error:  # the fork's code may raise anything
+        raise InputError(
+            f"The code in {folder} cannot load {path}: {type(error).__name__}: {error}. Give --trust-code "
+            "the folder of the code that trained the model, and install what that code needs."
+        ) from error
+    if isinstance(saved, dict):
+        saved = saved.get("ema") if saved.get("ema") is not None else saved.get("model")
+    if not isinstance(saved, nn.Module):
+        raise InputError(f"{path} holds no model. Use the best.pt or last.pt that training wrote.")
+    model: Any = saved.module if isinstance(saved, nn.DataParallel) else saved
+    model.float().eval().requires_grad_(False)
+    for module in model.modules():
+        _modernise(module)
+    model.stride = torch.as_tensor(getattr(model, "stride", [32]), dtype=torch.float32).reshape(-1)
+    names = getattr(model, "names", ())
+    model.names = class_names(names if isinstance(names, dict) else list(names), _class_count(model, len(names)))
+    return model
+
+
+@contextmanager
+def _importing_from(folder: Path) -> Iterator[None]:
+    entry = str(folder.resolve())
+    sys.path.insert(0, entry)
+    try:
+        yield
+    finally:
+        sys.path.remove(entry)
+
+
+def _class_count(model: nn.Module, default: int) -> int:
+    """The head's own count; the model's `nc` is absent or stale in some checkpoints."""
+    counts = [module.nc for module in model.modules() if isinstance(getattr(module, "nc", None), int)]
+    return counts[-1] if counts else default
+
+
+def _modernise(module: Any) -> None:
+    """Supply what an older torch did not store, and drop grids that were cached in float16 or for other anchors."""
+    if isinstance(module, nn.Upsample):
+        vars(module).setdefault("recompute_scale_factor", None)
+    if isinstance(getattr(module, "grid", None), list):
+        module.grid = [torch.zeros(1) for _ in module.grid]
