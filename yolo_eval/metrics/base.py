@@ -1,0 +1,163 @@
+"""What all metrics share: one batch at a time or many, in one process or several."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.records import Ints
+from yolo_eval.metrics.arrays import as_numpy
+from yolo_eval.metrics.distributed import Communicator, current_communicator
+from yolo_eval.metrics.state import Rows, State
+
+
+@dataclass
+class _Share:
+    """What one rank has been given since the last reset."""
+
+    states: dict[str, State]
+    samples: int = 0
+    padding: int = 0
+    indices: list[Ints] = field(default_factory=list)
+
+
+class Metric(ABC):
+    """Call it on one batch; or `add` batches, `compute`, and `reset`.
+
+    `communicator` defaults to the torch.distributed or mpi4py job that the process has joined, if any.
+    `dataset_size` removes the padding of a `DistributedSampler`, which deals sample i to rank i % ranks.
+
+    A subclass declares `STATE`, measures a batch in `_measure`, and turns totals into figures in `_figures`.
+    """
+
+    STATE: ClassVar[Mapping[str, type[State]]]
+
+    def __init__(self, *, communicator: Communicator | None = None, dataset_size: int | None = None) -> None:
+        self._communicator = communicator
+        self.dataset_size = dataset_size
+        self.reset()
+
+    @property
+    def communicator(self) -> Communicator:
+        return self._communicator or current_communicator()
+
+    def __call__(self, predictions: Any, labels: Any, **extras: Any) -> dict[str, Any]:
+        """The figures of this batch alone, in the inputs' framework. Touches neither the state nor other ranks."""
+        predictions, labels, extras = self._batch(predictions, labels, extras)
+        if not self._length(labels):
+            raise InputError(f"{type(self).__name__} was called on an empty batch")
+        measured = self._measure(predictions, labels, **extras)
+        return _plain(self._figures({name: kind.alone(measured[name]) for name, kind in self.STATE.items()}))
+
+    def add(self, predictions: Any, labels: Any, *, indices: Sequence[int] | None = None, **extras: Any) -> None:
+        """Count one batch. `indices` are its samples' places in the dataset, which decide ties in score."""
+        predictions, labels, extras = self._batch(predictions, labels, extras)
+        size = self._length(labels)
+        if indices is not None and len(indices) != size:
+            raise InputError(f"{len(indices)} indices were given for {size} samples")
+        real = self._real_samples(size)
+        if real:
+            if real < size:
+                predictions, labels = predictions[:real], labels[:real]
+                extras = {name: values[:real] for name, values in extras.items()}
+            measured = self._measure(predictions, labels, **extras)
+            for name, state in self._share.states.items():
+                state.add(measured[name])
+            if indices is not None:
+                self._share.indices.append(as_numpy(indices)[:real].astype(np.int64))
+        self._share.samples += real
+        self._share.padding += size - real
+        self._totals = None
+
+    def compute(self) -> dict[str, Any]:
+        """The figures over everything added on all ranks, as Python numbers. Every rank must call it."""
+        return _plain(self._figures(self._gather()))
+
+    def reset(self) -> None:
+        """Forget what was added."""
+        self._share = _Share({name: kind() for name, kind in self.STATE.items()})
+        self._totals: dict[str, Any] | None = None
+
+    @abstractmethod
+    def _measure(self, predictions: Any, labels: Any, *args: Any, **extras: Any) -> Mapping[str, Any]:
+        """What a batch of at least one sample contributes to each part of `STATE`."""
+
+    @abstractmethod
+    def _figures(self, totals: dict[str, Any]) -> Mapping[str, Any]:
+        """The result, from the merged state. It may keep costly work in `totals`, which lasts until the next `add`."""
+
+    def _convert(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        """A batch's inputs, by name, in a form that can be sliced by sample."""
+        return inputs
+
+    def _length(self, values: Any) -> int:
+        return len(values)
+
+    def _batch(self, predictions: Any, labels: Any, extras: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
+        given = {name: values for name, values in extras.items() if values is not None}
+        inputs = self._convert({"predictions": predictions, "labels": labels, **given})
+        size = self._length(inputs["labels"])
+        for name, values in inputs.items():
+            if self._length(values) != size:
+                raise InputError(f"{name} hold {self._length(values)} samples but labels hold {size}")
+        return inputs.pop("predictions"), inputs.pop("labels"), inputs
+
+    def _real_samples(self, size: int) -> int:
+        """How many of this rank's next `size` samples are not padding."""
+        if self.dataset_size is None:
+            return size
+        communicator, share = self.communicator, self._share
+        dealt = len(range(0, self.dataset_size, communicator.size))
+        if share.samples + share.padding + size > dealt:
+            raise InputError(
+                f"rank {communicator.rank} was given more than its {dealt} of the {self.dataset_size} samples: "
+                "correct dataset_size, or call reset() between epochs"
+            )
+        return min(size, len(range(communicator.rank, self.dataset_size, communicator.size)) - share.samples)
+
+    def _gather(self) -> dict[str, Any]:
+        """The state merged over all ranks."""
+        communicator = self.communicator
+        # A rank cannot know whether the others have added since, so only a lone process may reuse its totals.
+        if self._totals is None or communicator.size > 1:
+            everyone = communicator.all_gather(self._share)
+            shares = [share for share in everyone if share.samples]
+            if not shares:
+                raise InputError(f"{type(self).__name__} has nothing to compute: call add() first")
+            samples = sum(share.samples for share in shares)
+            if any(share.padding for share in everyone) and samples != self.dataset_size:
+                raise InputError(
+                    f"{samples} of {self.dataset_size} samples were counted: dataset_size expects a DistributedSampler"
+                )
+            order = self._order(shares)
+            self._totals = {
+                name: kind.merge([share.states[name] for share in shares], order) for name, kind in self.STATE.items()
+            }
+        return self._totals
+
+    def _order(self, shares: Sequence[_Share]) -> Ints | None:
+        """How to rearrange the ranks' samples, once joined, into a single process's order."""
+        given = [indices for share in shares for indices in share.indices]
+        if given:
+            indices = np.concatenate(given)
+            if len(indices) != sum(share.samples for share in shares):
+                raise InputError("give `indices` with every batch on every rank, or with none")
+            if len(np.unique(indices)) != len(indices):
+                raise InputError("some `indices` were added twice: give dataset_size to remove a sampler's padding")
+            return np.argsort(indices)
+        if len(shares) == 1 or Rows not in self.STATE.values():
+            return None
+        return np.argsort(np.concatenate([np.arange(share.samples) for share in shares]), kind="stable")
+
+
+def _plain(figures: Mapping[str, Any]) -> dict[str, Any]:
+    """NumPy's scalars become Python's; other frameworks keep theirs, with their gradients."""
+    return {
+        name: value.tolist() if isinstance(value, np.generic | np.ndarray) and value.ndim == 0 else value
+        for name, value in figures.items()
+    }

@@ -1,0 +1,81 @@
+"""What a detector gets right and wrong at one confidence and IoU: the confusion matrix, and TP, FP and FN."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from yolo_eval.core.records import Bools, Claims, Ints
+from yolo_eval.core.result import Confusion, Counts
+from yolo_eval.metrics.base import Metric
+from yolo_eval.metrics.instances import Images, check_thresholds, read_boxes, read_claims
+from yolo_eval.metrics.state import Count, Rows
+from yolo_eval.metrics.table import Table
+from yolo_eval.ops.matching import best_overlaps, run_starts, true_positives
+
+
+class DetectionConfusion(Metric):
+    """YOLOv5's confusion `matrix`: detections above `conf` are paired with labels of any class above `iou`."""
+
+    STATE: ClassVar = {"matrix": Count}
+
+    def __init__(self, class_count: int, conf: float = 0.25, iou: float = 0.45, **options: Any) -> None:
+        super().__init__(**options)
+        self.class_count, self.conf, self.iou = class_count, float(conf), check_thresholds([iou]).item()
+
+    def confusion(self) -> Confusion:
+        """Rows are predicted classes and columns true ones, with background last."""
+        return Confusion(self._gather()["matrix"], self.class_count, self.conf, self.iou)
+
+    def _measure(self, predictions: Images, labels: Images) -> dict[str, Ints]:
+        detections, targets = read_boxes(predictions, labels, self.class_count)
+        confident = np.flatnonzero(detections.columns["scores"] > self.conf)
+        images = np.searchsorted(detections.starts, confident, "right") - 1
+        claims = best_overlaps(detections.columns["boxes"][confident], images, targets.columns["boxes"], targets.owners)
+        paired = np.flatnonzero(claims.ious > self.iou)
+        paired = paired[np.lexsort((-claims.ious[paired], claims.labels[paired]))]
+        paired = paired[run_starts(claims.labels[paired])]
+
+        background, side = self.class_count, self.class_count + 1
+        true_classes = np.full(len(confident), background)
+        true_classes[paired] = targets.columns["classes"][claims.labels[paired]]
+        missed = np.delete(targets.columns["classes"], claims.labels[paired])
+        cells = np.append(detections.columns["classes"][confident] * side + true_classes, background * side + missed)
+        return {"matrix": np.bincount(cells, minlength=side * side).reshape(side, side)}
+
+    def _figures(self, totals: dict[str, Any]) -> dict[str, Ints]:
+        return {"matrix": totals["matrix"]}
+
+
+class DetectionCounts(Metric):
+    """`tp`, `fp` and `fn` of the detections above `conf`, by the matching of `YoloAP` at one `iou`."""
+
+    STATE: ClassVar = {"per_class": Count, "per_image": Rows}
+
+    def __init__(self, class_count: int, conf: float = 0.25, iou: float = 0.5, **options: Any) -> None:
+        super().__init__(**options)
+        self.class_count, self.conf, self.iou = class_count, float(conf), check_thresholds([iou]).item()
+
+    def counts(self) -> Counts:
+        """TP, FP and FN for each class and each image."""
+        totals = self._gather()
+        return Counts(self.conf, self.iou, totals["per_class"], totals["per_image"].columns["counts"])
+
+    def _measure(self, predictions: Images, labels: Images, claims: Sequence[Claims] | None = None) -> dict[str, Any]:
+        detections, targets, claimed = read_claims(predictions, labels, claims, self.class_count)
+        confident = np.flatnonzero(detections.columns["scores"] > self.conf)
+        hits = true_positives(Claims(claimed.labels[confident], claimed.ious[confident]), [self.iou])[:, 0]
+        per_image = _tally(detections.owners[confident], hits, targets.owners, len(targets))
+        per_class = _tally(detections.columns["classes"][confident], hits, targets.columns["classes"], self.class_count)
+        return {"per_class": per_class, "per_image": Table(np.ones(len(targets), np.int64), {"counts": per_image})}
+
+    def _figures(self, totals: dict[str, Any]) -> dict[str, int]:
+        return dict(zip(("tp", "fp", "fn"), totals["per_class"].sum(axis=0), strict=True))
+
+
+def _tally(detection_bins: Ints, hits: Bools, label_bins: Ints, bins: int) -> Ints:
+    """(bins, 3) TP, FP and FN."""
+    found, detected, labelled = (
+        np.bincount(values, minlength=bins) for values in (detection_bins[hits], detection_bins, label_bins)
+    )
+    return np.stack([found, detected - found, labelled - found], axis=1)

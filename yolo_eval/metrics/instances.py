@@ -1,0 +1,162 @@
+"""Reading a batch of images' objects, given as `Instances` or mappings, into one checked table."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.records import Claims, Instances, Ints
+from yolo_eval.metrics.arrays import as_numpy, check_range
+from yolo_eval.metrics.table import Table
+from yolo_eval.ops.matching import PairIou, best_overlaps
+
+Images: TypeAlias = Sequence[Instances | Mapping[str, Any]]
+
+_TORCHVISION_NAMES = {"classes": "labels", "areas": "area", "crowd": "iscrowd"}
+_CLASS_LIMIT = 1 << 24  # classes index arrays; this also keeps (image, class, position) keys within 64 bits
+
+
+class Objects:
+    """The predictions or labels of a batch of images. Each method checks one field and joins it over the images."""
+
+    def __init__(self, images: Images, what: str) -> None:
+        if not all(isinstance(image, Instances | Mapping) for image in images):
+            raise InputError(f"{what} must be a list with one mapping or Instances per image")
+        self.images, self.what = images, what
+        sized_by = self.field("classes") if what != "proposals" and self.has("classes") else self.required("boxes")
+        self.counts: Ints = np.array([0 if values is None else len(values) for values in sized_by], np.int64)
+
+    def field(self, name: str) -> list[Any]:
+        """Each image's value as it was given, or None."""
+        alias = _TORCHVISION_NAMES.get(name, name)
+        return [
+            getattr(image, name) if isinstance(image, Instances) else image.get(name, image.get(alias))
+            for image in self.images
+        ]
+
+    def has(self, name: str) -> bool:
+        return all(values is not None for values in self.field(name))
+
+    def required(self, name: str) -> list[Any]:
+        values = self.field(name)
+        for index, value in enumerate(values):
+            if value is None:
+                raise InputError(f"{self.what}[{index}] has no `{name}`")
+        return values
+
+    def column(self, name: str, row_shape: tuple[int, ...] = (), default: Any = None) -> NDArray[Any]:
+        """A copy of one field of all objects. `default` stands in where an image lacks it."""
+        parts = []
+        for index, (values, count) in enumerate(zip(self.field(name), self.counts.tolist(), strict=True)):
+            if values is None and count and default is None:
+                raise InputError(f"{self.what}[{index}] has no `{name}`")
+            if values is None:
+                values = np.full((count, *row_shape), default)
+            elif (values := as_numpy(values)).shape != (count, *row_shape) and (count or values.size):
+                raise InputError(f"{self.what}[{index}]: `{name}` has shape {values.shape}, not {(count, *row_shape)}")
+            if count:
+                parts.append(values)
+        return np.concatenate(parts) if parts else np.zeros((0, *row_shape), np.float32)
+
+    def numbers(self, name: str, row_shape: tuple[int, ...] = (), dtype: Any = None) -> NDArray[Any]:
+        """A field of finite floats: float32 or float64 as given, unless `dtype` says which."""
+        values = self.column(name, row_shape)
+        values = values.astype(dtype or (np.float32 if values.itemsize <= 4 else np.float64), copy=False)
+        if not np.isfinite(values).all():
+            raise InputError(f"{self.what} hold `{name}` that are NaN or infinite")
+        return values
+
+    def classes(self, class_count: int | None = None) -> Ints:
+        given = self.column("classes")
+        if given.dtype.kind not in "iub" and (given.dtype.kind != "f" or (given % 1 != 0).any()):
+            raise InputError(f"{self.what} hold `classes` that are not whole numbers")
+        check_range(given, class_count or _CLASS_LIMIT, self.what)
+        return given.astype(np.int64, copy=False)
+
+    def flags(self, name: str) -> NDArray[np.bool_]:
+        return self.column(name, default=False).astype(bool, copy=False)
+
+
+def read_boxes(
+    predictions: Images, labels: Images, class_count: int | None = None, *, width: int = 4, dtype: Any = np.float32
+) -> tuple[Table, Table]:
+    """Tables of detections (boxes, classes, scores) and of labels (boxes, classes), as they were given."""
+    found, truth = Objects(predictions, "predictions"), Objects(labels, "labels")
+    detections, targets = (
+        Table(
+            objects.counts,
+            {"boxes": objects.numbers("boxes", (width,), dtype), "classes": objects.classes(class_count)},
+        )
+        for objects in (found, truth)
+    )
+    detections.columns["scores"] = found.numbers("scores")
+    return detections, targets
+
+
+def by_falling_score(detections: Table) -> Table:
+    """Each image's rows by falling score; equal scores keep their order."""
+    scores = detections.columns["scores"]
+    rises = np.flatnonzero(scores[1:] > scores[:-1]) + 1
+    if np.isin(rises, detections.starts).all():
+        return detections
+    order = np.lexsort((-scores, detections.owners))
+    return Table(detections.counts, {name: column[order] for name, column in detections.columns.items()})
+
+
+def class_groups(detections: Table, labels: Table) -> tuple[Ints, Ints]:
+    """For the rows of both tables, a number that is equal where image and class are."""
+    stride = 1 + max(int(table.columns["classes"].max(initial=0)) for table in (detections, labels))
+    return (
+        detections.owners * stride + detections.columns["classes"],
+        labels.owners * stride + labels.columns["classes"],
+    )
+
+
+def claim_rows(detections: Table, labels: Table, iou: PairIou | None = None) -> Claims:
+    """The claims of all images at once, as rows of `labels`."""
+    groups, label_groups = class_groups(detections, labels)
+    return best_overlaps(detections.columns["boxes"], groups, labels.columns["boxes"], label_groups, iou)
+
+
+def claim_images(predictions: Images, labels: Images) -> list[Claims]:
+    """Each image's box claims, found in one pass, to hand to several metrics as `claims=`."""
+    if len(predictions) != len(labels):
+        raise InputError(f"predictions hold {len(predictions)} samples but labels hold {len(labels)}")
+    detections, targets = read_boxes(predictions, labels)
+    claims = claim_rows(detections, targets)
+    local = np.maximum(claims.labels - np.repeat(targets.starts, detections.counts), -1)
+    spans = map(slice, detections.starts.tolist(), np.cumsum(detections.counts).tolist())
+    return [Claims(local[span], claims.ious[span]) for span in spans]
+
+
+def read_claims(
+    predictions: Images, labels: Images, claims: Sequence[Claims] | None, class_count: int | None = None
+) -> tuple[Table, Table, Claims]:
+    """Detections by falling score in each image, labels, and claims on the labels' rows: given, or from boxes."""
+    if claims is None:
+        detections, targets = read_boxes(predictions, labels, class_count)
+        detections = by_falling_score(detections)
+        return detections, targets, claim_rows(detections, targets)
+    found, truth = Objects(predictions, "predictions"), Objects(labels, "labels")
+    targets = Table(truth.counts, {"classes": truth.classes(class_count)})
+    if [len(claim.labels) for claim in claims] != found.counts.tolist():
+        raise InputError("`claims` must hold one entry for each detection of each image")
+    local = np.concatenate([claim.labels for claim in claims]).astype(np.int64, copy=False)
+    columns = {
+        "classes": found.classes(class_count),
+        "scores": found.numbers("scores"),
+        "claimed": np.where(local < 0, -1, local + np.repeat(targets.starts, found.counts)),
+        "ious": np.concatenate([claim.ious for claim in claims]).astype(np.float32, copy=False),
+    }
+    detections = by_falling_score(Table(found.counts, columns))
+    return detections, targets, Claims(detections.columns["claimed"], detections.columns["ious"])
+
+
+def check_thresholds(ious: Sequence[float] | NDArray[Any]) -> NDArray[np.float64]:
+    """One or more IoU thresholds as an array."""
+    thresholds = np.atleast_1d(np.asarray(ious, np.float64))
+    if thresholds.ndim != 1 or not len(thresholds) or not ((thresholds >= 0) & (thresholds <= 1)).all():
+        raise InputError(f"IoU thresholds must be one or more numbers from 0 to 1, not {ious}")
+    return thresholds
