@@ -1,0 +1,102 @@
+"""Joining classes by name: a model's to a dataset's, and what the user typed to either."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+
+from yolo_eval.core.console import notice
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.records import Ints
+from yolo_eval.core.settings import Settings
+from yolo_eval.datasets.dataset import Dataset
+from yolo_eval.datasets.reading import some
+
+_NAMES_SHOWN = 100
+
+
+def folded(name: str) -> str:
+    """A name less the differences that people do not mean: case, accents' encoding, `_` or `-` for a space."""
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
+
+
+def join_names(names: Sequence[str], known: Sequence[str]) -> list[int]:
+    """Each name's index in `known`, or -1. A repeated name's occurrences pair off in order."""
+    found = [-1] * len(names)
+    for spelling in (str, folded):
+        taken = set(found)
+        free: dict[str, list[int]] = {}
+        for index in reversed(range(len(known))):
+            if index not in taken:
+                free.setdefault(spelling(known[index]), []).append(index)
+        for position, name in enumerate(names):
+            if found[position] < 0 and (indices := free.get(spelling(name))):
+                found[position] = indices.pop()
+    return found
+
+
+def select_classes(wanted: Sequence[str], names: Sequence[str]) -> frozenset[int] | None:
+    """The indices that `--classes` means; None for all."""
+    return frozenset(index for word in wanted for index in _meant(word, names)) or None
+
+
+def _meant(word: str, names: Sequence[str]) -> list[int]:
+    for spelling in (str, folded):
+        if indices := [index for index, name in enumerate(names) if spelling(name) == spelling(word)]:
+            return indices  # a class named "3" wins over the fourth class
+    if word.strip().isdecimal() and int(word) < len(names):
+        return [int(word)]
+    if "," in word:
+        return [index for part in word.split(",") if part.strip() for index in _meant(part, names)]
+    raise InputError(
+        f"--classes: the dataset has no class {word!r}. Give an index from 0 to {len(names) - 1}, "
+        f"or one of: {some(names, _NAMES_SHOWN)}"
+    )
+
+
+def map_classes(
+    model_names: Sequence[str] | None, model_class_count: int, dataset: Dataset, settings: Settings
+) -> Ints:
+    """For each of the model's classes, the class that it is scored as, or -1 where it is dropped."""
+    if settings.single_cls and (dataset.selected is None or model_class_count == 1):
+        return np.zeros(model_class_count, np.int64)
+    mapping = np.array(_match(model_names, model_class_count, dataset.names, settings.match_classes), np.int64)
+    if dataset.selected is not None:
+        mapping[~np.isin(mapping, list(dataset.selected))] = -1
+    return np.minimum(mapping, 0) if settings.single_cls else mapping
+
+
+def _match(model_names: Sequence[str] | None, count: int, names: Sequence[str], rule: str | None) -> list[int]:
+    by_index = [index if index < len(names) else -1 for index in range(count)]
+    if rule == "index":
+        return by_index
+    both_lists = (
+        f"\n  model ({count}): {some(model_names or ['(no names)'], _NAMES_SHOWN)}"
+        f"\n  data ({len(names)}): {some(names, _NAMES_SHOWN)}"
+    )
+    by_name = join_names(model_names, names) if model_names else [-1] * count
+    shared = sum(index >= 0 for index in by_name)
+    if rule == "name":
+        if not shared:
+            raise InputError(f"--match-classes name: the model and the data have no class name in common{both_lists}")
+        if shared < len(names):
+            notice(f"The model lacks {len(names) - shared} of the data's classes; their labels count as missed.")
+        return by_name
+    if shared == len(names) < count:
+        notice(f"Matched the data's {shared} classes by name; the model's other {count - shared} are dropped.")
+        return by_name
+    if count != len(names):
+        raise InputError(
+            f"the model has {count} classes and the data {len(names)}. Use the data that the model was trained on, "
+            f"or give --match-classes name, --match-classes index or --single-cls{both_lists}"
+        )
+    if model_names and by_name != by_index:
+        if shared == count:
+            raise InputError(
+                "the model and the data have the same class names in another order. Give --match-classes name if "
+                f"both lists are right, or --match-classes index if the labels follow the model's order{both_lists}"
+            )
+        differing = (f"{model_names[at]} = {names[at]}" for at in by_index if by_name[at] != at)
+        notice(f"The model's class names differ from the data's; matched by index: {some(differing)}")
+    return by_index

@@ -1,0 +1,129 @@
+"""A dataset's YAML, or the dict that a training loop made of one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from yolo_eval.core.errors import InputError
+from yolo_eval.datasets.reading import MIB, read_bytes, read_text, some
+
+MAX_YAML_BYTES = 4 * MIB
+MAX_YAML_ALIASES = 1000
+MAX_YAML_DEPTH = 32
+MAX_CLASSES = 100_000
+
+_SPLIT_KEYS = {"train": ("train",), "val": ("val", "valid", "validation"), "test": ("test",)}
+_NULLS = ("", "~", "null", "Null", "NULL", "None")
+
+
+@dataclass(frozen=True)
+class DataConfig:
+    """What a YAML says, with its paths still as they were written."""
+
+    source: str  # for messages
+    folder: Path  # the YAML's
+    splits: Mapping[str, Sequence[str]]
+    path: str = ""
+    names: Sequence[str] | None = None
+    class_count: int | None = None
+    annotations: Mapping[str, str] = field(default_factory=dict)  # by split
+    download: Sequence[str] = ()  # URLs, or one script
+
+
+def read_config(file: Path) -> DataConfig:
+    """Read a dataset YAML. Nothing in it is constructed or run: every value is text, a list or a mapping."""
+    content = read_bytes(file, MAX_YAML_BYTES)
+    # The base loader keeps `no`, `007` and `1.10` as they were typed, which is what class and folder names need.
+    loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+    try:
+        _check_limits(yaml.parse(content, loader), file)
+        fields = yaml.load(content, loader)
+    except yaml.MarkedYAMLError as error:
+        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{file}{line}: not valid YAML: {error.problem}{_syntax_hint(error, content)}") from None
+    except yaml.YAMLError:
+        raise InputError(f"{file}: not a dataset YAML in UTF-8; if it is one, save it as UTF-8") from None
+    if not isinstance(fields, dict):
+        raise InputError(f"{file}: not a dataset YAML, which has the keys `val` and `names`")
+    return parse_config(fields, str(file), file.absolute().parent)
+
+
+def _check_limits(events: Any, file: Path) -> None:
+    depth = aliases = 0
+    for event in events:
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        aliases += isinstance(event, yaml.AliasEvent)
+        if depth > MAX_YAML_DEPTH or aliases > MAX_YAML_ALIASES:
+            raise InputError(f"{file}: past the limit of {MAX_YAML_DEPTH} nested levels or {MAX_YAML_ALIASES} aliases")
+
+
+def _syntax_hint(error: yaml.MarkedYAMLError, content: bytes) -> str:
+    if "escape" in f"{error.problem} {error.context}" or "hex" in str(error.problem):
+        return ". A Windows path needs single quotes, or none"
+    return ". YAML is indented with spaces, not tabs" if b"\n\t" in content else ""
+
+
+def parse_config(fields: Mapping[str, Any], source: str, folder: Path) -> DataConfig:
+    """Check the values that we use and bring each to one form."""
+
+    def texts(key: str, value: Any) -> list[str]:
+        entries = value if isinstance(value, list | tuple) else [value]
+        if not all(entry is None or isinstance(entry, str | os.PathLike) for entry in entries):
+            raise InputError(f"{source}: `{key}` must be a path or a list of paths")
+        return [text for entry in entries if (text := str(entry).strip()) not in _NULLS]
+
+    def text(key: str, value: Any) -> str:
+        if len(found := texts(key, value)) > 1:
+            raise InputError(f"{source}: `{key}` must be one path")
+        return found[0] if found else ""
+
+    splits = {}
+    for split, keys in _SPLIT_KEYS.items():
+        if entries := next(filter(None, (texts(key, fields.get(key)) for key in keys)), None):
+            splits[split] = entries
+    annotations = fields.get("annotations")
+    if not isinstance(annotations, Mapping):
+        annotations = dict.fromkeys(_SPLIT_KEYS, annotations)
+    names = _names(fields.get("names"), source, folder)
+    return DataConfig(
+        source,
+        folder,
+        splits,
+        text("path", fields.get("path")),
+        names,
+        _class_count(fields.get("nc"), names, source),
+        {split: file for split in _SPLIT_KEYS if (file := text("annotations", annotations.get(split)))},
+        texts("download", fields.get("download")),
+    )
+
+
+def _names(given: Any, source: str, folder: Path) -> list[str] | None:
+    if given is None or given in _NULLS:
+        return None
+    if isinstance(given, str) and given.lower().endswith((".txt", ".names")):
+        given = read_text(folder / given, MAX_YAML_BYTES).strip().splitlines()
+    if isinstance(given, Mapping):
+        by_index = {int(str(key)) if str(key).isdecimal() else None: name for key, name in given.items()}
+        if set(by_index) != set(range(len(given))):
+            raise InputError(f"{source}: `names` must be numbered from 0 without gaps, not {some(given, 20)}")
+        given = [by_index[index] for index in range(len(given))]
+    if not isinstance(given, list | tuple) or any(isinstance(name, list | Mapping) for name in given):
+        raise InputError(f"{source}: `names` must be a list, like [cat, dog], or a mapping with lines like `0: cat`")
+    return [str(name).strip() for name in given] or None
+
+
+def _class_count(given: Any, names: Sequence[str] | None, source: str) -> int | None:
+    text = "a collection" if isinstance(given, list | Mapping) else str(given).strip().removesuffix(".0")
+    if text in _NULLS:
+        return len(names) if names else None
+    if not (text.isdecimal() and len(text) < 10 and 0 < int(text) <= MAX_CLASSES):
+        raise InputError(f"{source}: `nc` must be a number of classes from 1 to {MAX_CLASSES:,}, not {text[:30]!r}")
+    if names and len(names) != int(text):
+        raise InputError(f"{source}: `nc` is {text}, but `names` has {len(names)} entries: {some(names, 20)}")
+    return int(text)

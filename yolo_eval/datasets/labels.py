@@ -1,0 +1,102 @@
+"""YOLO label files: a row is `class cx cy w h` or `class x1 y1 x2 y2 ...`, normalised to the image."""
+
+import math
+import re
+import struct
+from typing import NamedTuple
+
+import numpy as np
+
+from yolo_eval.core.records import Floats
+from yolo_eval.datasets.reading import MIB, BadFile, read_text
+
+MAX_LABEL_BYTES = 16 * MIB
+SLACK = 0.01  # converters' rounding puts coordinates this far outside the image
+
+_pack_row = struct.Struct("5f").pack
+_DECIMAL_COMMAS = re.compile(r"\s*\d+(,0+)?([\s;]+-?\d+(,\d+)?([eE]-?\d+)?){4,}[\s;]*")
+_SEPARATORS = str.maketrans(",;\ufeff\x1a", "    ")  # the last two are what joining files on Windows leaves
+
+
+class Labels(NamedTuple):
+    """One file's labels."""
+
+    rows: Floats  # (L, 5) float32 class, cx, cy, w, h
+    polygons: list[Floats | None] | None  # where asked for, per row: (n, 2) float32, or None for a box
+
+
+def read_labels(path: str, class_count: int | None, with_polygons: bool = False) -> Labels:
+    """The labels of a file; see `parse_labels`."""
+    return parse_labels(read_text(path, MAX_LABEL_BYTES), path, class_count, with_polygons)
+
+
+def parse_labels(text: str, source: str, class_count: int | None, with_polygons: bool = False) -> Labels:
+    """Raises `BadFile` at the first bad row. With `class_count` None, no class is out of range."""
+    class_limit = class_count or 1 << 24
+    rows: list[bytes] = []  # packed, so that duplicates are found as float32 without a NumPy call per file
+    polygons: list[Floats | None] = []
+    for number, line in enumerate(text.splitlines(), 1):
+        polygon = None
+        try:
+            label, x, y, w, h = map(float, line.split())
+            plain = 0.0 <= x <= 1.0 and 0.0 <= y <= 1.0 and 0.0 <= w <= 1.0 and 0.0 <= h <= 1.0
+        except ValueError:
+            plain = False
+        try:
+            if not plain:
+                if not (values := _numbers(line)):
+                    continue
+                label = values[0]
+                (x, y, w, h), polygon = _shape(values[1:])
+            if not (0.0 <= label < class_limit and label.is_integer()):
+                raise ValueError(_class_fault(label, class_limit))
+        except ValueError as fault:
+            raise BadFile(f"{source}:{number}: {fault}") from None
+        rows.append(_pack_row(label, x, y, w, h))
+        if with_polygons:
+            polygons.append(polygon)
+    table = np.ndarray((len(rows), 5), np.float32, bytearray().join(rows))
+    if len(set(rows)) < len(rows):
+        kept = np.unique(table, axis=0, return_index=True)[1]  # sorted by value, as YOLOv5's loader leaves them
+        table, polygons = table[kept], polygons and [polygons[index] for index in kept]
+    return Labels(table, polygons if with_polygons else None)
+
+
+def _numbers(line: str) -> list[float]:
+    line = line.partition("#")[0]
+    if "," in line and _DECIMAL_COMMAS.fullmatch(line):
+        line = line.replace(",", ".")
+    values = []
+    for field in line.translate(_SEPARATORS).split():
+        try:
+            values.append(float(field))
+        except ValueError:
+            raise ValueError(f"{field[:30]!r} is not a number; a row is `class cx cy w h`") from None
+    return values
+
+
+def _shape(coordinates: list[float]) -> tuple[list[float], Floats | None]:
+    """A row's box and, if it is one, its polygon."""
+    count = len(coordinates)
+    if count < 4 or count % 2:
+        amount = "too few fields" if count < 4 else "an even number of fields"
+        raise ValueError(f"{amount} ({count + 1}); a row is `class cx cy w h`, or a class and at least three points")
+    if not math.isfinite(sum(coordinates)):
+        raise ValueError("a coordinate is NaN or infinite")
+    low, high = min(coordinates), max(coordinates)
+    if low < -SLACK or high > 1 + SLACK:
+        value, hint = (high, "; are these pixels? Divide by the image's size") if high > 1 + SLACK else (low, "")
+        raise ValueError(f"coordinate {value:g} is outside [0, 1]{hint}")
+    if low < 0 or high > 1:
+        coordinates = [min(max(value, 0.0), 1.0) for value in coordinates]
+    if count == 4:
+        return coordinates, None
+    polygon = np.array(coordinates, np.float32).reshape(-1, 2)
+    first, last = polygon.min(0), polygon.max(0)
+    return [*((first + last) / 2).tolist(), *(last - first).tolist()], polygon
+
+
+def _class_fault(label: float, class_limit: int) -> str:
+    if label.is_integer():
+        return f"class {label:g} is out of range: the dataset's are 0 to {class_limit - 1}"
+    return f"class {label:g} is not a whole number"

@@ -1,0 +1,124 @@
+"""The image files of a split: folders searched recursively, and text files that list images."""
+
+import os
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from yolo_eval.core.console import notice
+from yolo_eval.core.errors import InputError
+from yolo_eval.datasets.locate import existing, is_absolute, loosely, native, parts_of, tails, tidy
+from yolo_eval.datasets.reading import MIB, read_text, unreadable
+
+IMAGE_SUFFIXES = (".bmp", ".dng", ".jpeg", ".jpg", ".mpo", ".png", ".tif", ".tiff", ".webp", ".pfm")
+MAX_LIST_BYTES = 512 * MIB
+
+_CLUTTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")  # macOS's archives, Synology's thumbnails, Windows's bin
+
+
+def is_clutter(name: str) -> bool:
+    """Whether a file or folder is hidden or a system's by-product, as `._x.jpg` and `.ipynb_checkpoints` are."""
+    return name.startswith(".") or name in _CLUTTER
+
+
+def is_image(name: str) -> bool:
+    return name[-5:].lower().endswith(IMAGE_SUFFIXES)
+
+
+def list_images(sources: Sequence[Path], homes: Sequence[Path], relocated: dict[str, str]) -> list[str]:
+    """Every image once, in sorted path order.
+
+    A list's entries from another machine are looked for under `homes`, and recorded in `relocated`.
+    """
+    images: set[str] = set()
+    for source in sources:
+        if source.is_dir():
+            images.update(walk_images(source))
+        elif is_image(source.name):
+            images.add(str(source))
+        else:
+            images.update(_listed_images(source, homes, relocated))
+    return sorted(images)
+
+
+def walk_images(folder: Path) -> Iterator[str]:
+    """The images under `folder`, in no order. Links are followed, but no folder is entered twice."""
+    pending, seen = deque([str(folder)]), set()
+    while pending:
+        current = pending.popleft()
+        if (real := os.path.realpath(current)) in seen:
+            continue
+        seen.add(real)
+        try:
+            with os.scandir(current) as entries:
+                visible = [entry for entry in entries if not is_clutter(entry.name)]
+        except OSError as error:
+            raise unreadable(current, error) from None
+        links = []
+        for entry in visible:
+            if entry.is_dir(follow_symlinks=False):
+                pending.appendleft(entry.path)
+            elif is_image(entry.name):
+                yield entry.path
+            elif os.path.isdir(entry.path):
+                links.append(entry.path)
+        pending.extend(sorted(links))  # last, so that a folder keeps its own name; none may lead back up
+        seen.update(map(str, Path(real).parents) if current == str(folder) else ())
+
+
+def _listed_images(listing: Path, homes: Sequence[Path], relocated: dict[str, str]) -> Iterator[str]:
+    by_folder: dict[str, list[str]] = defaultdict(list)
+    for line in read_text(listing, MAX_LIST_BYTES).splitlines():
+        folder, slash, name = line.strip().strip("\"'").replace("\\", "/").rpartition("/")
+        if is_image(name) and not name.startswith("._") and not folder.startswith("#"):
+            by_folder[folder + slash].append(name)
+    if not by_folder:
+        raise InputError(f"{listing}: lists no images. A split is a folder, or a text file with an image on each line")
+    for written, names in by_folder.items():
+        folder, stood_in = _listed_folder(written, names, listing.parent, homes)
+        if stood_in:
+            if not relocated:
+                notice(f"{listing}: {written} is not on this machine; using {folder}")
+            relocated[written] = folder
+        yield from (os.path.join(folder, name) for name in _respelled(folder, names))
+
+
+def _listed_folder(written: str, names: list[str], beside: Path, homes: Sequence[Path]) -> tuple[str, bool]:
+    """The folder that holds some of `names`, and whether it stands in for another machine's."""
+    starts = [beside] if written.startswith("./") else [Path.cwd(), beside, *homes]
+    places = [(start / native(written), False) for start in starts]
+    places += [(home / tail, True) for tail in tails(parts_of(written), 0) for home in (beside, *homes)]
+    for place, stands_in in places:
+        folder = existing(place)
+        if folder and any(os.path.lexists(folder / name) for name in _respelled(str(folder), names)):
+            return str(tidy(folder)), stands_in
+        if folder and is_absolute(written) and not stands_in:
+            break
+    return (written if is_absolute(written) else str(tidy(places[0][0]))), False
+
+
+def _respelled(folder: str, names: list[str]) -> list[str]:
+    """`names` as the folder spells them, where they differ only as Windows and macOS allow."""
+    try:
+        present = set(os.listdir(folder))
+    except (OSError, ValueError):
+        return names
+    if present.issuperset(names):
+        return names
+    spellings = {loosely(name): name for name in sorted(present)}
+    return [name if name in present else spellings.get(loosely(name), name) for name in names]
+
+
+def image_keys(paths: Sequence[str]) -> list[str]:
+    """A unique name for each image: its stem, with folders in front and then its suffix only where stems collide."""
+    keys = [path[path.rfind(os.sep) + 1 : path.rfind(".")] for path in paths]
+    if len(set(keys)) == len(keys):
+        return keys
+    common = os.path.commonpath([os.path.dirname(os.path.abspath(path)) for path in paths])
+    for with_suffix in (False, True, True):  # the last round parts `a.jpg.png` from an `a.jpg` that kept its suffix
+        uses = Counter(keys)
+        for at, key in enumerate(keys):
+            if uses[key] > 1:
+                relative = os.path.relpath(paths[at], common).replace(os.sep, "/")
+                keys[at] = relative if with_suffix else relative.rpartition(".")[0]
+    return keys

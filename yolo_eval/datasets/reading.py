@@ -1,0 +1,59 @@
+"""Reading users' files, within the limits that docs/datasets.md states."""
+
+import os
+from collections.abc import Iterable
+from itertools import islice
+
+from yolo_eval.core.errors import InputError
+
+MIB = 1 << 20
+# Without O_NONBLOCK, opening a named pipe would wait for ever.
+READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
+_FIRST_READ = 1 << 14
+
+
+class BadFile(InputError):
+    """A file that cannot be used. The message is `file: cause` or `file:line: cause`."""
+
+
+class MissingFile(BadFile):
+    """There is no such file."""
+
+
+def unreadable(path: str | os.PathLike[str], error: OSError | ValueError) -> BadFile:
+    """The operating system's refusal as one of our errors. A `ValueError` is its answer to a NUL in a name."""
+    kind = MissingFile if isinstance(error, FileNotFoundError | NotADirectoryError) else BadFile
+    return kind(f"{path}: {getattr(error, 'strerror', None) or error}")
+
+
+def read_bytes(path: str | os.PathLike[str], limit: int) -> bytes:
+    """A whole file of at most `limit` bytes. A small one costs three system calls, half of what `open` makes."""
+    try:
+        descriptor = os.open(path, READ_FLAGS)
+        try:
+            content = os.read(descriptor, _FIRST_READ)
+            if len(content) < _FIRST_READ:
+                return content
+            if os.fstat(descriptor).st_size > limit:
+                raise BadFile(f"{path}: larger than the limit of {limit // MIB} MiB")
+            os.lseek(descriptor, 0, os.SEEK_SET)
+            with open(descriptor, "rb", closefd=False) as file:
+                return file.read(os.fstat(descriptor).st_size)
+        finally:
+            os.close(descriptor)
+    except (OSError, ValueError) as error:
+        raise unreadable(path, error) from None
+
+
+def read_text(path: str | os.PathLike[str], limit: int) -> str:
+    """A UTF-8 file of at most `limit` bytes, less its byte order mark."""
+    try:
+        return read_bytes(path, limit).decode().removeprefix("\ufeff")
+    except UnicodeDecodeError:
+        raise BadFile(f"{path}: not UTF-8 text; save it as UTF-8") from None
+
+
+def some(items: Iterable[object], shown: int = 5) -> str:
+    """The first few items, for a message."""
+    first = [str(item) for item in islice(items, shown + 1)]
+    return ", ".join(first[:shown]) + (" ..." if len(first) > shown else "")
