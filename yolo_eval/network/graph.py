@@ -22,6 +22,11 @@ class Conv(NamedTuple):
     dilation: Pair = (1, 1)
     groups: int = 1
 
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether it is one linear layer applied at every pixel."""
+        return (self.weight.shape[2:], self.stride, self.padding, self.groups) == ((1, 1), (1, 1), (0, 0), 1)
+
 
 class ConvTranspose(NamedTuple):
     weight: Floats  # (in, out / groups, height, width)
@@ -59,7 +64,7 @@ class Upsample(NamedTuple):
 
 
 class Pad(NamedTuple):
-    """A border of zeros."""
+    """A border of zeros. A negative side crops."""
 
     left: int
     right: int

@@ -11,6 +11,7 @@ from yolo_eval.core.settings import Kind
 from yolo_eval.network.blocks import Builder
 from yolo_eval.network.checkpoint import open_checkpoint
 from yolo_eval.network.graph import Concat, Graph, Level, Network
+from yolo_eval.network.layers import convolution
 from yolo_eval.network.modules import MAX_MODULES, Budget, Module, UnknownBlockError, is_module
 from yolo_eval.network.shapes import PROBE_SIDE, infer_shapes
 from yolo_eval.network.tensors import Tensor, as_list
@@ -73,7 +74,7 @@ def _describe(root: Module) -> Network:
     if kind == "classify":
         outputs = [_run_layer(builder, head, sources)]
     else:
-        outputs = [builder.run(source, conv) for source, conv in zip(sources, head["m"], strict=True)]
+        outputs = [_run_level(builder, conv, source) for source, conv in zip(sources, head["m"], strict=True)]
     if kind == "segment":
         outputs.append(builder.run(sources[0], head["proto"]))
     levels = () if kind == "classify" else _levels(head, len(sources))
@@ -107,6 +108,13 @@ def _run_layer(builder: Builder, layer: Module, sources: list[str]) -> str:
     if len(sources) > 1:
         layer.refuse("with several inputs")
     return builder.run(sources[0], layer)
+
+
+def _run_level(builder: Builder, layer: Module, source: str) -> str:
+    conv = convolution(layer) if layer.block == "nn.Conv2d" else None
+    if conv is None or not conv.is_pointwise:
+        layer.refuse("where a 1x1 convolution belongs")
+    return builder.emit(layer.name, conv, source)
 
 
 def _levels(head: Module, count: int) -> tuple[Level, ...]:

@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
+import platform
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from yolo_eval.core.records import Floats
 from yolo_eval.network import graph as ops
 from yolo_eval.network.graph import Graph
 
 
-def to_torch(graph: Graph) -> nn.Module:
+def to_torch(graph: Graph, *, packed: bool = False) -> nn.Module:
     """A float32 module on the CPU that returns the graph's outputs as a tuple.
 
     It keeps no state, so threads may share it. It can be moved, cast, and (without `PassingCells`, whose
     size depends on the data) captured in a CUDA graph. Its weights are channels-last, as its input should be.
+    A `packed` module is a third faster on an x86 CPU, but must stay there, in float32.
     """
-    return _Network(graph).eval()
+    on_x86 = platform.machine().lower() in ("x86_64", "amd64")
+    return _Network(graph, packed and on_x86 and torch.backends.mkldnn.is_available()).eval()
 
 
 class _Network(nn.Module):
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, packed: bool) -> None:
         super().__init__()
         self.input, self.outputs = graph.input, graph.outputs
         last_reader = {name: node.name for node in graph.nodes for name in node.inputs if name not in graph.outputs}
@@ -29,7 +34,10 @@ class _Network(nn.Module):
         self.wiring = []
         for name, operation, inputs in graph.nodes:
             spent = {source for source in inputs if last_reader.get(source) == name and source != graph.input}
-            self.steps.append(_Step(operation, in_place=inputs[0] in spent))
+            if packed and isinstance(operation, ops.Conv):
+                self.steps.append(_PackedConv(operation))
+            else:
+                self.steps.append(_Step(operation, in_place=inputs[0] in spent))
             self.wiring.append((name, inputs, spent))
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
@@ -51,11 +59,7 @@ class _Step(nn.Module):
         super().__init__()
         self.operation, self.in_place = operation, in_place
         for name in ("weight", "bias"):
-            values = getattr(operation, name, None)
-            tensor = None if values is None else torch.from_numpy(np.ascontiguousarray(values))
-            if tensor is not None and tensor.ndim == 4:
-                tensor = tensor.contiguous(memory_format=torch.channels_last)
-            self.register_buffer(name, tensor)
+            self.register_buffer(name, _tensor(getattr(operation, name, None)))
 
     def forward(self, x: Tensor, *others: Tensor) -> Tensor:
         match self.operation:
@@ -94,6 +98,30 @@ class _Step(nn.Module):
             case ops.LinearAtCells():
                 return functional.linear(x.permute(0, 2, 3, 1)[others[0].unbind(1)], self.weight, self.bias)
         raise NotImplementedError(self.operation)
+
+
+class _PackedConv(nn.Module):
+    """A oneDNN convolution whose weights are laid out once, through the operators that `torch.compile` uses.
+
+    `conv2d` lays them out on every call and, on one thread, leaves 1x1 convolutions to a kernel of half the speed.
+    Fusing the activation as well measured no faster.
+    """
+
+    def __init__(self, conv: ops.Conv) -> None:
+        super().__init__()
+        self.window = (conv.padding, conv.stride, conv.dilation, conv.groups)
+        self.weight = torch.ops.mkldnn._reorder_convolution_weight(_tensor(conv.weight), *self.window)
+        self.bias = _tensor(conv.bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.ops.mkldnn._convolution_pointwise.default(x, self.weight, self.bias, *self.window, "none", [], "")
+
+
+def _tensor(values: Floats | None) -> Tensor | None:
+    if values is None:
+        return None
+    tensor = torch.from_numpy(np.ascontiguousarray(values))
+    return tensor.contiguous(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
 
 
 def _swap_channel_factors(x: Tensor, outer: int) -> Tensor:
