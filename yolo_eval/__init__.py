@@ -1,3 +1,33 @@
 """Validate vision models: YOLOv5's val.py numbers, faster and safely."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from yolo_eval import classify, metrics, segment
+    from yolo_eval.core.errors import InputError
+    from yolo_eval.core.result import Result
+    from yolo_eval.datasets.loader import Loader
+    from yolo_eval.workflows.api import evaluate, run
+    from yolo_eval.workflows.multi_backend import DetectMultiBackend
+
 __version__ = "0.1.0"
+__all__ = ["DetectMultiBackend", "InputError", "Loader", "Result", "classify", "evaluate", "metrics", "run", "segment"]
+
+_HOMES = {
+    "DetectMultiBackend": "workflows.multi_backend",
+    "InputError": "core.errors",
+    "Loader": "datasets.loader",
+    "Result": "core.result",
+    "evaluate": "workflows.api",
+    "run": "workflows.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Each name is imported when first used, so that none pays for another's libraries."""
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -106,6 +106,13 @@ class ImageRecord:
     hybrid: Instances | None = None  # what --save-hybrid writes: labels and detections after one NMS
     preview: Preview | None = None
 
+    def without_detections(self) -> ImageRecord:
+        found, claims = self.detections, self.mask_claims
+        masks = None if found.masks is None else []
+        nothing = Instances(found.boxes[:0], found.classes[:0], np.zeros(0, np.float32), masks)
+        no_claims = claims and Claims(claims.labels[:0], claims.ious[:0])
+        return ImageRecord(self.sample, nothing, self.labels, no_claims, preview=self.preview)
+
 
 @dataclass(frozen=True, slots=True)
 class ClassRecord:

@@ -124,7 +124,7 @@ class Settings:
     pixel_format: str | None = _flag(None, "channel order of the input", choices=("rgb", "bgr", "gray"))
     resize: str | None = _flag(None, "how an image is fitted to the input", choices=("letterbox", "stretch", "crop"))
     anchors: tuple[str, ...] = _several("anchors of raw heads, in pixels: 10,13,16,30,33,23 ...", str, "W,H")
-    head: str | None = _flag(
+    output_layout: str | None = _flag(
         None,
         "what the outputs hold",
         choices=("rows", "anchor-free", "end-to-end", "raw", "raw-sigmoid", "logits", "probabilities"),
@@ -136,6 +136,7 @@ class Settings:
     # Not flags.
     root: Path = field(default_factory=Path.cwd)  # where default weights, runs/ and a relative dataset `path` start
     timed: bool = False  # the speed is the point: warm up, and keep no more images in flight than `batch_size`
+    alone: bool = False  # only the caller's own thread runs the model, so one call gets all the cores
     overlap: bool = False  # smaller true masks cover larger ones
     mask_downsample_ratio: int = 1
 

@@ -16,12 +16,11 @@ CLASS_OFFSET = 7680  # added per class in float32; the rounding changes which bo
 
 @dataclass(frozen=True)
 class NmsRules:
-    class_count: int
     confidence: float = 0.001
     iou: float = 0.6
     max_det: int = 300
     across_classes: bool = False
-    allowed: Bools | None = None  # (class_count,); the other classes are dropped before `max_det`
+    allowed: Bools | None = None  # by class; the other classes are dropped before `max_det`
 
 
 @dataclass(frozen=True)
@@ -42,14 +41,15 @@ def non_max_suppression(prediction: Prediction, image_count: int, rules: NmsRule
     row_images, rows = join_rows(prediction.heads, rules.confidence)
     xp = namespace(rows)
     weighted = rows[:, OBJECTNESS + 1 :] * rows[:, OBJECTNESS : OBJECTNESS + 1]
-    class_scores, coefficients = weighted[:, : rules.class_count], weighted[:, rules.class_count :]
+    class_count = weighted.shape[1] - (0 if prediction.prototypes is None else prediction.prototypes.shape[1])
+    class_scores, coefficients = weighted[:, :class_count], weighted[:, class_count:]
     passing = class_scores > rules.confidence
     if rules.allowed is not None:
         passing &= rules.allowed if xp is np else xp.asarray(rules.allowed, device=rows.device)
 
     # A candidate is a (row, class) pair, so one box may yield several classes.
     (flat,) = xp.nonzero(xp.reshape(passing, (-1,)))
-    row, classes = flat // rules.class_count, flat % rules.class_count
+    row, classes = flat // class_count, flat % class_count
     scores = class_scores[row, classes]
     order, counts = _best_first(scores, row_images[row], image_count)
     row, classes, scores = row[order], classes[order], scores[order]

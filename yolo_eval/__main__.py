@@ -1,0 +1,3 @@
+from yolo_eval.cli.main import main
+
+main()

@@ -1,0 +1,51 @@
+"""Test-time augmentation: three passes at falling scales, the second mirrored, whose rows meet in one NMS."""
+
+import math
+
+import numpy as np
+
+from yolo_eval.backends.protocol import Backend, Wrapper
+from yolo_eval.core.records import Array
+from yolo_eval.ops.arrays import namespace
+from yolo_eval.ops.heads import ListedRows, Prediction, join_rows
+
+PAD_VALUE = 0.447
+# Scale, whether mirrored, and the levels kept: not the coarsest of the largest pass, nor the finest of the smallest.
+PASSES = ((1.0, False, slice(None, -1)), (0.83, True, slice(None)), (0.67, False, slice(1, None)))
+
+
+class Augmented(Wrapper):
+    """Wraps a checkpoint's backend, whose input is 0-1 NCHW and whose heads are its levels."""
+
+    def __init__(self, inner: Backend, largest_stride: int, confidence: float) -> None:
+        super().__init__(inner)
+        self._stride, self._confidence = largest_stride, confidence
+
+    def infer(self, inputs: Array) -> Prediction:
+        heads = []
+        for scale, mirrored, kept_levels in PASSES:
+            view = namespace(inputs).flip(inputs, axis=3) if mirrored else inputs
+            levels = self.inner.infer(view if scale == 1 else self._shrunk(view, scale)).heads[kept_levels]
+            if levels:
+                images, rows = join_rows(levels, self._confidence)  # now: the next pass may reuse the output's memory
+                rows[:, :4] /= scale
+                if mirrored:
+                    rows[:, 0] = inputs.shape[3] - rows[:, 0]
+                heads.append(ListedRows(images, rows))
+        return Prediction(heads)
+
+    def _shrunk(self, inputs: Array, scale: float) -> Array:
+        """Resized bilinearly with half-pixel centres, then padded right and below to the stride."""
+        height, width = (int(side * scale) for side in inputs.shape[2:])
+        rows, columns = (math.ceil(side * scale / self._stride) * self._stride for side in inputs.shape[2:])
+        if isinstance(inputs, np.ndarray):
+            import cv2
+
+            canvas = np.full((*inputs.shape[:2], rows, columns), PAD_VALUE, np.float32)
+            for plane in np.ndindex(inputs.shape[:2]):
+                canvas[plane][:height, :width] = cv2.resize(inputs[plane], (width, height))
+            return canvas
+        from torch.nn import functional
+
+        resized = functional.interpolate(inputs, (height, width), mode="bilinear", align_corners=False)
+        return functional.pad(resized, (0, columns - width, 0, rows - height), value=PAD_VALUE)

@@ -1,0 +1,75 @@
+"""A checkpoint's graph on a runtime that takes ONNX, and what its outputs mean on any engine."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from yolo_eval.backends.protocol import IMAGENET_MEAN, IMAGENET_SCALE, Backend, Fit, ModelInfo, Streams
+from yolo_eval.backends.runtimes.pool import RuntimePool
+from yolo_eval.backends.runtimes.registry import open_runtime
+from yolo_eval.core.records import Array, Floats
+from yolo_eval.core.settings import Settings
+from yolo_eval.network.graph import Network
+from yolo_eval.network.optimise import for_cpu
+from yolo_eval.network.to_onnx import to_onnx
+from yolo_eval.ops.arrays import namespace
+from yolo_eval.ops.heads import Prediction, RawLevel
+
+
+def describe(network: Network, engine: str, device: str, precision: str, versions: Mapping[str, str]) -> ModelInfo:
+    return ModelInfo(
+        network.kind,
+        network.class_count,
+        network.names,
+        format="pt",
+        engine=engine,
+        device=device,
+        precision=precision,
+        stride=network.stride,
+        fit=Fit("crop" if network.kind == "classify" else "letterbox"),
+        versions=versions,
+    )
+
+
+def read_outputs(network: Network, outputs: Sequence[Array], anchors: Sequence[Array], sparse: bool) -> Prediction:
+    """The outputs of the network's own graph or, if `sparse`, of `for_cpu`'s. `anchors` are on their device."""
+    if network.kind == "classify":
+        return Prediction(logits=outputs[0])
+    xp, remaining, heads = namespace(outputs[0]), iter(outputs), []
+    columns = 5 + network.class_count + network.coefficients
+    for level, sizes in zip(network.levels, anchors, strict=True):
+        cells = next(remaining) if sparse else None
+        raw = next(remaining)
+        by_anchor = xp.reshape(raw, (raw.shape[0], len(sizes), columns, *raw.shape[2:]))
+        values = xp.permute_dims(by_anchor, (1, 0, 2) if sparse else (0, 1, 3, 4, 2))
+        heads.append(RawLevel(values, sizes, level.stride, network.coefficients, cells=cells))
+    return Prediction(heads, prototypes=next(remaining, None))
+
+
+class CheckpointOnRuntime(Backend):
+    def __init__(self, network: Network, engine: str, settings: Settings, streams: Streams) -> None:
+        self._network = network
+        self._sparse = engine == "onnxruntime" and not settings.providers and settings.device in ("", "cpu")
+        graph = for_cpu(network, settings.conf_thres) if self._sparse else network.graph
+        model = to_onnx(graph, metadata={"stride": str(network.stride)})
+        self._pool = RuntimePool(lambda: open_runtime(engine, model, settings, streams.threads), streams)
+        runtime = self._pool.first
+        self.info = describe(network, engine, runtime.device, runtime.precision, runtime.versions)
+        self.streams = self._pool.streams
+
+    def prepare(self, images: Array) -> Floats:
+        planes = np.asarray(images).transpose(0, 3, 1, 2).astype(np.float32, order="C")
+        if self.info.kind == "classify":
+            planes -= np.array(IMAGENET_MEAN, np.float32)[:, None, None]
+            planes *= np.array(IMAGENET_SCALE, np.float32)[:, None, None]
+        else:
+            planes /= 255
+        return planes
+
+    def infer(self, inputs: Any) -> Prediction:
+        anchors = [level.anchors for level in self._network.levels]
+        return read_outputs(self._network, self._pool.run(inputs), anchors, self._sparse)
+
+    def close(self) -> None:
+        self._pool.close()

@@ -1,0 +1,58 @@
+"""What `--device` means, and how a CPU's cores are shared out."""
+
+import ctypes
+import re
+import sys
+from pathlib import Path
+
+from yolo_eval.backends.protocol import Streams
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.threads import usable_cores
+
+# About a tenth of a stream's time is Python, so more streams than this would only queue for the interpreter lock.
+MAX_STREAMS = 8
+
+
+def parse_devices(text: str) -> list[str]:
+    """`--device` as torch names, one per rank; "" stands for the best device there is."""
+    devices = []
+    for part in text.lower().replace(" ", "").strip("[](),").split(","):
+        if gpu := re.fullmatch(r"(?:cuda:)?(\d+)|cuda", part):
+            devices.append(f"cuda:{int(gpu[1] or 0)}")
+        elif named := re.fullmatch(r"(cpu|mps)(?::0)?|none|", part):
+            devices.append(named[1] or "")
+        else:
+            raise InputError(f"--device must be cpu, mps, a GPU's number (0, cuda:0) or several (0,1), not {text!r}")
+    return devices
+
+
+def gpu_count() -> int:
+    """The GPUs that torch can use. Without a driver there are none, which saves importing torch to ask."""
+    try:
+        if not Path("/dev/kfd").exists():  # AMD's
+            ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return 0
+    import torch
+
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def torch_device(text: str) -> str:
+    """The first device that `text` names, checked to exist; by default the first GPU, else the CPU."""
+    device = parse_devices(text)[0] or ("cuda:0" if gpu_count() else "cpu")
+    if device.startswith("cuda") and int(device.removeprefix("cuda:")) >= (found := gpu_count()):
+        raise InputError(f"--device {text}: torch finds {found} GPU(s) here; --device cpu needs none")
+    if device == "mps":
+        import torch
+
+        if not torch.backends.mps.is_available():
+            raise InputError("--device mps: torch finds no Apple GPU here; --device cpu needs none")
+    return device
+
+
+def plan_streams(most: int = MAX_STREAMS) -> Streams:
+    """Single-threaded streams beat one wide one: an image's activations stay in a core's cache, and no core waits."""
+    cores = usable_cores()
+    options = (Streams(count, cores // count) for count in range(1, min(cores, most, MAX_STREAMS) + 1))
+    return max(options, key=lambda streams: (streams.count * streams.threads, streams.count))

@@ -1,0 +1,37 @@
+"""Several detectors whose rows meet in one NMS."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from yolo_eval.backends.protocol import Backend, Wrapper
+from yolo_eval.core.errors import InputError
+from yolo_eval.ops.heads import Prediction
+
+
+class Ensemble(Wrapper):
+    """Members run on one engine and device, so they share the first one's input."""
+
+    def __init__(self, members: Sequence[Backend], labels: Sequence[str]) -> None:
+        super().__init__(members[0])
+        self._members = members
+        for member, label in zip(members, labels, strict=True):
+            if member.info.kind != "detect":
+                raise InputError(f"only detectors form an ensemble, and {label} is a model to {member.info.kind}")
+            if member.info.class_count != self.info.class_count or _reordered(member.info.names, self.info.names):
+                raise InputError(
+                    f"an ensemble needs the same classes in the same order: {labels[0]} has {self.info.names}, "
+                    f"{label} has {member.info.names}"
+                )
+        self.info = dataclasses.replace(self.info, stride=max(member.info.stride for member in members))
+
+    def infer(self, inputs: Any) -> Prediction:
+        return Prediction([head for member in self._members for head in member.infer(inputs).heads])
+
+    def close(self) -> None:
+        for member in reversed(self._members):
+            member.close()
+
+
+def _reordered(first: Sequence[str] | None, second: Sequence[str] | None) -> bool:
+    return list(first or ()) != list(second or ()) and sorted(first or ()) == sorted(second or ())

@@ -1,0 +1,104 @@
+"""A caller's own torch module: the model of a training loop, or a fork's under `--trust-code`."""
+
+import copy
+import itertools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from yolo_eval.backends.protocol import Fit, ModelInfo
+from yolo_eval.backends.torch_backend import TORCH_VERSIONS, WHOLE_BATCH, TorchBackend
+from yolo_eval.core.settings import Kind, Settings
+from yolo_eval.network.trusted import load_trusted_module
+from yolo_eval.ops.heads import DecodedRows, Prediction
+
+CPU_IMAGES_PER_CALL = 2  # a whole batch's activations would fall out of the cache and into page faults
+
+
+def unwrapped(module: torch.nn.Module) -> torch.nn.Module:
+    """The module inside a parallel wrapper, whose own `forward` would wait for the other ranks."""
+    while isinstance(module, torch.nn.parallel.DistributedDataParallel | torch.nn.DataParallel):
+        module = module.module
+    return module
+
+
+def device_of(module: torch.nn.Module) -> torch.device:
+    return next(itertools.chain(module.parameters(), module.buffers(), [torch.empty(0)])).device
+
+
+def names_of(module: torch.nn.Module) -> list[str] | None:
+    names = getattr(module, "names", None) or getattr(getattr(module, "module", None), "names", None)
+    return None if names is None else [str(name) for name in (names.values() if isinstance(names, Mapping) else names)]
+
+
+class LiveModel(TorchBackend):
+    """Calls the module itself unless its dtype must change, and on `close` leaves it as it was found."""
+
+    def __init__(self, module: torch.nn.Module, kind: Kind, class_count: int, precision: str, augment: bool) -> None:
+        names, module = names_of(module), unwrapped(module)
+        stride = max(int(torch.as_tensor(getattr(module, "stride", 32)).max()), 32)
+        fit = Fit("crop" if kind == "classify" else "letterbox")
+        device = str(device_of(module))
+        super().__init__(
+            ModelInfo(kind, class_count, names, "pt", "torch", device, precision, stride, None, fit, TORCH_VERSIONS)
+        )
+        self.images_per_call = CPU_IMAGES_PER_CALL if self.device.type == "cpu" else WHOLE_BATCH
+        self._options = {"augment": True} if augment else {}
+        self._modes = [(part, part.training) for part in module.modules()]
+        if any(weight.is_floating_point() and weight.dtype != self.dtype for weight in module.parameters()):
+            module = _private_copy(module).to(self.dtype)
+        self._module = module.eval()
+        self._memory_format = torch.channels_last
+
+    def infer(self, inputs: torch.Tensor) -> Prediction:
+        first, *rest = _as_sequence(self._call(inputs))
+        if self.info.kind == "classify":
+            return Prediction(logits=self.for_nms(first), for_loss=first)
+        heads = [DecodedRows(self.for_nms(first))]
+        if self.info.kind == "segment":
+            prototypes, raw = (*rest, None)[:2]
+            return Prediction(heads, self.for_nms(prototypes), for_loss=(raw, prototypes))
+        return Prediction(heads, for_loss=rest[0] if rest else None)
+
+    def _call(self, inputs: torch.Tensor) -> Any:
+        # Not inference_mode: a tensor that the module cached under it would break the next backward pass.
+        with torch.no_grad():
+            try:
+                return self._module(inputs.contiguous(memory_format=self._memory_format), **self._options)
+            except RuntimeError as error:
+                # Channels-last input makes the convolutions faster, but a module may `view` what needs the usual order.
+                if self._memory_format == torch.contiguous_format or "view size is not compatible" not in str(error):
+                    raise
+        self._memory_format = torch.contiguous_format
+        return self._call(inputs)
+
+    def close(self) -> None:
+        for part, training in self._modes:
+            part.training = training
+
+
+def open_fork(path: Path, folder: Path, device: str, precision: str, settings: Settings) -> LiveModel:
+    """A checkpoint run by the code in `folder`. The shapes of its outputs tell what kind of model it is."""
+    module = load_trusted_module(path, folder)
+    side = 2 * max(int(torch.as_tensor(module.stride).max()), 32)
+    with torch.no_grad():
+        first, *rest = _as_sequence(module(torch.zeros(1, 3, side, side)))
+    kind: Kind = "classify" if first.ndim == 2 else "detect"
+    class_count = first.shape[-1] - (5 if kind == "detect" else 0)
+    if rest and isinstance(rest[0], torch.Tensor) and rest[0].ndim == 4:
+        kind, class_count = "segment", class_count - rest[0].shape[1]
+    augment = settings.augment and kind == "detect"
+    return LiveModel(module.to(device), kind, class_count, precision, augment)
+
+
+def _as_sequence(output: Any) -> Sequence[Any]:
+    return output if isinstance(output, Sequence) else (output,)
+
+
+def _private_copy(module: torch.nn.Module) -> torch.nn.Module:
+    """A deep copy that shares the activations which a training step left on the module: those cannot be copied."""
+    attributes = (value for part in module.modules() for value in vars(part).values())
+    leftovers = {id(value): value for value in attributes if isinstance(value, torch.Tensor) and not value.is_leaf}
+    return copy.deepcopy(module, leftovers)

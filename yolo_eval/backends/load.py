@@ -1,0 +1,87 @@
+"""From weights files and settings to the backend that runs them."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from yolo_eval.backends.augment import Augmented
+from yolo_eval.backends.checkpoint import CheckpointOnRuntime
+from yolo_eval.backends.devices import MAX_STREAMS, plan_streams, torch_device
+from yolo_eval.backends.ensemble import Ensemble
+from yolo_eval.backends.protocol import Backend, Streams
+from yolo_eval.backends.runtimes.registry import is_installed
+from yolo_eval.core.console import notice, warn
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.settings import Settings
+from yolo_eval.network.graph import Network
+from yolo_eval.network.load import UnknownBlockError, load_network
+
+CHECKPOINT_SUFFIXES = (".pt", ".pth")
+
+
+def open_backend(
+    paths: Sequence[Path], settings: Settings, class_count: Callable[[], int | None] = lambda: None
+) -> Backend:
+    """The model in `paths`, which the caller closes. `class_count` gives the dataset's, for a file without names."""
+    streams = plan_streams(1 if settings.alone else settings.batch_size if settings.timed else MAX_STREAMS)
+    converted = [path for path in paths if path.suffix.lower() not in CHECKPOINT_SUFFIXES]
+    if converted and len(paths) > 1:
+        raise InputError(f"only .pt files form an ensemble, and {converted[0]} is not one; see `yolo-eval compare`")
+    if converted:
+        from yolo_eval.backends.exported import open_exported
+
+        members = [open_exported(converted[0], settings, streams, class_count)]
+    else:
+        members = _open_checkpoints(paths, settings, streams)
+    backend = members[0] if len(members) == 1 else Ensemble(members, [str(path) for path in paths])
+    if settings.augment and (converted or backend.info.kind != "detect"):
+        warn("--augment applies to a detector's .pt file only, so this model runs without it")
+    return backend
+
+
+def choose_precision(settings: Settings, device: str) -> str:
+    """FP16 on a CPU is slower than FP32 and less exact, so there it means FP32."""
+    precision = settings.precision or ("fp16" if settings.half else "fp32")
+    if precision != "fp16" or device != "cpu":
+        return precision
+    if settings.precision:
+        notice("FP16 needs a GPU: running in FP32")
+    return "fp32"
+
+
+def _open_checkpoints(paths: Sequence[Path], settings: Settings, streams: Streams) -> list[Backend]:
+    fork = settings.trusted_code if settings.engine in ("auto", "torch") else None
+    # A fork may change what a block does without renaming it, so where its code is at hand it has the last word.
+    if fork is None or not (fork / "models").is_dir():
+        try:
+            networks = [load_network(path) for path in paths]
+            return [_open_network(network, settings, streams) for network in networks]
+        except UnknownBlockError:
+            if fork is None:
+                raise
+    from yolo_eval.backends.live import open_fork
+
+    device = torch_device(settings.device)
+    return [open_fork(path, fork, device, choose_precision(settings, device), settings) for path in paths]
+
+
+def _open_network(network: Network, settings: Settings, streams: Streams) -> Backend:
+    backend = _on_engine(network, settings, streams)
+    if settings.augment and network.kind == "detect":
+        return Augmented(backend, int(max(level.stride for level in network.levels)), settings.conf_thres)
+    return backend
+
+
+def _on_engine(network: Network, settings: Settings, streams: Streams) -> Backend:
+    if settings.engine not in ("auto", "torch"):
+        return CheckpointOnRuntime(network, settings.engine, settings, streams)
+    device = torch_device(settings.device)
+    precision = choose_precision(settings, device)
+    # ONNX Runtime is the fastest exact float32 engine on a CPU. Timing tasks time the file's own.
+    fastest = settings.engine == "auto" and (device, precision) == ("cpu", "fp32") and not settings.timed
+    if (fastest and is_installed("onnxruntime")) or (settings.engine == "auto" and settings.providers):
+        return CheckpointOnRuntime(network, "onnxruntime", settings.replace(device=device, precision=None), streams)
+    from yolo_eval.backends.checkpoint_torch import CheckpointOnTorch, CheckpointOnTorchCpu
+
+    if device == "cpu":
+        return CheckpointOnTorchCpu(network, precision, settings, streams)
+    return CheckpointOnTorch(network, device, precision)

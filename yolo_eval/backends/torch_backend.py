@@ -1,0 +1,58 @@
+"""What every torch model needs, a checkpoint's or a live one: its input on its device, in its precision."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import DTypeLike, NDArray
+
+from yolo_eval.backends.protocol import IMAGENET_MEAN, IMAGENET_SCALE, Backend, ModelInfo
+from yolo_eval.core.records import Array
+from yolo_eval.ops.arrays import to_host
+
+DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+WHOLE_BATCH = 1 << 30  # as `images_per_call`
+TORCH_VERSIONS = {"torch": str(torch.__version__)}
+
+
+class TorchBackend(Backend):
+    def __init__(self, info: ModelInfo) -> None:
+        self.info = info
+        self.device = torch.device(info.device)
+        self.dtype = DTYPES[info.precision]
+        self._copy_stream = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
+        self._mean, self._scale = (
+            torch.tensor(values, device=self.device).view(3, 1, 1) for values in (IMAGENET_MEAN, IMAGENET_SCALE)
+        )
+
+    def allocate(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        if self._copy_stream is None:
+            return np.empty(shape, dtype)
+        with torch.cuda.device(self.device):  # or pinning would start a context on the first GPU
+            return torch.empty(shape, dtype=getattr(torch, np.dtype(dtype).name), pin_memory=True).numpy()
+
+    def upload(self, images: Array) -> Array:
+        if self._copy_stream is None:
+            return images
+        with torch.cuda.stream(self._copy_stream):
+            uploaded = torch.as_tensor(images).to(self.device, non_blocking=True)
+        self._copy_stream.synchronize()  # only this loader thread waits
+        uploaded.record_stream(torch.cuda.default_stream(self.device))
+        return uploaded
+
+    def prepare(self, images: Array) -> torch.Tensor:
+        """NCHW that is channels-last in memory, as the pixels already are."""
+        pixels = torch.as_tensor(images).to(self.device, non_blocking=True).permute(0, 3, 1, 2)
+        if self.info.kind == "classify":
+            return ((pixels - self._mean) * self._scale).to(self.dtype)
+        return pixels.to(self.dtype, memory_format=torch.channels_last, copy=True).div_(255)
+
+    def for_nms(self, tensor: torch.Tensor) -> Array:
+        """A CPU tensor goes on as NumPy, whose small operations cost less; any other stays on its device."""
+        return to_host(tensor) if self.device.type == "cpu" else tensor
+
+    def synchronize(self) -> None:
+        if self.device.type == "cuda":
+            torch.cuda.current_stream(self.device).synchronize()
+        elif self.device.type == "mps":
+            torch.mps.synchronize()

@@ -1,0 +1,38 @@
+"""Picks the command, and turns how it ended into an exit status."""
+
+import importlib
+import os
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from yolo_eval.cli import val
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.settings import Kind
+from yolo_eval.report.text import printable
+
+BAD_INPUT = 2
+INTERRUPTED = 130
+PIPE_CLOSED = 141
+
+
+def main(root: Path | None = None, kind: Kind = "detect") -> NoReturn:
+    """The whole process. `root` is the folder of the val.py that was run, and `kind` says whose defaults that has."""
+    # NumPy's BLAS threads would spin on the cores that the streams need; no product here is large enough for them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    arguments = sys.argv[1:]
+    try:
+        if arguments and arguments[0] in val.OTHER_COMMANDS:
+            status = importlib.import_module(f"{__package__}.{arguments[0].replace('-', '_')}").main(arguments[1:])
+        else:
+            status = val.main(arguments, root, kind)
+        sys.stdout.flush()
+    except InputError as error:
+        print("error:", *map(printable, str(error).splitlines()), file=sys.stderr)
+        status = BAD_INPUT
+    except KeyboardInterrupt:
+        print("\nInterrupted", file=sys.stderr, flush=True)
+        os._exit(INTERRUPTED)  # a normal exit would wait for the streams to finish their images
+    except BrokenPipeError:
+        os._exit(PIPE_CLOSED)  # a normal exit would flush into the pipe again
+    sys.exit(status)

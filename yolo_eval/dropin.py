@@ -1,0 +1,29 @@
+"""What a copy of val.py needs to stand in for YOLOv5's. Copies live in users' trees, so this stays as it is."""
+
+import argparse
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+from yolo_eval.cli import main as process
+from yolo_eval.cli import val
+from yolo_eval.core.settings import Kind
+
+
+class DropIn:
+    """YOLOv5's `run`, `parse_opt` and `main`, with default weights, `runs/` and relative datasets under `root`."""
+
+    def __init__(self, run: Callable[..., Any], root: Path, kind: Kind = "detect") -> None:
+        self._root, self._kind = root, kind
+        self.run = functools.wraps(run)(functools.partial(run, root=root))
+
+    def parse_opt(self) -> argparse.Namespace:
+        return val.parse_options(None, self._kind)
+
+    def main(self, opt: argparse.Namespace) -> None:
+        if status := val.execute(opt, self._root):
+            raise SystemExit(status)
+
+    def command(self) -> NoReturn:
+        process.main(self._root, self._kind)

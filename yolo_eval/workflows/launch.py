@@ -1,0 +1,100 @@
+"""Starting or joining the ranks of a run: one process, `--device 0,1`, or torchrun."""
+
+import logging
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from yolo_eval.backends.devices import gpu_count, parse_devices
+from yolo_eval.core.console import LOGGER
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.result import Result
+from yolo_eval.core.settings import Settings
+from yolo_eval.workflows.ranks import LostRankError, Ranks
+
+Job = Callable[[Settings, Ranks], list[Result]]
+# Not multiprocessing, whose children would run the caller's script again.
+_WORKER = f"import pickle, sys; sys.path = pickle.load(sys.stdin.buffer); from {__name__} import serve; serve()"
+
+
+def launch(job: Job, settings: Settings, *, join_torchrun: bool = False) -> list[Result]:
+    """Run `job` on every rank and return this rank's results.
+
+    Only the command line joins torchrun's ranks: a training script may call `run()` on one of them alone.
+    """
+    devices = parse_devices(settings.device)
+    if join_torchrun and int(os.environ.get("WORLD_SIZE", 1)) > 1 and "MASTER_ADDR" in os.environ:
+        if devices == [""]:
+            devices = [f"cuda:{index}" for index in range(gpu_count())] or ["cpu"]
+        return _as_rank(job, settings.replace(device=devices[int(os.environ.get("LOCAL_RANK", 0)) % len(devices)]))
+    if len(devices) == 1 or _has_process_group():
+        return job(settings.replace(device=devices[0]), Ranks())
+    return _lead(job, [settings.replace(device=device) for device in devices])
+
+
+def _has_process_group() -> bool:
+    """Whether the caller is a rank of its own job already. Its other devices are then not ours to use."""
+    distributed = sys.modules.get("torch.distributed")
+    return distributed is not None and distributed.is_available() and distributed.is_initialized()
+
+
+def _as_rank(job: Job, settings: Settings, **rendezvous: Any) -> list[Result]:
+    import torch.distributed
+
+    from yolo_eval.metrics.distributed import TorchCommunicator
+
+    # Only records cross between ranks, and they are on the host; gloo also notices at once when a peer dies.
+    torch.distributed.init_process_group("gloo", **rendezvous)
+    try:
+        if torch.distributed.get_rank() > 0:
+            LOGGER.setLevel(logging.ERROR)
+        return job(settings, Ranks(TorchCommunicator()))
+    finally:
+        torch.distributed.destroy_process_group()
+
+
+def _lead(job: Job, each: list[Settings]) -> list[Result]:
+    """Be rank 0, with a child process for each other rank."""
+    with ExitStack() as stack:
+        meeting = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "ranks"
+        rendezvous = {"init_method": meeting.as_uri(), "world_size": len(each)}
+        stack.callback(_set_variable, "LOCAL_WORLD_SIZE", os.environ.get("LOCAL_WORLD_SIZE"))
+        _set_variable("LOCAL_WORLD_SIZE", str(len(each)))  # the ranks share this machine's cores
+        workers = []
+        for rank, settings in enumerate(each[1:], 1):
+            worker = subprocess.Popen([sys.executable, "-c", _WORKER], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            stack.enter_context(worker)
+            stack.callback(worker.kill)
+            assert worker.stdin is not None
+            worker.stdin.write(pickle.dumps(sys.path) + pickle.dumps((job, settings, rendezvous | {"rank": rank})))
+            worker.stdin.flush()
+            workers.append(worker)
+        # The rendezvous would wait for half an hour on a rank that never started.
+        if not all(worker.stdout and worker.stdout.readline() for worker in workers):
+            raise LostRankError("another rank of this run died while starting")
+        return _as_rank(job, each[0], rank=0, **rendezvous)
+
+
+def _set_variable(name: str, value: str | None) -> None:
+    if value is None:
+        os.environ.pop(name, None)
+    else:
+        os.environ[name] = value
+
+
+def serve() -> None:
+    """A child's whole life. Rank 0 reports whatever goes wrong."""
+    import torch.distributed  # noqa: F401 - the slow part of starting, and the likeliest to fail
+
+    job, settings, rendezvous = pickle.load(sys.stdin.buffer)
+    print("ready", flush=True)
+    try:
+        _as_rank(job, settings, **rendezvous)
+    except (InputError, KeyboardInterrupt):
+        sys.exit(2)

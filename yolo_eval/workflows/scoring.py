@@ -1,0 +1,126 @@
+"""From per-image records to a `Result`, whether they come from a model, several ranks or a file."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from yolo_eval.core.console import warn
+from yolo_eval.core.records import Claims, ImageRecord
+from yolo_eval.core.result import ClassAP, CocoScores, Counts, Result
+from yolo_eval.core.settings import Settings
+from yolo_eval.datasets.coco import CocoTruth
+from yolo_eval.metrics import CocoAP, DetectionConfusion, DetectionCounts, SingleProcess, YoloAP, claim_images
+from yolo_eval.report.predictions import coco_boxes
+
+SINGLE_CLASS_NAME = "item"
+COUNTS_IOU = 0.5
+_ALONE: dict[str, Any] = {"communicator": SingleProcess()}  # the records have been gathered already
+
+
+def scored_names(names: Sequence[str], settings: Settings) -> list[str]:
+    return [SINGLE_CLASS_NAME] if settings.single_cls and len(names) != 1 else list(names)
+
+
+def score_records(
+    records: Sequence[ImageRecord], names: Sequence[str], settings: Settings, truth: CocoTruth | None, masks: bool
+) -> Result:
+    """YOLOv5's protocol, and COCO's where there is a `truth`. Equal scores fall by the order of `records`."""
+    names = scored_names(names, settings)
+    _warn_of_limits(records, settings, truth)
+    if truth is None:
+        return _score_table(records, names, settings, masks)
+    with ThreadPoolExecutor(1) as beside:  # the COCO engine leaves the interpreter free
+        iou_types = ("bbox", "segm") if masks else ("bbox",)
+        coco = beside.submit(score_coco, records, len(names), settings, truth, iou_types)
+        result = _score_table(records, names, settings, masks)
+        return dataclasses.replace(result, coco=coco.result(), coco_ids=truth.ids)
+
+
+def score_coco(
+    records: Sequence[ImageRecord], class_count: int, settings: Settings, truth: CocoTruth, iou_types: Sequence[str]
+) -> dict[str, CocoScores]:
+    """What COCOeval makes of the saved JSON: rounded values, and images by ascending id."""
+    ids = truth.ids.images
+    ordered = sorted(records, key=lambda record: (isinstance(ids[record.sample.key], str), ids[record.sample.key]))
+    predictions = []
+    for record in ordered:
+        boxes, scores = coco_boxes(record.detections)
+        predictions.append(dataclasses.replace(record.detections, boxes=boxes, scores=scores))
+    labels = [truth.instances[record.sample.key] for record in ordered]
+    sizes = [(record.sample.height, record.sample.width) for record in ordered]
+    options = {"box_format": "xywh", "max_det": settings.coco_max_det, "engine": settings.coco_engine, **_ALONE}
+    figures = {}
+    for iou_type in iou_types:
+        metric = CocoAP(iou_type, class_count=class_count, **options)
+        metric.add(predictions, labels, sizes=sizes)
+        figures[iou_type] = metric.scores()
+    return figures
+
+
+@dataclasses.dataclass(frozen=True)
+class _ShapeScores:
+    """The table's protocol for boxes, or for masks."""
+
+    metrics: dict[str, float]
+    classes: ClassAP
+    counts: Counts
+    other_ious: ClassAP | None
+
+
+def _score_table(records: Sequence[ImageRecord], names: Sequence[str], settings: Settings, masks: bool) -> Result:
+    detections, labels = [record.detections for record in records], [record.labels for record in records]
+
+    def fed(metric: Any, **extras: Any) -> Any:
+        metric.add(detections, labels, **extras)
+        return metric
+
+    def score(claims: Sequence[Claims | None], prefix: str) -> _ShapeScores:
+        table = fed(YoloAP(**_ALONE), claims=claims)
+        conf = table.per_class().confidence if settings.at_conf is None else settings.at_conf
+        iou = COUNTS_IOU if settings.at_iou is None else settings.at_iou
+        return _ShapeScores(
+            {prefix + name: value for name, value in table.compute().items()},
+            table.per_class(),
+            fed(DetectionCounts(len(names), conf, iou, **_ALONE), claims=claims).counts(),
+            fed(YoloAP(settings.eval_ious, **_ALONE), claims=claims).per_class() if settings.eval_ious else None,
+        )
+
+    shapes = {"boxes": score(claim_images(detections, labels), "")}
+    if masks:
+        shapes["masks"] = score([record.mask_claims for record in records], "mask_")
+    boxes = shapes["boxes"]
+    # Unless a point is chosen, the matrix keeps YOLOv5's and the counts keep the one where P and R were read.
+    point = () if settings.at_conf is None and settings.at_iou is None else (boxes.counts.conf, boxes.counts.iou)
+    return Result(
+        "segment" if masks else "detect",
+        settings,
+        names,
+        {name: value for shape in shapes.values() for name, value in shape.metrics.items()},
+        fed(DetectionConfusion(len(names), *point, **_ALONE)).confusion(),
+        records,
+        boxes=boxes.classes,
+        masks=shapes["masks"].classes if masks else None,
+        counts=boxes.counts,
+        mask_counts=shapes["masks"].counts if masks else None,
+        other_ious={name: shape.other_ious for name, shape in shapes.items() if shape.other_ious},
+    )
+
+
+def _warn_of_limits(records: Sequence[ImageRecord], settings: Settings, truth: CocoTruth | None) -> None:
+    most = max(len(record.labels) for record in records)
+    if not most:
+        warn("the scored images have no labels, so every score is zero")
+    if most > settings.max_det:
+        warn(f"an image has {most} labels but keeps {settings.max_det} detections, which caps recall: raise --max-det")
+    if truth and most > settings.coco_max_det:
+        of_one_class = max(np.bincount(record.labels.classes, minlength=1).max() for record in records)
+        if of_one_class > settings.coco_max_det:
+            warn(
+                f"an image has {of_one_class} labels of one class but the COCO figures count {settings.coco_max_det} "
+                "detections, which caps their recall: raise --coco-max-det"
+            )

@@ -1,0 +1,162 @@
+"""Validation inside a training loop: the caller's model, loader, loss and hooks around our step."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from yolo_eval.backends.live import LiveModel, device_of
+from yolo_eval.backends.load import choose_precision
+from yolo_eval.core.console import progress, warn
+from yolo_eval.core.errors import InputError, OutputError
+from yolo_eval.core.records import ImageRecord
+from yolo_eval.core.result import Result
+from yolo_eval.core.settings import Kind, Settings
+from yolo_eval.datasets.batch import Batch
+from yolo_eval.datasets.coco import CocoTruth, coco_truth
+from yolo_eval.datasets.listing import image_keys
+from yolo_eval.datasets.load import load_dataset
+from yolo_eval.datasets.loader import Loader
+from yolo_eval.ops.arrays import to_host
+from yolo_eval.ops.heads import ListedRows, Prediction
+from yolo_eval.report.gates import check_gates
+from yolo_eval.report.mosaics import PREVIEW_BATCHES, PREVIEW_IMAGES
+from yolo_eval.report.save import save_result
+from yolo_eval.report.table import print_result
+from yolo_eval.workflows.hooks import Hooks
+from yolo_eval.workflows.loader_batches import as_batch, joined
+from yolo_eval.workflows.step import Call, Stepper, Work
+from yolo_eval.workflows.task import task_class
+
+
+def validate_live(
+    kind: Kind,
+    settings: Settings,
+    model: torch.nn.Module,
+    dataloader: Iterable[Any] | None,
+    save_dir: str | Path,
+    callbacks: Any,
+    compute_loss: Any,
+) -> Result:
+    """One epoch's validation, on this rank alone. Classes match by index."""
+    # YOLOv5 takes the loss from a plain pass, so it does not augment when there is one.
+    settings = settings.replace(augment=settings.augment and compute_loss is None)
+    with closing(_Epoch(kind, settings, model, callbacks, compute_loss)) as epoch:
+        if dataloader is None:
+            loading = {name: getattr(settings, name) for name in ("imgsz", "batch_size", "rect", "task", "single_cls")}
+            dataloader = Loader(settings.data, stride=epoch.backend.info.stride, **loading)
+        epoch.run(dataloader)
+    result = dataclasses.replace(epoch.score(), save_dir=Path(save_dir), skipped=getattr(dataloader, "skipped", ()))
+    print_result(result, training=True)
+    try:
+        save_result(result, training=True)
+    except OutputError as error:
+        warn(f"{error}; training goes on without that file")
+    if settings.plots:
+        epoch.hooks.validation_ended(result)
+    return result
+
+
+class _Epoch:
+    def __init__(self, kind: Kind, settings: Settings, model: Any, callbacks: Any, compute_loss: Any) -> None:
+        self.kind, self.settings, self.model, self.compute_loss = kind, settings, model, compute_loss
+        self.backend = self._open(choose_precision(settings, device_of(model).type))
+        self.names = _class_names(settings, self.backend.info.names)
+        self.task = task_class(kind)(settings, self.backend.info, None)
+        self.hooks = Hooks(callbacks, self.backend.info.names or self.names, self.backend.device)
+        self.work = Work()
+        self.losses: list[Any] = []
+        self.diverged = False
+
+    def _open(self, precision: str) -> LiveModel:
+        return LiveModel(self.model, self.kind, 0, precision, self.settings.augment)
+
+    def close(self) -> None:
+        self.backend.close()
+
+    def run(self, dataloader: Iterable[Any]) -> None:
+        self.hooks.fire("on_val_start")
+        total = len(dataloader) if isinstance(dataloader, Sized) else None
+        with torch.no_grad(), self.work.timing("wall"), progress(total, "Validating", "batch") as bar:
+            for number, loaded in enumerate(dataloader):
+                self.hooks.fire("on_val_batch_start")
+                self._step(as_batch(number, self.settings.overlap, *loaded), loaded)
+                bar.update()
+
+    def _step(self, batch: Batch, loaded: Sequence[Any]) -> None:
+        calls = self._calls(batch)
+        work = Work.total(call.work for call in calls)
+        self.work.add(work)
+        if self.compute_loss and calls[0].for_loss is not None:
+            # The targets, and a segmenter's masks.
+            truth = [tensor.to(self.backend.device, torch.float32, copy=True) for tensor in (loaded[1], *loaded[4:])]
+            self.losses.append(to_host(self.compute_loss(joined([call.for_loss for call in calls]), *truth)[1]))
+        kept = [selection.detections for call in calls for selection in call.selected]
+        self.hooks.batch_ended(batch.number, loaded, kept, work.records, self.backend.dtype)
+
+    def _calls(self, batch: Batch) -> list[Call]:
+        shown = batch.samples[:PREVIEW_IMAGES] if self.settings.plots and batch.number < PREVIEW_BATCHES else ()
+        previews = {sample.key: batch.number for sample in shown}
+        while not self.diverged:
+            try:
+                return list(Stepper(self.backend, self.task, previews).calls(batch))
+            except FloatingPointError as error:
+                if self.backend.info.precision == "fp32":
+                    warn(f"{error}: this validation scores zero")
+                    self.diverged = True
+                else:
+                    warn(f"{self.backend.info.precision.upper()} overflowed to NaN or infinity: going on in FP32")
+                    self.backend.close()
+                    self.backend = self._open("fp32")
+        nothing = Prediction([ListedRows(np.zeros(0, np.int64), np.zeros((0, 6), np.float32))])
+        selected = list(self.task.select(nothing, batch))
+        return [Call(Work(self.task.record(batch, selected)), selected, None)]
+
+    def score(self) -> Result:
+        if not self.work.records:
+            raise InputError("the dataloader gave no images; an iterator is used up after one epoch")
+        keys = image_keys([record.sample.path for record in self.work.records])
+        records = [self._finished(record, key) for record, key in zip(self.work.records, keys, strict=True)]
+        seen = 1 + max(int(side.classes.max(initial=0)) for r in records for side in (r.labels, r.detections))
+        names = [*self.names, *map(str, range(len(self.names), seen))]
+        shape = (int(self.settings.batch_size), 3, int(self.settings.imgsz), int(self.settings.imgsz))
+        losses = np.mean(self.losses, axis=0).tolist() if self.losses else ()
+        if self.diverged and self.compute_loss:
+            losses = [float("nan")] * (4 if self.kind == "segment" else 3)
+        result = self.task.score(records, names, self._truth(records))
+        result = dataclasses.replace(result, losses=losses, speed=self.work.speed(shape, 1))
+        return dataclasses.replace(result, gates=check_gates(result))
+
+    def _finished(self, record: ImageRecord, key: str) -> ImageRecord:
+        record = dataclasses.replace(record, sample=dataclasses.replace(record.sample, key=key))
+        return record.without_detections() if self.diverged else record
+
+    def _truth(self, records: Sequence[ImageRecord]) -> CocoTruth | None:
+        """A training's last call saves JSON, which needs the dataset's own ids and annotations."""
+        if not self.settings.save_json:
+            return None
+        masks = self.kind == "segment"
+        try:
+            dataset = load_dataset(self.settings, outlines=masks, model_names=self.names)
+            by_key = {sample.key: sample for sample in dataset.samples}
+            if missing := [record.sample.path for record in records if record.sample.key not in by_key]:
+                raise InputError(f"{missing[0]} is not in the {self.settings.split} split of `data`")
+            return coco_truth(dataset, self.settings, masks=masks)
+        except InputError as error:
+            warn(f"no COCO figures, and the JSON's ids are file stems and class indices: {error}")
+            return None
+
+
+def _class_names(settings: Settings, model_names: Sequence[str] | None) -> list[str]:
+    """The data's names where its dict has them, else the model's, for as many classes as the dict states."""
+    data = settings.data if isinstance(settings.data, Mapping) else {}
+    given = data.get("names") or model_names or []
+    names = [str(name) for name in (given.values() if isinstance(given, Mapping) else given)]
+    count = int(data.get("nc", len(names)))
+    return [*names, *map(str, range(len(names), count))][:count]
