@@ -1,6 +1,8 @@
 """Where the tests' material is, and how they run the product."""
 
+import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +11,8 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = Path(os.environ.get("YOLO_EVAL_SHARED", ROOT.parent / "shared")).resolve()
+DEMO_DATA, DEMO_WEIGHTS = ROOT / "data" / "demo.yaml", ROOT / "data" / "demo.pt"
+DEMO_FLAGS = ["--data", DEMO_DATA, "--weights", DEMO_WEIGHTS, "--imgsz", 256]
 REFERENCE_PYTHON = ROOT / ".venv-reference" / "bin" / "python"
 
 
@@ -22,3 +26,24 @@ def run_command(*arguments, cwd, timeout=300, **options):
     """`yolo-eval ARGUMENTS` as a real process."""
     command = [sys.executable, "-m", "yolo_eval", *map(str, arguments)]
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=timeout, **options)
+
+
+def expected_case(name):
+    """The settings of one of the reference's cases, and what it got."""
+    from yolo_eval.cli.flags import make_parser, settings_from
+
+    case = json.loads((SHARED / "expected" / "reference.json").read_text())[name]
+    flags = [str(SHARED / word) if "/" in word else word for word in case["flags"].split()]
+    return settings_from(make_parser("test", "").parse_args(flags)), case
+
+
+def demo_settings(**changes):
+    from yolo_eval.core.settings import Settings
+
+    return Settings(**{"data": DEMO_DATA, "weights": DEMO_WEIGHTS, "imgsz": 256, "device": "cpu"} | changes)
+
+
+def copy_demo(folder):
+    """A copy of the demo's dataset that a test may change; returns its YAML."""
+    shutil.copytree(DEMO_DATA.with_suffix(""), folder / "demo")
+    return Path(shutil.copy(DEMO_DATA, folder))
