@@ -72,6 +72,6 @@ def save_curves(result: Result, path: Path) -> None:
             "f1": points(scores.f1_curve),
             "precision_at_recall": points(scores.pr_curve),
         }
-        for name, _, scores, *_ in scored_shapes(result)
+        for name, scores in ((scored.name, scored.scores) for scored in scored_shapes(result))
     }
     write_bytes(path, orjson.dumps(curves, option=orjson.OPT_SERIALIZE_NUMPY))

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from yolo_eval.core.result import ClassAP, CocoScores, Counts, Result
+from yolo_eval.core.records import Ints
+from yolo_eval.core.result import ClassAP, CocoScores, Confusion, Counts, Result
 
 Row = dict[str, Any]
 OBJECT_SIZES = ("small", "medium", "large")
@@ -17,6 +18,7 @@ class Scored(NamedTuple):
 
     name: str  # "boxes" or "masks"
     prefix: str  # of its figures' names
+    title: str  # "Box" or "Mask" where the result has masks, else nothing
     scores: ClassAP
     counts: Counts | None
     coco: CocoScores | None
@@ -24,12 +26,12 @@ class Scored(NamedTuple):
 
 
 def scored_shapes(result: Result) -> Iterator[Scored]:
-    for name, prefix, scores, counts, iou_type in (
-        ("boxes", "", result.boxes, result.counts, "bbox"),
-        ("masks", "mask_", result.masks, result.mask_counts, "segm"),
+    for name, prefix, title, scores, counts, iou_type in (
+        ("boxes", "", "" if result.masks is None else "Box", result.boxes, result.counts, "bbox"),
+        ("masks", "mask_", "Mask", result.masks, result.mask_counts, "segm"),
     ):
         if scores is not None:
-            yield Scored(name, prefix, scores, counts, result.coco.get(iou_type), result.other_ious.get(name))
+            yield Scored(name, prefix, title, scores, counts, result.coco.get(iou_type), result.other_ious.get(name))
 
 
 def iou_suffix(iou: float) -> str:
@@ -126,3 +128,13 @@ def class_rows(result: Result) -> list[Row]:
 
 def image_count(result: Result) -> int:
     return len(result.records) + len(result.class_records)
+
+
+def most_confused(confusion: Confusion, count: int) -> Ints:
+    """`count` classes, ascending: both sides of the commonest mix-ups, then those with the most counts of any kind."""
+    matrix, classes = confusion.matrix, confusion.nc
+    pairs = np.argwhere(matrix[:classes, :classes])
+    pairs = pairs[pairs[:, 0] != pairs[:, 1]]
+    pairs = pairs[np.argsort(-matrix[pairs[:, 0], pairs[:, 1]], kind="stable")]
+    busiest = np.argsort(-(matrix.sum(axis=0) + matrix.sum(axis=1))[:classes], kind="stable")
+    return np.sort(list(dict.fromkeys([*pairs.ravel().tolist(), *busiest.tolist()]))[:count])

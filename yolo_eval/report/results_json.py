@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import platform
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -24,14 +24,14 @@ def result_as_data(result: Result) -> dict[str, Any]:
         "kind": result.kind,
         "settings": _settings(result),
         "images": {"scored": image_count(result), "skipped": list(map(dataclasses.asdict, result.skipped))},
-        "relocated": _plain(result.relocated),
-        "metrics": _plain(overall_figures(result)),
-        "operating_points": _plain(_operating_points(result)),
+        "relocated": plain(result.relocated),
+        "metrics": plain(overall_figures(result)),
+        "operating_points": plain(_operating_points(result)),
         "classes": class_rows(result),
-        "coco": {iou_type: _plain(scores.figures) for iou_type, scores in result.coco.items()},
+        "coco": {iou_type: plain(scores.figures) for iou_type, scores in result.coco.items()},
         "coco_truth": str(annotations or "labels") if result.coco else None,
-        "speed": _plain(dataclasses.asdict(result.speed)) if result.speed else None,
-        "gates": [_plain(dataclasses.asdict(gate) | {"passed": gate.passed}) for gate in result.gates],
+        "speed": plain(dataclasses.asdict(result.speed)) if result.speed else None,
+        "gates": [plain(dataclasses.asdict(gate) | {"passed": gate.passed}) for gate in result.gates],
         "confusion_matrix": {"names": matrix_names(result), "counts": confusion.matrix.tolist()},
     }
 
@@ -52,7 +52,7 @@ def _settings(result: Result) -> dict[str, Any]:
     versions = {"yolo_eval": yolo_eval.__version__, "python": platform.python_version(), "numpy": np.__version__}
     for name, value in result.runtime.items():
         (settings if name in settings else versions)[name] = value
-    return _plain(settings | {"versions": versions})
+    return plain(settings | {"versions": versions})
 
 
 def _operating_points(result: Result) -> dict[str, dict[str, Any]]:
@@ -67,16 +67,17 @@ def _operating_points(result: Result) -> dict[str, dict[str, Any]]:
     return points
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any, text: Callable[[Any], str] = str) -> Any:
+    """`value` in JSON's own types. What is none of them, a path for one, goes through `text`, as strings do."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {text(key): plain(item, text) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_plain, value))
+        return [plain(item, text) for item in value]
     if value is None or isinstance(value, bool):
         return value
-    return int(value) if isinstance(value, int) else number(value) if isinstance(value, float) else str(value)
+    return int(value) if isinstance(value, int) else number(value) if isinstance(value, float) else text(value)
 
 
 def _layout(value: Any, indent: str = "") -> str:

@@ -1,14 +1,20 @@
 """Writes every file that a run's settings ask for."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from yolo_eval.core.files import write_bytes, writing
 from yolo_eval.core.result import Result
 from yolo_eval.core.threads import ordered_map, usable_cores
 from yolo_eval.report import data_files, predictions
 from yolo_eval.report.results_json import result_as_json
+
+if TYPE_CHECKING:
+    from yolo_eval.report.canvas import Canvas
 
 MAX_THREADS = 8
 # What an earlier run in a reused folder may have left, and would now contradict results.json.
@@ -47,4 +53,18 @@ def _writers(result: Result, training: bool, after_earlier_run: bool) -> dict[st
         writers["classes.csv"] = partial(data_files.save_classes, result)
         writers["images.csv"] = partial(data_files.save_images, result)
         writers["confusion_matrix.csv"] = partial(data_files.save_matrix, result)
+    if settings.report and not training:
+        from yolo_eval.report.html.page import save_report
+
+        writers["report.html"] = partial(save_report, result)
+    if settings.plots:
+        from yolo_eval.report.mosaics import mosaic_makers
+        from yolo_eval.report.plots import plot_makers
+
+        for name, draw in (plot_makers(result) | mosaic_makers(result)).items():
+            writers[name] = partial(_save_picture, draw)
     return writers
+
+
+def _save_picture(draw: Callable[[], Canvas], path: Path) -> None:
+    draw().save(path)

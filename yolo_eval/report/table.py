@@ -22,14 +22,18 @@ _COCO_HEADLINE = {
 
 
 def print_result(result: Result, *, training: bool = False) -> None:
-    """Print the table and all that belongs under it. A training loop gets the table and its skipped images only."""
+    """Print the table and all that belongs under it. A training loop gets only skipped images and COCO's figures."""
     class_count = len(result.names)
     per_class = class_count > 1 and (result.settings.verbose or (not training and class_count < CLASS_ROWS_BELOW))
     table = _classifier_table if result.kind == "classify" else _detector_table
-    lines = [*table(result, per_class), *_skipped_lines(result), *_coco_lines(result)]
-    if not training:
-        lines += [*_operating_point_lines(result), *_other_iou_lines(result), *_speed_lines(result)]
-    print_lines([*lines, *_gate_lines(result)])
+    notes = [*_skipped_lines(result), *_coco_lines(result)] if training else qualifying_lines(result)
+    print_lines([*table(result, per_class), *notes])
+
+
+def qualifying_lines(result: Result) -> list[str]:
+    """What stands under the table of a standalone run."""
+    parts = (_skipped_lines, _coco_lines, _operating_point_lines, _other_iou_lines, _speed_lines, _gate_lines)
+    return [line for part in parts for line in part(result)]
 
 
 def print_saved(result: Result) -> None:
@@ -55,8 +59,7 @@ def _detector_table(result: Result, per_class: bool) -> Iterator[str]:
         return
     titles = ["P", "R", "mAP50", "mAP50-95"]
     if result.masks is not None:
-        openings = ["Mask(P" if scored.prefix else "Box(P" for scored in shapes]
-        titles = [title for opening in openings for title in (opening, "R", "mAP50", "mAP50-95)")]
+        titles = [title for scored in shapes for title in (f"{scored.title}(P", "R", "mAP50", "mAP50-95)")]
     yield _row("Class", ["Images", "Instances", *titles], [], widths)
     first = shapes[0].scores
     overall = [result.metrics[scored.prefix + name] for scored in shapes for name in _SCORES]
@@ -104,13 +107,12 @@ def _coco_lines(result: Result) -> Iterator[str]:
 
 def _operating_point_lines(result: Result) -> Iterator[str]:
     for scored in scored_shapes(result):
-        shape = "" if result.masks is None else "Mask " if scored.prefix else "Box "
-        line = f"{shape}P and R are read at confidence {scored.scores.confidence:.3f}, where mean F1 peaks"
+        line = f"{scored.title} P and R are read at confidence {scored.scores.confidence:.3f}, where mean F1 peaks"
         if counts := scored.counts:
             hits, false_alarms, misses = counts.per_class.sum(axis=0)
             point = f"at confidence {counts.conf:.3g} and IoU {counts.iou:.3g}"
             line += f"; {point}: TP {hits}, FP {false_alarms}, FN {misses}"
-        yield line
+        yield line.lstrip()
 
 
 def _other_iou_lines(result: Result) -> Iterator[str]:

@@ -1,0 +1,31 @@
+// The table of classes.
+
+const CLASS_SCORES = {
+  top1: "Top-1", top5: "Top-5", ap50: "AP50", ap75: "AP75", ap50_95: "AP50-95",
+  ap_small: "Small", ap_medium: "Medium", ap_large: "Large", best_f1_confidence: "Best F1 at",
+};
+const CLASS_COUNTS = { tp: "TP", fp: "FP", fn: "FN" };
+const CLASS_FIGURES = { precision: "P", recall: "R", f1: "F1" };
+const classOrder = { title: "Labels", descending: true };
+
+function drawClasses(state) {
+  const { model, view } = state;
+  const figures = classFigures(state);
+  const prefix = view === "masks" ? "mask_" : "";
+  const stored = new Map(model.classes.map((row) => [row.class, row]));
+  const live = (cell) => ([key, title]) => ({ title, value: (index) => figures[index][key], cell });
+  const choose = (name, scope) => link(name, () => showExamples({ scope, cell: null }));
+  const columns = [
+    { title: "Class", text: true, value: (index) => model.names[index], cell: choose },
+    { title: "Labels", value: (index) => model.labelCounts[index], cell: whole },
+    ...Object.entries(CLASS_COUNTS).map(live(whole)),
+    ...Object.entries(CLASS_FIGURES).map(live()),
+    ...Object.entries(CLASS_SCORES)
+      .filter(([key]) => model.classes.some((row) => hasValue(row[prefix + key])))
+      .map(([key, title]) => ({ title, value: (index) => stored.get(index)?.[prefix + key] })),
+  ];
+  const rows = [...model.names.keys()].filter((index) => model.labelCounts[index] || figures[index].fp);
+  show("classes", sortableTable(columns, rows, classOrder));
+  const sizes = model.kind === "classify" ? "" : " Small, medium and large are COCO's AP by object size.";
+  show("classes-note", `TP to F1 follow the slider.${sizes} Click a heading to sort, or a class to see its images.`);
+}

@@ -1,0 +1,91 @@
+"""Assembles the page from its template, style, scripts and data."""
+
+import base64
+import dataclasses
+import hashlib
+import itertools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from string import Template
+from typing import Any
+
+import orjson
+
+import yolo_eval
+from yolo_eval.core.files import write_bytes
+from yolo_eval.core.result import Result
+from yolo_eval.metrics.bootstrap import Interval
+from yolo_eval.report.html.gallery import gallery_entries
+from yolo_eval.report.html.model_data import model_data
+from yolo_eval.report.html.thumbnails import thumbnails
+from yolo_eval.report.html.verdicts import STEPS, judge
+from yolo_eval.report.results_json import plain
+from yolo_eval.report.text import printable
+
+PAGE_BYTES = 13_000_000  # pictures take what the figures leave of this
+_OBJECT_BYTES = 2_500_000  # of the galleries' boxes and masks
+_FEWEST_PICTURE_BYTES = 2_000_000
+_ASSETS = Path(__file__).parent / "assets"
+_SCRIPTS = ("dom", "counts", "charts", "summary", "comparison", "threshold", "classes", "matrix", "gallery", "main")
+
+
+@dataclasses.dataclass(frozen=True)
+class SummaryTable:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str | int | float | None]]
+    note: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class ComparisonSummary:
+    """What a comparison knows beyond its results."""
+
+    differences: Mapping[str, Mapping[str, Interval]]  # by model and figure, against the first model
+    findings: Sequence[str] = ()
+    tables: Sequence[SummaryTable] = ()
+
+
+def save_report(result: Result, path: Path) -> None:
+    weights = ", ".join(Path(file).name for file in result.settings.weights)
+    _save_page(path, {weights if result.speed else "Saved predictions": result}, None)
+
+
+def save_comparison_report(path: Path, results: Mapping[str, Result], summary: ComparisonSummary) -> None:
+    """One page for several models scored on the same images. The first is the baseline."""
+    comparison = plain(dataclasses.asdict(summary), text=printable)
+    comparison["differences"] = [comparison["differences"].get(printable(name), {}) for name in results]
+    _save_page(path, results, comparison)
+
+
+def _save_page(path: Path, results: Mapping[str, Result], comparison: dict[str, Any] | None) -> None:
+    models, galleries = [], []
+    for name, result in results.items():
+        verdicts = judge(result)
+        galleries.append(gallery_entries(result, verdicts, _OBJECT_BYTES // len(results)))
+        models.append(model_data(name, result, verdicts) | {"gallery": [entry for _, entry in galleries[-1]]})
+    data = {"version": yolo_eval.__version__, "steps": STEPS, "models": models, "comparison": comparison}
+
+    in_turn = filter(None, itertools.chain(*itertools.zip_longest(*galleries)))
+    samples = list({sample.path: sample for sample, _ in in_turn}.values())
+    budget = max(PAGE_BYTES - len(orjson.dumps(data)), _FEWEST_PICTURE_BYTES)
+    pictures = thumbnails(samples, budget, large=models[0]["kind"] != "classify")
+    numbers = {file: number for number, file in enumerate(pictures)}
+    for sample, entry in itertools.chain(*galleries):
+        entry["picture"] = numbers.get(sample.path)
+    write_bytes(path, _render(data | {"pictures": list(pictures.values())}).encode())
+
+
+def _render(data: dict[str, Any]) -> str:
+    """Users' text reaches the page only inside the data, and from there only as text nodes."""
+
+    def asset(name: str) -> str:
+        return (_ASSETS / name).read_text(encoding="utf-8")
+
+    script = '"use strict";\n' + "\n".join(asset(f"{name}.js") for name in _SCRIPTS)
+    return Template(asset("page.html")).substitute(
+        style=asset("style.css"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        data=orjson.dumps(data).decode().replace("<", "\\u003c"),
+    )
