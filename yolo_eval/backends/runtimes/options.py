@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
+from yolo_eval.backends.devices import parse_devices
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.settings import Settings
 
@@ -11,17 +12,14 @@ Tensor = TypeVar("Tensor")
 
 def cuda_index(settings: Settings, engine: str) -> int | None:
     """The GPU that --device names; None for the CPU, or for no choice."""
-    device = settings.device.strip().lower()
-    if device in ("", "cpu"):
-        return None
-    index = "0" if device == "cuda" else device.removeprefix("cuda:")
-    if not index.isdecimal():
-        raise InputError(f"the {engine} engine takes --device cpu or one CUDA device, not {settings.device!r}")
-    return int(index)
+    device = parse_devices(settings.device)[0]
+    if device == "mps":
+        raise InputError(f"the {engine} engine does not take --device mps")
+    return int(device.removeprefix("cuda:")) if device.startswith("cuda") else None
 
 
 def require_cpu(settings: Settings, engine: str, instead: str = "") -> None:
-    if settings.device.strip().lower() not in ("", "cpu"):
+    if parse_devices(settings.device)[0] not in ("", "cpu"):
         raise InputError(f"the {engine} engine does not take --device {settings.device}{instead}")
 
 

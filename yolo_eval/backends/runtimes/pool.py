@@ -19,17 +19,34 @@ class RuntimePool:
         self.streams = streams.count if self.first.device == "cpu" else 1
         self._open = open
         self._lock = threading.Lock()
+        self._opened = [self.first]
         self._idle = [self.first]
         self._owned: dict[threading.Thread, Runtime] = {}
 
     def run(self, batch: NDArray[Any]) -> Sequence[NDArray[Any]]:
         """Every output. They stay valid until this thread's next call."""
-        return (self.first if self.first.shareable else self._own()).run(batch)
+        if self.first.shareable:
+            return self.first.run(batch)
+        if self.first.device == "cpu":
+            return self._own().run(batch)
+        with self._lock:
+            return self.first.run(batch)
+
+    def images_per_call(self, batch_size: int) -> int:
+        """One image fits a core's cache; an accelerator wants many."""
+        return 1 if self.first.device == "cpu" else min(batch_size, self.first.max_batch or batch_size)
+
+    def close(self) -> None:
+        while self._opened:
+            self._opened.pop().close()
 
     def _own(self) -> Runtime:
         thread = threading.current_thread()
         with self._lock:
             if thread not in self._owned:
                 self._idle += [self._owned.pop(other) for other in list(self._owned) if not other.is_alive()]
-                self._owned[thread] = self._idle.pop() if self._idle else self._open()
+                if not self._idle:
+                    self._opened.append(self._open())
+                    self._idle.append(self._opened[-1])
+                self._owned[thread] = self._idle.pop()
             return self._owned[thread]

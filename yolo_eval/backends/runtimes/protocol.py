@@ -33,17 +33,21 @@ class Runtime(ABC):
     suffixes: ClassVar[Sequence[str]] = ()  # the files that a plug-in opens
 
     input: TensorSpec
-    outputs: Sequence[TensorSpec]  # shapes may be left open: the results of `run` have the last word
+    outputs: Sequence[TensorSpec] = ()  # needed only where one is quantised; shapes are read from the results
     metadata: Mapping[str, Any] = MappingProxyType({})
     shareable: bool = False  # several threads may call `run` at once
+    max_batch: int | None = None  # of a dynamic batch axis
     device: str = "cpu"
     precision: str = "fp32"
     versions: Mapping[str, str] = MappingProxyType({})
 
     @abstractmethod
     def __init__(self, source: Source, settings: Settings, threads: int) -> None:
-        """Open `source` so that a call uses at most `threads` threads. Settings it cannot honour are an `InputError`."""
+        """Open `source` for calls on `threads` threads. A setting that it cannot honour is an `InputError`."""
 
     @abstractmethod
     def run(self, batch: NDArray[Any]) -> Sequence[NDArray[Any]]:
         """Every output, in the order of `outputs`. They stay valid until this thread's next call."""
+
+    def close(self) -> None:  # noqa: B027 - most runtimes change nothing
+        """Undo whatever opening changed in the process."""

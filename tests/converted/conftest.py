@@ -1,0 +1,30 @@
+"""Real converted files, made once."""
+
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from converted_support import photos
+
+
+@pytest.fixture(scope="session")
+def images(shared):
+    """Three photographs on a canvas that is not square."""
+    return photos(shared, 3, 192, 320)
+
+
+@pytest.fixture(scope="session")
+def exports(shared, reference_python, images, tmp_path_factory):
+    """The reference's exports for `images`: detect (batch 2), dynamic, segment and classify, with torch's outputs."""
+    folder = tmp_path_factory.mktemp("exports")
+    np.save(folder / "images.npy", images)
+    command = [reference_python, Path(__file__).with_name("reference_exports.py"), shared, folder]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return folder
+
+
+@pytest.fixture(scope="session")
+def torch_rows(exports):
+    return np.load(exports / "detect.npz")["rows"]

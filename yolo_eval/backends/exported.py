@@ -1,0 +1,120 @@
+"""A converted model behind the `Backend` protocol, whatever its runtime."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from yolo_eval.backends.feeding import Feeder, ImageInput, describe_shape, fit_of
+from yolo_eval.backends.formats import choose_engine, format_name, model_file, require_readable
+from yolo_eval.backends.metadata import Metadata, parse_metadata
+from yolo_eval.backends.output_layouts import Canvas, Outputs
+from yolo_eval.backends.protocol import Backend, ModelInfo, Streams
+from yolo_eval.backends.recognition import Probe, recognise
+from yolo_eval.backends.runtimes.pool import RuntimePool
+from yolo_eval.backends.runtimes.protocol import Runtime, TensorSpec
+from yolo_eval.backends.runtimes.registry import one_line, open_runtime
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.records import Array
+from yolo_eval.core.settings import Settings
+from yolo_eval.ops.heads import Prediction
+
+LEAST_STRIDE = 32
+
+
+@dataclass(frozen=True)
+class Fed:
+    batch: NDArray[Any]
+    images: int  # the rest of a fixed batch is padding
+    canvas: Canvas
+
+
+class ExportedBackend(Backend):
+    """Feeds the model as it says, and reads its outputs as one call on a blank canvas shows them to be."""
+
+    def __init__(
+        self, pool: RuntimePool, format: str, settings: Settings, class_count: Callable[[], int | None]
+    ) -> None:
+        self._pool = pool
+        runtime = pool.first
+        metadata = parse_metadata(runtime.metadata, settings)
+        image_input = ImageInput.of(runtime.input)
+        canvas = _first_canvas(image_input, runtime, metadata, settings)
+        blank = image_input.grey(*canvas)
+        outputs = self._run(blank)
+        specs = runtime.outputs or [TensorSpec("", output.shape, output.dtype) for output in outputs]
+        probe = Probe(outputs, specs, len(blank), canvas, image_input.channels_first, metadata, class_count)
+        self._layout = recognise(probe)
+        kind = self._layout.kind
+        self._feed = Feeder(image_input, metadata, kind)
+        self.streams = pool.streams
+        self.images_per_call = image_input.batch or pool.images_per_call(settings.for_kind(kind).batch_size)
+        self.info = ModelInfo(
+            kind=kind,
+            class_count=self._layout.class_count,
+            names=metadata.names,
+            format=format,
+            engine=runtime.engine,
+            device=runtime.device,
+            precision=metadata.precision or (f"int{8 * blank.itemsize}" if runtime.input.scale else runtime.precision),
+            stride=max(LEAST_STRIDE, metadata.stride or 0, self._layout.stride),
+            input_size=canvas if image_input.height or image_input.width else None,
+            fit=fit_of(metadata, kind),
+            versions=runtime.versions,
+        )
+
+    def prepare(self, images: Array) -> Fed:
+        canvas = images.shape[1:3]
+        if self.info.input_size not in (None, canvas):
+            raise InputError(f"the model takes images of {self.info.input_size}, not {canvas}")
+        return Fed(self._feed(images), len(images), canvas)
+
+    def infer(self, inputs: Fed) -> Prediction:
+        return self._layout.read([output[: inputs.images] for output in self._run(inputs.batch)], inputs.canvas)
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _run(self, batch: NDArray[Any]) -> Outputs:
+        try:
+            return [np.asarray(output) for output in self._pool.run(batch)]
+        except (InputError, MemoryError):
+            raise
+        except Exception as error:  # the libraries' errors share no narrower base
+            engine, shape = self._pool.first.engine, describe_shape(batch.shape)
+            raise InputError(f"{engine} cannot run the model on an input of {shape}: {one_line(error)}") from error
+
+
+def _first_canvas(image_input: ImageInput, runtime: Runtime, metadata: Metadata, settings: Settings) -> Canvas:
+    """The model's own size, with --imgsz on each axis that it leaves open."""
+    if metadata.task == "classify" or [len(output.shape) for output in runtime.outputs] == [2]:
+        side = settings.for_kind("classify").imgsz
+    else:
+        stride = max(LEAST_STRIDE, metadata.stride or 0)
+        side = math.ceil(settings.imgsz / stride) * stride
+    return image_input.height or side, image_input.width or side
+
+
+def open_exported(
+    path: Path, settings: Settings, streams: Streams, class_count: Callable[[], int | None] = lambda: None
+) -> Backend:
+    """Any model but a checkpoint. `class_count` gives the dataset's, and is asked only if the model leaves a doubt."""
+    path = model_file(path)
+    engine = choose_engine(path, settings)
+    require_readable(path)
+    pool = RuntimePool(lambda: open_runtime(engine, path, settings, streams.threads), streams)
+    with ExitStack() as on_failure:
+        on_failure.callback(pool.close)
+        try:
+            backend = ExportedBackend(pool, format_name(path), settings, class_count)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from error
+        on_failure.pop_all()
+    return backend

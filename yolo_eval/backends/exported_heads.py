@@ -1,0 +1,71 @@
+"""Heads over a converted model's decoded output, which convert only the rows that pass."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from yolo_eval.backends.runtimes.protocol import TensorSpec
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.records import Floats, Ints
+from yolo_eval.ops.arrays import require_finite
+from yolo_eval.ops.boxes import corners_to_centres
+from yolo_eval.ops.heads import OBJECTNESS
+
+LARGEST_NORMALISED = 2.0  # a box may overhang the canvas
+
+
+def real_values(stored: NDArray[Any], spec: TensorSpec) -> Floats:
+    """A tensor, or a part of it, as float32."""
+    values = stored.astype(np.float32, copy=False)
+    return (values - spec.zero_point) * np.float32(spec.scale) if spec.scale else values
+
+
+def _to_pixels(boxes: Floats, canvas: tuple[int, int]) -> None:
+    boxes *= np.array(canvas[::-1] * 2, np.float32)
+
+
+@dataclass(frozen=True)
+class DenseRows:
+    """A row for every anchor or cell: cx, cy, w, h, objectness if there is one, class scores, mask coefficients."""
+
+    stored: NDArray[Any]  # (B, N, columns), in any memory order
+    spec: TensorSpec
+    class_count: int
+    has_objectness: bool
+    normalised_to: tuple[int, int] | None  # the canvas; None for pixels
+
+    def rows_above(self, objectness: float) -> tuple[Ints, Floats]:
+        # Without objectness, the best class score says which rows can yield a candidate.
+        scores = self.stored[..., OBJECTNESS : OBJECTNESS + self.class_count]
+        best = scores[..., 0] if self.has_objectness else scores.max(axis=-1)
+        images, indices = np.nonzero(require_finite(real_values(best, self.spec)) > objectness)
+        rows = require_finite(real_values(self.stored[images, indices], self.spec))
+        if self.normalised_to:
+            _to_pixels(rows[:, :4], self.normalised_to)
+        return images, rows if self.has_objectness else np.insert(rows, OBJECTNESS, 1, axis=1)
+
+
+@dataclass(frozen=True)
+class FinalDetections:
+    """What is left after the model's own NMS: x1, y1, x2, y2, score, class, mask coefficients."""
+
+    values: Floats  # (B, N, columns)
+    class_count: int
+    canvas: tuple[int, int]
+    box_units: str | None  # None: a blank canvas yields no boxes to tell by, so each call's boxes do
+
+    def rows_above(self, objectness: float) -> tuple[Ints, Floats]:
+        scores = require_finite(self.values[..., 4])
+        images, indices = np.nonzero(scores > max(objectness, 0))  # rows of zeros are padding
+        found = require_finite(self.values[images, indices])
+        small = np.abs(found[:, :4]).max(initial=0) <= LARGEST_NORMALISED
+        if self.box_units == "normalised" or (self.box_units is None and small):
+            _to_pixels(found[:, :4], self.canvas)
+        classes = np.rint(found[:, 5:6])
+        if ((classes < 0) | (classes >= self.class_count)).any():
+            raise InputError(f"the model predicts class {classes.max():g}, but {self.class_count} classes are known")
+        class_scores = (classes == np.arange(self.class_count)) * found[:, 4:5]
+        certain = np.ones_like(classes)
+        return images, np.hstack([corners_to_centres(found[:, :4]), certain, class_scores, found[:, 6:]])

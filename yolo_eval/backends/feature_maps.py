@@ -1,0 +1,54 @@
+"""The outputs that are still maps: a detector's raw levels, and a segmenter's prototypes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+STRIDES = (1, 2, 4, 8, 16, 32, 64, 128)
+# Transpositions to (B, channels ..., ny, nx), by rank. Each starts with the order that a channels-first model uses.
+_ORDERS = {4: ((0, 1, 2, 3), (0, 3, 1, 2)), 5: ((0, 1, 4, 2, 3), (0, 3, 4, 1, 2), (0, 1, 2, 3, 4))}
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class FeatureMap:
+    output: int  # its index among the outputs
+    order: Shape
+    channels: Shape  # (anchors, columns), or one number where they are merged
+    stride: int
+
+    def view(self, values: NDArray[Any]) -> NDArray[Any]:
+        """(B, channels, ny, nx), or (B, anchors, columns, ny, nx)."""
+        return values.transpose(self.order)
+
+
+def _readings(output: int, shape: Shape, canvas: tuple[int, int], channels_first: bool) -> list[FeatureMap]:
+    """Every way in which `shape` is the canvas at some stride. The input's own layout comes first, to settle a tie."""
+    orders = _ORDERS[len(shape)]
+    return [
+        FeatureMap(output, order, tuple(shape[axis] for axis in order[1:-2]), stride)
+        for order in (orders if channels_first else (orders[1], orders[0], *orders[2:]))
+        for stride in STRIDES
+        if (shape[order[-2]] * stride, shape[order[-1]] * stride) == canvas
+    ]
+
+
+def find_maps(
+    shapes: Mapping[int, Shape], canvas: tuple[int, int], channels_first: bool
+) -> tuple[list[FeatureMap], list[FeatureMap]] | None:
+    """The levels, by rising stride, and the other maps; None if one of `shapes` is no map of the canvas.
+
+    Levels are the most outputs, at least two, that have the same channels in the same order at different strides.
+    """
+    readings = [_readings(output, shape, canvas, channels_first) for output, shape in shapes.items()]
+    if not all(readings):
+        return None
+    groups: dict[tuple[Shape, Shape], dict[int, FeatureMap]] = {}
+    for reading in (reading for options in readings for reading in options):
+        groups.setdefault((reading.order, reading.channels), {})[reading.stride] = reading
+    largest = max(groups.values(), key=len, default={})
+    levels = [largest[stride] for stride in sorted(largest)] if len(largest) > 1 else []
+    return levels, [options[0] for options in readings if not set(options) & set(levels)]

@@ -1,0 +1,158 @@
+"""From RGB canvases to the tensor that a converted model takes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from yolo_eval.backends.metadata import Metadata
+from yolo_eval.backends.protocol import IMAGENET_MEAN, IMAGENET_SCALE, Fit
+from yolo_eval.backends.runtimes.protocol import TensorSpec
+from yolo_eval.core.console import warn
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.records import Floats
+from yolo_eval.core.settings import Kind
+
+# Normalisation that leaves an integer input fewer of the 256 pixel levels, or clips more of them, is not the model's.
+FEWEST_LEVELS = 32
+MOST_CLIPPED = 0.25
+
+
+@dataclass(frozen=True)
+class ImageInput:
+    """A model's input, read as a batch of images. A size is None where the model leaves it open."""
+
+    spec: TensorSpec
+    channels_first: bool
+    batch: int | None
+    channels: int
+    height: int | None
+    width: int | None
+
+    @classmethod
+    def of(cls, spec: TensorSpec) -> ImageInput:
+        fitting = [axis for axis in (1, 3) if len(spec.shape) == 4 and spec.shape[axis] in (1, 3)]
+        if len(fitting) != 1:
+            raise InputError(
+                f"the input has shape {describe_shape(spec.shape)}, but a batch of images is (B, C, H, W) or "
+                "(B, H, W, C) with C fixed at 3 or 1"
+            )
+        if np.dtype(spec.dtype).kind not in "fiu":
+            raise InputError(f"the input is of type {np.dtype(spec.dtype)}, which cannot hold pixels")
+        height, width = spec.shape[2:] if fitting == [1] else spec.shape[1:3]
+        return cls(spec, fitting == [1], spec.shape[0], spec.shape[fitting[0]] or 0, height, width)
+
+    def shape(self, images: int, height: int, width: int) -> tuple[int, ...]:
+        image = (self.channels, height, width) if self.channels_first else (height, width, self.channels)
+        return (self.batch or images, *image)
+
+    def grey(self, height: int, width: int) -> NDArray[Any]:
+        """A flat canvas in the middle of the input's range, whatever its normalisation."""
+        dtype = np.dtype(self.spec.dtype)
+        return np.full(self.shape(1, height, width), {"f": 0.5, "i": 0, "u": 128}[dtype.kind], dtype)
+
+
+class Feeder:
+    """Applies the channel order, `(pixel - mean) * scale`, quantisation and the layout."""
+
+    def __init__(self, image_input: ImageInput, metadata: Metadata, kind: Kind) -> None:
+        self._input = image_input
+        self._dtype = np.dtype(image_input.spec.dtype)
+        self._pixel_format = metadata.pixel_format or ("gray" if image_input.channels == 1 else "rgb")
+        if (self._pixel_format == "gray") != (image_input.channels == 1):
+            raise InputError(f"--pixel-format {self._pixel_format} does not fit {image_input.channels} input channels")
+        mean, scale = self._normalisation(metadata, kind)
+        self._mean = self._per_channel(mean, "--mean").astype(np.float32)
+        # Dividing by 255 and multiplying by its inverse round differently, and YOLOv5 divides.
+        self._deviation = (1 / self._per_channel(scale, "--scale")).astype(np.float32)
+        # An 8-bit image has 256 levels, so the arithmetic is done once for each, not for every pixel.
+        levels = np.arange(256, dtype=np.float32)[:, None]
+        self._table = np.ascontiguousarray(self._convert(levels).T)
+        if self._dtype.kind != "f":
+            self._require_fit(self._unrounded(levels))
+
+    def __call__(self, images: NDArray[Any]) -> NDArray[Any]:
+        """(B, H, W, 3) RGB in 0-255 to the input. Blank images fill a fixed batch."""
+        count, height, width = images.shape[:3]
+        batch = np.empty(self._input.shape(count, height, width), self._dtype)
+        batch[count:] = 0
+        for image, out in zip(images, batch, strict=False):
+            pixels = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)[..., None] if self._pixel_format == "gray" else image
+            if self._pixel_format == "bgr":
+                pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
+            if pixels.dtype == np.uint8 and self._dtype.itemsize <= 4:
+                self._look_up(pixels, out)
+            else:
+                out[:] = self._convert(pixels).transpose((2, 0, 1) if self._input.channels_first else (0, 1, 2))
+        return batch
+
+    def _look_up(self, pixels: NDArray[Any], out: NDArray[Any]) -> None:
+        bits = np.dtype(f"i{self._dtype.itemsize}")  # a type that OpenCV has in every release
+        table, out = self._table.view(bits), out.view(bits)
+        if self._input.channels_first:
+            for plane, levels, target in zip(cv2.split(pixels), table, out, strict=True):
+                cv2.LUT(plane, levels, dst=target)
+        else:
+            cv2.LUT(pixels, np.ascontiguousarray(table.T[None]), dst=out)
+
+    def _unrounded(self, pixels: NDArray[Any]) -> Floats:
+        spec = self._input.spec
+        real = (pixels.astype(np.float32) - self._mean) / self._deviation
+        return real / spec.scale + spec.zero_point if spec.scale else real
+
+    def _convert(self, pixels: NDArray[Any]) -> NDArray[Any]:
+        values = self._unrounded(pixels)
+        if self._dtype.kind != "f":
+            limits = np.iinfo(self._dtype)
+            values = np.rint(values).clip(limits.min, limits.max)
+        return values.astype(self._dtype)
+
+    def _normalisation(self, metadata: Metadata, kind: Kind) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        if metadata.mean and 0 < max(metadata.mean) < 1:
+            warn(f"the mean is subtracted from pixels in 0-255, so {max(metadata.mean):g} has almost no effect")
+        if metadata.scale:
+            if not all(metadata.scale):
+                raise InputError("--scale must not be 0")
+            return metadata.mean or (0,), metadata.scale
+        if metadata.mean:
+            raise InputError("a mean needs --scale too: the input is (pixel - mean) * scale, with pixels in 0-255")
+        if self._dtype.kind != "f" and not self._input.spec.scale:
+            return (0,), (1,)  # plain integers: the model normalises for itself
+        if kind != "classify":
+            return (0,), (1 / 255,)
+        if self._pixel_format == "gray":
+            raise InputError("a classifier of grey images needs --mean and --scale")
+        order = -1 if self._pixel_format == "bgr" else 1
+        return IMAGENET_MEAN[::order], IMAGENET_SCALE[::order]
+
+    def _per_channel(self, values: tuple[float, ...], flag: str) -> Floats:
+        if len(values) not in (1, self._input.channels):
+            raise InputError(f"{flag} takes one number, or one for each of {self._input.channels} channels")
+        return np.broadcast_to(np.array(values, np.float64), self._input.channels)
+
+    def _require_fit(self, unrounded: Floats) -> None:
+        clipped = np.abs(unrounded.T - self._table) > 1
+        if clipped.mean() > MOST_CLIPPED or min(len(set(levels.tolist())) for levels in self._table) < FEWEST_LEVELS:
+            spec, limits = self._input.spec, np.iinfo(self._dtype)
+            low, high = ((limit - spec.zero_point) * (spec.scale or 1) for limit in (limits.min, limits.max))
+            raise InputError(
+                f"the {self._dtype} input holds {low:.3g} to {high:.3g}, which the normalised pixels do not fit: "
+                "pass the --mean and --scale that it was calibrated with"
+            )
+
+
+def fit_of(metadata: Metadata, kind: Kind) -> Fit:
+    """The resize rule: what was said, else YOLOv5's for this kind of model."""
+    rule = metadata.resize or ("crop" if kind == "classify" else "letterbox")
+    if rule == "crop" and kind != "classify":
+        raise InputError("--resize crop would cut labelled objects off; a detector takes letterbox or stretch")
+    said = {key: getattr(metadata, key) for key in ("crop_fraction", "interpolation", "pad_value")}
+    return Fit(rule, **{key: value for key, value in said.items() if value is not None})
+
+
+def describe_shape(shape: tuple[int | None, ...]) -> str:
+    return f"({', '.join('?' if size is None else str(size) for size in shape)})"

@@ -1,0 +1,94 @@
+"""Which file is the model, and which engine opens it."""
+
+from pathlib import Path
+
+from yolo_eval.backends.runtimes.onnx_file import require_local_weights
+from yolo_eval.backends.runtimes.registry import BUILT_IN, engine_suffixes, plugins
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.settings import Settings
+from yolo_eval.network.checkpoint import _what_else
+
+# How the names of formats without a built-in runtime end.
+REFUSED = {
+    ".mlmodel": "a CoreML model",
+    ".mlpackage": "a CoreML model",
+    "_edgetpu.tflite": "an Edge TPU model",
+    "_saved_model": "a TensorFlow SavedModel",
+    "saved_model.pb": "a TensorFlow SavedModel",
+    ".pb": "a TensorFlow graph",
+    "_paddle_model": "a PaddlePaddle model",
+    ".pdmodel": "a PaddlePaddle model",
+    ".pdiparams": "a PaddlePaddle model",
+    "_web_model": "a TensorFlow.js model",
+}
+FORMAT_NAMES = {".torchscript": "jit"}  # YOLOv5's name, where it is not the suffix
+
+
+def model_file(path: Path) -> Path:
+    """`path`, or the model in it where it is OpenVINO's folder."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist")
+    found = sorted(path.glob("[!.]*.xml")) if path.is_dir() else []
+    if len(found) > 1:
+        raise InputError(f"{path} holds {len(found)} OpenVINO models; pass one .xml file")
+    return found[0] if found else path
+
+
+def require_readable(path: Path) -> None:
+    """Refuse what a failed download leaves in a model's place, and a model that would read other folders."""
+    is_openvino = path.suffix.lower() == ".xml"
+    for file in filter(lambda file: not file.is_dir(), [path, path.with_suffix(".bin")] if is_openvino else [path]):
+        try:
+            with file.open("rb") as opened:
+                start = opened.read(512)
+        except OSError as error:
+            raise InputError(f"cannot read {file}: {error.strerror}") from None
+        # Markup is a web page, unless it is OpenVINO's own; and bare weights may start with any byte.
+        excused = is_openvino and (b"<net" in start if file == path else start.lstrip().startswith(b"<"))
+        if not excused and (cause := failed_download(start)):
+            raise InputError(f"{file} {cause}")
+    if path.suffix.lower() == ".onnx":
+        require_local_weights(path)
+
+
+def format_name(path: Path) -> str:
+    return FORMAT_NAMES.get(path.suffix.lower(), path.suffix.lower().removeprefix("."))
+
+
+def engines_for(path: Path, with_plugins: bool = True) -> list[str]:
+    """The engines that open `path`, installed or not; the default is first."""
+    name = path.name.lower()
+    built_in = [] if _refused(path) or path.is_dir() else list(BUILT_IN)
+    others = plugins() if with_plugins else ()
+    return [engine for engine in (*built_in, *others) if name.endswith(engine_suffixes(engine))]
+
+
+def choose_engine(path: Path, settings: Settings) -> str:
+    """The engine that was asked for, else the format's own. Whether another is installed plays no part."""
+    wanted = settings.engine
+    if settings.dnn and path.suffix.lower() == ".onnx":
+        if wanted not in ("auto", "opencv"):
+            raise InputError(f"--dnn means --engine opencv, which contradicts --engine {wanted}")
+        wanted = "opencv"
+    engines = engines_for(path, with_plugins=False)
+    if not engines or wanted not in ("auto", *engines):
+        engines = engines_for(path)  # looking for plug-ins takes time, and imports them
+    if not engines:
+        what = _refused(path) or "not a .pt, .onnx, .tflite, .xml, .engine or .torchscript model"
+        raise InputError(
+            f"{path} is {what}, and no installed runtime opens it. Convert it to ONNX, or add its runtime as a plug-in "
+            "through the `yolo_eval.runtimes` entry point (see docs/models.md)"
+        )
+    if wanted not in ("auto", *engines):
+        raise InputError(f"--engine {wanted} does not open {path.name}; use {' or '.join(engines)}")
+    return engines[0] if wanted == "auto" else wanted
+
+
+def _refused(path: Path) -> str | None:
+    name = "saved_model.pb" if (path / "saved_model.pb").is_file() else path.name.lower()
+    return next((what for ending, what in REFUSED.items() if name.endswith(ending)), None)
+
+
+def failed_download(start: bytes) -> str | None:
+    cause = _what_else(start)
+    return cause if cause.startswith(("is empty", "is a Git LFS", "is a web page")) else None

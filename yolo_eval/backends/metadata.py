@@ -1,0 +1,157 @@
+"""What a converted model says about itself, under the keys of docs/models.md. Values are parsed, never evaluated."""
+
+# ruff: noqa: RUF009 - `_key` makes a field, not a shared default
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import json
+import math
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from yolo_eval.core.console import warn
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.settings import Kind, Settings, flag_name
+
+MAX_METADATA_BYTES = 8 << 20  # ImageNet-21k's names take a tenth of this
+# Width, height in pixels, at strides 8, 16 and 32.
+YOLOV5_ANCHORS = (10, 13, 16, 30, 33, 23, 30, 61, 62, 45, 59, 119, 116, 90, 156, 198, 373, 326)
+_FLAGS = {setting.name: setting for setting in dataclasses.fields(Settings)}
+
+
+def literal(value: Any) -> Any:
+    """The data in JSON or in a Python literal. Other text, and whatever is not text, comes back as it is."""
+    if isinstance(value, str) and len(value) <= MAX_METADATA_BYTES:
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return parse(value)
+    return value
+
+
+def _names(value: Any) -> list[str]:
+    value = literal(value)
+    if isinstance(value, Mapping):
+        by_index = {str(index): name for index, name in value.items()}
+        value = [by_index.get(str(index)) for index in range(len(value))]
+    if not isinstance(value, list | tuple) or not value or not all(isinstance(n, str | int | float) for n in value):
+        raise ValueError("a list of names, or a mapping from 0, 1, 2 ... to names")
+    return [str(name) for name in value]
+
+
+def _numbers(value: Any) -> tuple[float, ...]:
+    """The numbers in `1,2 3`, `[[1, 2], [3]]` or a real list, in order."""
+    with suppress(ValueError):
+        numbers = tuple(map(float, re.findall(r"""[^\s,;()\[\]'"]+""", str(value))))
+        if numbers and all(map(math.isfinite, numbers)):
+            return numbers
+    raise ValueError("numbers")
+
+
+def _anchors(value: Any) -> tuple[float, ...]:
+    numbers = _numbers(YOLOV5_ANCHORS if value in ("yolov5", ("yolov5",)) else value)
+    if len(numbers) % 2 or min(numbers) <= 0:
+        raise ValueError("pairs of positive numbers")
+    return numbers
+
+
+def _largest(low: float, high: float, convert: Callable[[float], float] = float) -> Callable[[Any], float]:
+    """A reader of one number. Of a list, such as a model's strides, it takes the largest."""
+
+    def read(value: Any) -> float:
+        number = max(_numbers(value))
+        if not low <= number <= high:
+            raise ValueError(f"between {low} and {high}")
+        return convert(number)
+
+    return read
+
+
+def _one_of(*choices: str) -> Callable[[Any], str]:
+    def read(value: Any) -> str:
+        word = str(literal(value)).lower()
+        if word not in choices:
+            raise ValueError(f"one of {', '.join(choices)}")
+        return word
+
+    return read
+
+
+def _key(read: Callable[[Any], Any]) -> Any:
+    return field(default=None, metadata={"read": read})
+
+
+def _choice_of_flag(setting: str) -> Any:
+    return _key(_one_of(*_FLAGS[setting].metadata["choices"]))
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """Every key that is understood; None where nothing was said."""
+
+    task: Kind | None = _key(_one_of("detect", "segment", "classify"))
+    names: list[str] | None = _key(_names)
+    stride: int | None = _key(_largest(1, 1024, int))
+    output_layout: str | None = _choice_of_flag("output_layout")
+    box_units: str | None = _choice_of_flag("box_units")
+    anchors: tuple[float, ...] | None = _key(_anchors)  # w, h, w, h ... in pixels, by rising stride
+    mean: tuple[float, ...] | None = _key(_numbers)
+    scale: tuple[float, ...] | None = _key(_numbers)
+    pixel_format: str | None = _choice_of_flag("pixel_format")
+    resize: str | None = _choice_of_flag("resize")
+    crop_fraction: float | None = _key(_largest(0.1, 1))
+    interpolation: str | None = _choice_of_flag("interpolation")
+    pad_value: int | None = _key(_largest(0, 255, int))
+    precision: str | None = _key(str)  # a label for the results
+
+    def as_text(self) -> dict[str, str]:
+        """What an exporter stores. Names are a Python mapping, which YOLOv5 reads too."""
+        values = {**vars(self), "names": self.names and ascii(dict(enumerate(self.names)))}
+        return {key: v if isinstance(v, str) else json.dumps(v) for key, v in values.items() if v is not None}
+
+
+def parse_metadata(stored: Mapping[str, Any], settings: Settings | None = None) -> Metadata:
+    """The keys of `stored` that are understood, with the flags of `settings` in front."""
+    stored = {**_implied(stored), **stored}
+    values: dict[str, Any] = {}
+    for key in dataclasses.fields(Metadata):
+        name, read = key.name, key.metadata["read"]
+        # --task names a split, and --precision is a request.
+        flag = getattr(settings, name, None) if name not in ("task", "precision") else None
+        if flag not in (None, ()):
+            values[name] = _read(read, flag, flag_name(name))
+            with suppress(KeyError, ValueError):
+                if read(stored[name]) != values[name]:
+                    warn(f"{flag_name(name)} overrides the model's own {name}, {stored[name]}")
+        elif stored.get(name) is not None:
+            values[name] = _read(read, stored[name], f"the model's metadata `{name}`")
+    return Metadata(**values)
+
+
+def _read(read: Callable[[Any], Any], value: Any, source: str) -> Any:
+    try:
+        return read(value)
+    except ValueError as expected:
+        raise InputError(f"{source} must be {expected}, not {str(value)[:80]!r}") from None
+
+
+def _implied(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Our keys, from what other exporters write."""
+    implied: dict[str, Any] = {}
+    if stored.get("onnx.infer") == "onnxruntime.quant":
+        implied["precision"] = "int8"
+    if stored.get("author") != "Ultralytics":
+        return implied
+    if stored.get("head") == "RTDETRDecoder":
+        raise InputError("RT-DETR exports are not supported: save their predictions, and run `yolo-eval score`")
+    export_options = literal(stored.get("args"))
+    with_nms = isinstance(export_options, Mapping) and str(export_options.get("nms")).lower() == "true"
+    if stored.get("task") == "classify":
+        implied.update(mean=0, scale=1 / 255, interpolation="pil-bilinear")
+    elif with_nms or str(stored.get("end2end")).lower() == "true":
+        implied["output_layout"] = "end-to-end"
+    return implied

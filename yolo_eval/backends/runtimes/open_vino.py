@@ -1,0 +1,96 @@
+"""OpenVINO's own files, and ONNX files, on OpenVINO's CPU device."""
+
+from __future__ import annotations
+
+import io
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from numpy.typing import NDArray
+
+from yolo_eval.backends.metadata import MAX_METADATA_BYTES
+from yolo_eval.backends.runtimes.onnx_file import read_header
+from yolo_eval.backends.runtimes.options import only_input, require_cpu, require_precision
+from yolo_eval.backends.runtimes.protocol import Runtime, Source, TensorSpec
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.settings import Settings
+
+TELEMETRY = "openvino_telemetry"
+ELEMENT_TYPES = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
+
+
+def import_openvino() -> ModuleType:
+    """OpenVINO without its telemetry. Import it through here only.
+
+    Its import reports itself and writes an identifier under the home folder, unless the telemetry package is absent.
+    """
+    telemetry = sys.modules.get(TELEMETRY)
+    sys.modules[TELEMETRY] = None  # type: ignore[assignment]  # which makes importing it fail
+    try:
+        import openvino
+    finally:
+        del sys.modules[TELEMETRY]
+        if telemetry:
+            sys.modules[TELEMETRY] = telemetry
+    return openvino
+
+
+def available_precisions() -> list[str]:
+    """The arithmetic that this processor has."""
+    capabilities = import_openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    return [precision for precision in ELEMENT_TYPES if precision.upper() in capabilities]
+
+
+class OpenVino(Runtime):
+    engine = "openvino"
+
+    def __init__(self, source: Source, settings: Settings, threads: int) -> None:
+        require_cpu(settings, self.engine)
+        openvino = import_openvino()
+        core = openvino.Core()
+        self.precision = settings.precision or "fp32"
+        require_precision(settings.replace(precision=self.precision), self.engine, *available_precisions())
+        options = {
+            # Left to itself, OpenVINO computes in bf16 wherever the processor can.
+            "INFERENCE_PRECISION_HINT": ELEMENT_TYPES[self.precision],
+            "EXECUTION_MODE_HINT": "ACCURACY" if self.precision == "fp32" else "PERFORMANCE",
+            "INFERENCE_NUM_THREADS": threads,
+            "NUM_STREAMS": "1",
+            "ENABLE_CPU_PINNING": False,  # it would put every stream on the first core
+        }
+        model = core.read_model(source if isinstance(source, Path) else io.BytesIO(source))
+        self.input = _spec(only_input(model.inputs))
+        self.outputs = [_spec(output) for output in model.outputs]
+        if isinstance(source, Path):
+            self.metadata = _sidecar(source) if source.suffix.lower() == ".xml" else read_header(source).metadata
+        self.versions = {"openvino": openvino.__version__}
+        self._request = core.compile_model(model, "CPU", options).create_infer_request()
+
+    def run(self, batch: NDArray[Any]) -> Sequence[NDArray[Any]]:
+        return self._request.infer([batch], share_inputs=True, share_outputs=True).to_tuple()
+
+
+def _spec(port: Any) -> TensorSpec:
+    axes = port.partial_shape if port.partial_shape.rank.is_static else ()
+    shape = tuple(axis.get_length() if axis.is_static else None for axis in axes)
+    return TensorSpec(min(port.names, default=""), shape, port.element_type.to_dtype())
+
+
+def _sidecar(model: Path) -> Mapping[str, Any]:
+    """The YAML that YOLOv5 or Ultralytics writes beside the model."""
+    import yaml
+
+    path = next(filter(Path.is_file, [model.with_suffix(".yaml"), model.with_name("metadata.yaml")]), None)
+    if path is None:
+        return {}
+    if path.stat().st_size <= MAX_METADATA_BYTES:
+        text = path.read_bytes()
+        # Aliases can blow a small file up. The base loader keeps a class called `no` or `1.0` as it is written.
+        if not any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text, yaml.BaseLoader)):
+            stored = yaml.load(text, yaml.BaseLoader) or {}
+            if isinstance(stored, Mapping):
+                return stored
+    raise InputError(f"{path} must be a YAML mapping without aliases, of at most {MAX_METADATA_BYTES >> 20} MB")

@@ -1,0 +1,61 @@
+"""ONNX files on OpenCV's DNN module."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from yolo_eval.backends.runtimes.onnx_file import read_header
+from yolo_eval.backends.runtimes.options import require_cpu, require_precision
+from yolo_eval.backends.runtimes.protocol import Runtime, Source
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.settings import Settings
+
+
+def _constants(prefix: str) -> dict[str, int]:
+    names = [name for name in dir(cv2.dnn) if name.startswith(prefix)]
+    return {name.removeprefix(prefix).lower(): getattr(cv2.dnn, name) for name in names}
+
+
+def available_targets() -> dict[str, list[str]]:
+    """The targets of each backend that this build of OpenCV can use here."""
+    target_names = {value: name for name, value in _constants("DNN_TARGET_").items()}
+    found = {name: cv2.dnn.getAvailableTargets(value) for name, value in _constants("DNN_BACKEND_").items()}
+    return {name: [target_names[target] for target in targets] for name, targets in found.items() if len(targets)}
+
+
+class OpenCvDnn(Runtime):
+    engine = "opencv"
+
+    def __init__(self, source: Source, settings: Settings, threads: int) -> None:
+        require_cpu(settings, self.engine, "; choose with --dnn-backend and --dnn-target")
+        backend, target = settings.dnn_backend.lower(), settings.dnn_target.lower()
+        available = available_targets()
+        if target not in available.get(backend, ()):  # OpenCV itself would use the CPU
+            choices = "; ".join(f"{name}: {', '.join(targets)}" for name, targets in available.items())
+            raise InputError(f"this OpenCV has no --dnn-backend {backend} with --dnn-target {target}, only {choices}")
+        self.device = target.removesuffix("_fp16")
+        self.precision = "fp16" if target.endswith("_fp16") else "fp32"
+        self.versions = {"opencv": cv2.__version__}
+        require_precision(settings, self.engine, self.precision)
+
+        header = read_header(source)
+        self.input, self.outputs, self.metadata = header.input, header.outputs, header.metadata
+        self._net = cv2.dnn.readNetFromONNX(
+            str(source) if isinstance(source, Path) else np.frombuffer(source, np.uint8)
+        )
+        if (backend, target) != ("default", "cpu"):
+            self._net.setPreferableBackend(_constants("DNN_BACKEND_")[backend])
+            self._net.setPreferableTarget(_constants("DNN_TARGET_")[target])
+        self._previous_threads = cv2.getNumThreads()
+        cv2.setNumThreads(threads)
+
+    def run(self, batch: NDArray[Any]) -> Sequence[NDArray[Any]]:
+        self._net.setInput(batch.astype(np.float32) if batch.dtype == np.float16 else batch)
+        return self._net.forward([output.name for output in self.outputs])
+
+    def close(self) -> None:
+        cv2.setNumThreads(self._previous_threads)

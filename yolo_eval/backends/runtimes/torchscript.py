@@ -1,0 +1,63 @@
+"""TorchScript files on torch. They hold code, so they open only when that is trusted."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from yolo_eval.backends.devices import torch_device
+from yolo_eval.backends.runtimes.archives import zipped_metadata
+from yolo_eval.backends.runtimes.options import require_precision
+from yolo_eval.backends.runtimes.protocol import Runtime, Source, TensorSpec
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.settings import Settings
+
+
+class TorchScript(Runtime):
+    engine = "torch"
+    shareable = True
+
+    def __init__(self, source: Source, settings: Settings, threads: int) -> None:
+        assert isinstance(source, Path), "only a file can hold TorchScript"
+        if settings.trusted_code is None:
+            raise InputError(f"{source} is TorchScript, which holds code. If you trust its author, pass --trust-code")
+        import torch
+
+        self.device = torch_device(settings.device)
+        half = self.device != "cpu" and (settings.precision == "fp16" if settings.precision else settings.half)
+        self.precision = "fp16" if half else "fp32"
+        require_precision(settings, self.engine, self.precision)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=".*torch.jit.load.*deprecated")
+            module = torch.jit.load(source, map_location=self.device)
+        self._module = module.to(torch.float16 if half else torch.float32).eval()
+        self.metadata = stored = zipped_metadata(source, ("/extra/config.txt",))
+        # A trace holds for one shape, which YOLOv5 stores whole and Ultralytics in parts.
+        size = stored.get("imgsz", (None, None))
+        shape = stored.get("shape") or (stored.get("batch", 1), stored.get("channels", 3), *size)
+        self.input = TensorSpec("images", tuple(shape), np.float16 if half else np.float32)
+        self.versions = {"torch": str(torch.__version__)}
+        self._previous_threads = torch.get_num_threads()
+        torch.set_num_threads(threads)
+
+    def run(self, batch: NDArray[Any]) -> Sequence[NDArray[Any]]:
+        import torch
+
+        with torch.inference_mode():
+            return [tensor.cpu().numpy() for tensor in _tensors(self._module(torch.from_numpy(batch).to(self.device)))]
+
+    def close(self) -> None:
+        import torch
+
+        torch.set_num_threads(self._previous_threads)
+
+
+def _tensors(result: Any) -> Iterator[Any]:
+    if isinstance(result, list | tuple):
+        for part in result:
+            yield from _tensors(part)
+    else:
+        yield result
