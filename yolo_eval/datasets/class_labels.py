@@ -1,0 +1,150 @@
+"""A classifier's `--label-file`: lines of `name id`, or of `id` alone for the images in sorted order."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.records import Skipped
+from yolo_eval.datasets.classes import folded
+from yolo_eval.datasets.listing import MAX_LIST_BYTES, is_image
+from yolo_eval.datasets.locate import loosely, parts_of
+from yolo_eval.datasets.reading import read_text
+
+_WHOLE_NUMBER = re.compile(r"[+-]?\d{1,18}([.,]0*)?")
+_PADDING = " \t,;|\"'\ufeff\x1a\xa0"  # a spreadsheet's empty cells and quotes, and what joining files leaves
+# A name that ends in an image's suffix may hold any separator, and so may the class after it.
+_AFTER_SUFFIX = re.compile(r"(.*?\.(?:jpe?g|png|bmp|tiff?|webp|p[gpf]m|dng|mpo))[\"']?[\s,;|]+(.+)", re.IGNORECASE)
+_LAST_FIELD = re.compile(r"(.*)[\t,;|](.+)|(.*)\s(.+)")
+
+
+class Labelled(NamedTuple):
+    path: str
+    label: int
+
+
+class _Line(NamedTuple):
+    place: str  # `file:line`
+    name: str  # empty where the file holds ids alone
+    label: int
+
+
+def read_label_file(
+    file: Path, images: Sequence[str], root: Path, split: Path, names: Sequence[str] | None, count: int
+) -> list[Labelled | Skipped]:
+    """The images that `file` labels, in its order. `images` are all under `root`, sorted; `split` settles a doubt."""
+    lines = list(_lines(file, names, count))
+    if not lines:
+        raise InputError(f"{file}: holds no labels. Write lines of `name id`, or of `id`")
+    if odd := next((line for line in lines if bool(line.name) != bool(lines[0].name)), None):
+        raise InputError(f"{odd.place}: some lines are `name id` and others `id` alone; write them all one way")
+    if not lines[0].name:
+        return _in_sorted_order(file, lines, [path for path in images if path.startswith(f"{split}{os.sep}")], split)
+    finder = _Finder(images, root, split)
+    entries: list[Labelled | Skipped] = []
+    first_said: dict[str, _Line] = {}
+    for line in lines:
+        paths = finder.find(line)
+        if not paths:
+            entries.append(Skipped(line.name, f"{line.place}: no image {line.name} under {root}"))
+        for path in paths:
+            earlier = first_said.setdefault(path, line)
+            if earlier is line:
+                entries.append(Labelled(path, line.label))
+            elif earlier.label != line.label:
+                raise InputError(f"{line.place}: {path} is class {line.label} here, {earlier.label} at {earlier.place}")
+    return entries
+
+
+def _lines(file: Path, names: Sequence[str] | None, count: int) -> Iterator[_Line]:
+    by_name: dict[str, list[int]] = defaultdict(list)
+    for index, name in enumerate(names or ()):
+        by_name[folded(name)].append(index)
+    started = False
+    for number, line in enumerate(read_text(file, MAX_LIST_BYTES).splitlines(), 1):
+        if not (text := line.strip(_PADDING)) or (text.startswith("#") and not _AFTER_SUFFIX.fullmatch(text)):
+            continue
+        place, (name, word) = f"{file}:{number}", _fields(text)
+        if _WHOLE_NUMBER.fullmatch(word):
+            label = int(re.split("[.,]", word)[0])
+            if not 0 <= label < count:
+                hint = "; ids count from 0" if label == count else ""
+                raise InputError(f"{place}: class {label} is out of range: the model's are 0 to {count - 1}{hint}")
+        elif len(indices := by_name.get(folded(word), [])) == 1:
+            label = indices[0]
+        elif not started and not is_image(name) and not is_image(word):
+            continue  # a title, or a table's header
+        else:
+            raise InputError(f"{place}: {word[:60]!r} is neither a class id nor the name of one of the model's classes")
+        started = True
+        yield _Line(place, name, label)
+
+
+def _fields(text: str) -> tuple[str, str]:
+    """A line's name, which may be empty, and its class."""
+    if not _WHOLE_NUMBER.fullmatch(text.replace(",", " ")) and (
+        match := _AFTER_SUFFIX.fullmatch(text) or _LAST_FIELD.fullmatch(text)
+    ):
+        name, word = (field.strip(_PADDING) for field in match.groups() if field is not None)
+        return name, word
+    return "", text
+
+
+def _in_sorted_order(file: Path, lines: Sequence[_Line], images: list[str], folder: Path) -> list[Labelled | Skipped]:
+    if len(lines) != len(images):
+        raise InputError(
+            f"{file}: {len(lines)} ids for the {len(images)} images under {folder}. "
+            "Give an id for every image, or write lines of `name id`"
+        )
+    by_value = sorted(images, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(24), path))
+    for first, second in zip(images, by_value, strict=True):
+        if first != second:
+            raise InputError(
+                f"{file}: ids alone need the images' order, but {first} sorts before {second} as text and after it "
+                "by number. Write lines of `name id`"
+            )
+    return [Labelled(path, line.label) for path, line in zip(images, lines, strict=True)]
+
+
+class _Finder:
+    """Finds an image by the end of its path, with or without its suffix, or else a folder's images."""
+
+    def __init__(self, images: Sequence[str], root: Path, split: Path) -> None:
+        self._root, self._split = str(root), f"{split}{os.sep}"
+        self._files: dict[str, list[str]] = defaultdict(list)  # by name, and by stem
+        self._contents: dict[str, list[str]] = defaultdict(list)  # by folder
+        self._folders: dict[str, list[str]] = defaultdict(list)  # by name
+        for path in images:
+            folder, name = os.path.split(path)
+            for spelling in (name, name.rpartition(".")[0]):
+                self._files[loosely(spelling)].append(path)
+            self._contents[folder].append(path)
+        for folder in self._contents:
+            self._folders[loosely(os.path.basename(folder))].append(folder)
+
+    def find(self, line: _Line) -> list[str]:
+        *above, last = parts_of(line.name) or ("",)
+        if path := self._only(self._files.get(loosely(last), []), above, last, line):
+            return [path]
+        folder = self._only(self._folders.get(loosely(last), []), above, last, line)
+        return self._contents[folder] if folder else []
+
+    def _only(self, paths: list[str], above: list[str], last: str, line: _Line) -> str | None:
+        paths = [path for path in paths if self._agree(os.path.dirname(path), above)]
+        for preferred in (
+            lambda path: path == os.path.join(self._root, *above, last),
+            lambda path: path.startswith(self._split),
+            lambda path: os.path.basename(path) == last,
+        ):
+            paths = paths if len(paths) < 2 else list(filter(preferred, paths)) or paths
+        if len(paths) > 1:
+            raise InputError(f"{line.place}: {line.name} may be {paths[0]} or {paths[1]}; give more of its path")
+        return paths[0] if paths else None
+
+    def _agree(self, folder: str, above: list[str]) -> bool:
+        """Whether the written folders end as the real ones under the root do. What lies above it may be anything."""
+        real = folder[len(self._root) :].split(os.sep)[1:]
+        return all(loosely(one) == loosely(other) for one, other in zip(real[::-1], above[::-1], strict=False))

@@ -1,0 +1,79 @@
+"""The classification task: each image's five best classes, then top-1 and top-5 accuracy."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from yolo_eval.backends.protocol import ModelInfo
+from yolo_eval.core.console import warn
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.records import ClassRecord, Floats, Ints
+from yolo_eval.core.result import ClassAccuracy, Result
+from yolo_eval.core.settings import Settings
+from yolo_eval.datasets.batch import Batch
+from yolo_eval.datasets.class_folders import load_class_dataset
+from yolo_eval.datasets.coco import CocoTruth
+from yolo_eval.datasets.dataset import Dataset
+from yolo_eval.metrics import Accuracy, ClassConfusion, SingleProcess
+from yolo_eval.ops.arrays import require_finite, to_host
+from yolo_eval.ops.heads import Prediction
+from yolo_eval.workflows.task import Task
+
+TOP = 5
+_FEWEST_TO_SUSPECT = 10  # images that a shift would put right
+
+
+class ClassificationTask(Task):
+    """Labels are in the model's own indices, and every class competes, whether or not it has images."""
+
+    @classmethod
+    def open_dataset(cls, settings: Settings, info: ModelInfo) -> tuple[Dataset, Ints, CocoTruth | None]:
+        if settings.single_cls or info.class_count < 2:
+            cause = "--single-cls" if settings.single_cls else "a model with one output"
+            raise InputError(f"with {cause}, every image would be right: accuracy needs two classes or more")
+        return load_class_dataset(settings, info.names, info.class_count), np.arange(info.class_count), None
+
+    def select(self, prediction: Prediction, batch: Batch) -> Sequence[tuple[Ints, Floats]]:
+        logits = require_finite(to_host(prediction.logits).astype(np.float32, copy=False))
+        best = np.argsort(-logits, axis=1, kind="stable")[:, :TOP].copy()  # the lower index wins a tie
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        probabilities = np.take_along_axis(odds, best, axis=1) / odds.sum(axis=1, keepdims=True)
+        return list(zip(best, probabilities, strict=True))
+
+    def record(self, batch: Batch, selected: Sequence[tuple[Ints, Floats]]) -> list[ClassRecord]:
+        return [ClassRecord(sample, *ranking) for sample, ranking in zip(batch.samples, selected, strict=True)]
+
+    def score(self, records: Sequence[ClassRecord], names: Sequence[str], truth: CocoTruth | None) -> Result:
+        rankings = np.stack([record.top_classes for record in records])
+        labels = np.array([record.label for record in records])
+        _warn_of_shift(rankings[:, 0], labels)
+        depth = rankings.shape[1]  # with fewer than five classes, all of them
+        accuracy = Accuracy((1, depth), class_count=len(names), ranked=True, communicator=SingleProcess())
+        confusion = ClassConfusion(len(names), ranked=True, communicator=SingleProcess())
+        accuracy.add(rankings, labels)
+        confusion.add(rankings, labels)
+        overall, each = accuracy.compute(), accuracy.per_class()
+        present = np.flatnonzero(each["labels"])
+        return Result(
+            "classify",
+            self.settings,
+            names,
+            {"top1": float(overall["top1"]), "top5": float(overall[f"top{depth}"])},
+            confusion.confusion(),
+            class_records=records,
+            accuracy=ClassAccuracy(present, *(each[name][present] for name in ("labels", "top1", f"top{depth}"))),
+        )
+
+
+def _warn_of_shift(predicted: Ints, labels: Ints) -> None:
+    """Ids counted from 1, or a background class in front, are within range and so show only in the predictions."""
+    for shift, relation in ((1, "above"), (-1, "below")):
+        right = predicted == labels + shift
+        # One class mistaken for its neighbour is no shift.
+        if right.sum() >= max(_FEWEST_TO_SUSPECT, len(labels) / 2) and len(np.unique(labels[right])) > 2:
+            warn(
+                f"{right.mean():.0%} of the predictions are exactly one {relation} the label: do the labels count "
+                "from 1, or does one side start with a background class?"
+            )

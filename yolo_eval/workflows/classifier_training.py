@@ -1,0 +1,80 @@
+"""A classifier's validation inside a training loop: the caller's model, loader and criterion around our step."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sized
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+import torch
+
+from yolo_eval.backends.live import LiveModel, device_of
+from yolo_eval.backends.load import choose_precision
+from yolo_eval.core.console import progress, warn
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.records import Array, Sample
+from yolo_eval.core.settings import Settings
+from yolo_eval.datasets.batch import Batch
+from yolo_eval.ops.arrays import to_host
+from yolo_eval.report.table import print_result
+from yolo_eval.workflows.classification import ClassificationTask
+from yolo_eval.workflows.loader_batches import joined
+from yolo_eval.workflows.step import Stepper, Work
+
+_NO_BOXES = np.zeros((0, 4), np.float32)
+
+
+class _LiveClassifier(LiveModel):
+    def prepare(self, images: Array) -> torch.Tensor:
+        """A classifier's loader gives the model's input itself."""
+        return images.to(self.device, self.dtype, non_blocking=True)
+
+
+def validate_live_classifier(
+    settings: Settings, model: torch.nn.Module, dataloader: Iterable[Any], criterion: Any
+) -> tuple[float, float, float]:
+    """Top-1, top-5 and the mean loss over batches, on this rank alone. Classes match by index."""
+    precision = choose_precision(settings, device_of(model).type)
+    try:
+        with closing(_LiveClassifier(model, "classify", 0, precision, augment=False)) as backend, torch.no_grad():
+            return _validate(settings, backend, dataloader, criterion)
+    except FloatingPointError as error:
+        if precision == "fp32":
+            warn(f"{error}: this validation scores zero")
+            return 0.0, 0.0, math.nan if criterion else 0.0
+    warn(f"{precision.upper()} overflowed to NaN or infinity: running again in FP32")
+    return validate_live_classifier(settings.replace(half=False, precision="fp32"), model, dataloader, criterion)
+
+
+def _validate(
+    settings: Settings, backend: LiveModel, dataloader: Iterable[Any], criterion: Any
+) -> tuple[float, float, float]:
+    task = ClassificationTask(settings, backend.info, None)
+    stepper, work, losses, class_count = Stepper(backend, task, {}), Work(), [], 0
+    with progress(len(dataloader) if isinstance(dataloader, Sized) else None, "Validating", "batch") as bar:
+        for number, (images, labels, *_) in enumerate(dataloader):
+            calls = list(stepper.calls(_as_batch(number, images, labels)))
+            work.add(Work.total(call.work for call in calls))
+            logits = joined([call.for_loss for call in calls])
+            class_count = logits.shape[1]
+            if criterion is not None:
+                losses.append(float(criterion(logits.float(), torch.as_tensor(labels, device=backend.device))))
+            bar.update()
+    if not work.records:
+        raise InputError("the dataloader gave no images; an iterator is used up after one epoch")
+    given = backend.info.names or ()
+    class_count = max(class_count, *(record.label + 1 for record in work.records))
+    result = task.score(work.records, [*given, *map(str, range(len(given), class_count))], None)
+    if settings.verbose:
+        print_result(result, training=True)
+    return result.metrics["top1"], result.metrics["top5"], float(np.mean(losses)) if losses else 0.0
+
+
+def _as_batch(number: int, images: Array, labels: Array) -> Batch:
+    classes = to_host(labels)
+    if classes.shape != (len(images),):
+        raise InputError(f"the dataloader must give a class index for each image, not labels of shape {classes.shape}")
+    samples = [Sample("", "", 0, 0, label, _NO_BOXES) for label in classes[:, None]]
+    return Batch(number, samples, images, [], [], [])
