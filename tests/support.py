@@ -24,7 +24,13 @@ def need(present, reason):
 
 def run_command(*arguments, cwd, timeout=300, **options):
     """`yolo-eval ARGUMENTS` as a real process."""
-    command = [sys.executable, "-m", "yolo_eval", *map(str, arguments)]
+    return run_python("-m", "yolo_eval", *arguments, cwd=cwd, timeout=timeout, **options)
+
+
+def run_python(*arguments, cwd, ranks=None, timeout=300, **options):
+    """`python ARGUMENTS`, under torchrun if there are `ranks`."""
+    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}"]
+    command = [sys.executable, *(torchrun if ranks else ()), *map(str, arguments)]
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=timeout, **options)
 
 

@@ -15,7 +15,7 @@ from yolo_eval.ops.heads import Prediction
 
 
 class CheckpointOnTorch(TorchBackend):
-    """Whole batches through the plain graph, with the outputs left on the device. It is a GPU's way, and runs anywhere."""
+    """Whole batches through the plain graph, the outputs left on the device: a GPU's way, which runs anywhere."""
 
     def __init__(self, network: Network, device: str, precision: str) -> None:
         super().__init__(describe(network, "torch", device, precision, TORCH_VERSIONS))
@@ -36,7 +36,7 @@ class CheckpointOnTorchCpu(TorchBackend):
         super().__init__(describe(network, "torch", "cpu", precision, TORCH_VERSIONS))
         self.streams = streams.count
         self._network = network
-        self._module = to_torch(for_cpu(network, settings.conf_thres)).to(self.dtype)
+        self._module = to_torch(for_cpu(network, settings.conf_thres), packed=precision == "fp32").to(self.dtype)
         self._sets_threads = not settings.alone
         self._threads = streams.threads
         self._callers_threads = torch.get_num_threads()

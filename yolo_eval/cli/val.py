@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from yolo_eval import __version__
 from yolo_eval.cli.flags import make_parser, settings_from
-from yolo_eval.core.settings import Kind
+from yolo_eval.core.settings import DEFAULT_WEIGHTS, DefaultStr, Kind
 
 if TYPE_CHECKING:
     from yolo_eval.core.result import Result
@@ -36,6 +36,9 @@ def parse_options(arguments: Sequence[str] | None, kind: Kind) -> argparse.Names
     )
     add_json_flag(parser)
     parser.add_argument("--version", action="version", version=__version__)
+    parser.set_defaults(weights=[DEFAULT_WEIGHTS[kind]])
+    if kind == "segment":
+        parser.set_defaults(data=DefaultStr("data/coco128-seg.yaml"))
     options = parser.parse_args(arguments)
     options.save_json |= kind == "detect" and options.data.endswith("coco.yaml")
     options.save_txt |= options.save_hybrid

@@ -122,6 +122,7 @@ class ClassRecord:
     top_classes: Ints  # (at most 5,) best first
     top_scores: Floats  # their probabilities
     preview: Preview | None = None
+    logits: Floats | None = None  # only with `Settings.keep_logits`
 
     @property
     def label(self) -> int:

@@ -14,6 +14,7 @@ from yolo_eval.core.errors import InputError
 
 Kind = Literal["detect", "segment", "classify"]
 
+DEFAULT_WEIGHTS: dict[Kind, str] = {"detect": "yolov5s.pt", "segment": "yolov5s-seg.pt", "classify": "yolov5s-cls.pt"}
 MAX_IMAGE_SIZE = 16384
 TRUST_CODE_VARIABLE = "YOLO_EVAL_TRUST_CODE"
 
@@ -54,7 +55,7 @@ class Settings:
     data: str | Mapping[str, Any] = _flag(
         DefaultStr("data/coco128.yaml"), "dataset YAML, archive, or folder of images or classes", metavar="PATH"
     )
-    weights: tuple[str, ...] = _several("model; several .pt files form an ensemble", str, "FILE", ("yolov5s.pt",))
+    weights: tuple[str, ...] = _several("model; several .pt files form an ensemble", str, "FILE", (DEFAULT_WEIGHTS["detect"],))
     batch_size: int = _flag(DefaultInt(32), "images that share a canvas (classifiers: 128)", type=int, metavar="N")
     imgsz: int = _flag(
         DefaultInt(640), "image size (classifiers: 224)", type=int, metavar="PIXELS", aliases=("--img", "--img-size")
@@ -137,6 +138,7 @@ class Settings:
     root: Path = field(default_factory=Path.cwd)  # where default weights, runs/ and a relative dataset `path` start
     timed: bool = False  # the speed is the point: warm up, and keep no more images in flight than `batch_size`
     alone: bool = False  # only the caller's own thread runs the model, so one call gets all the cores
+    keep_logits: bool = False  # a classifier's records hold all its logits, for a loss
     overlap: bool = False  # smaller true masks cover larger ones
     mask_downsample_ratio: int = 1
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from yolo_eval.core.settings import Kind, Settings
+from yolo_eval.core.settings import DEFAULT_WEIGHTS, Kind, Settings
 
 if TYPE_CHECKING:
     from yolo_eval.core.result import Result
@@ -24,7 +24,7 @@ def evaluate(data: Data, weights: Weights = None, **options: Any) -> Result:
     `options` are the command's flags with underscores: `imgsz=1280`, `plots=False`, `classes=["person"]`.
     Bad input raises `InputError`.
     """
-    return _standalone(_settings({"data": data, "weights": weights, **options}))
+    return _standalone(settings_of_call({"data": data, "weights": weights, **options}))
 
 
 def run(
@@ -74,7 +74,7 @@ def result_of_call(kind: Kind, arguments: Mapping[str, Any]) -> Result:
     given = dict(arguments)
     given |= given.pop("options")
     live = {name: given.pop(name, None) for name in ("model", "dataloader", "save_dir", "callbacks", "compute_loss")}
-    settings = _settings(given)
+    settings = settings_of_call(given | {"weights": given["weights"] or DEFAULT_WEIGHTS[kind]})
     if live["model"] is None:
         return _standalone(settings)
     from yolo_eval.workflows.training import validate_live
@@ -82,7 +82,7 @@ def result_of_call(kind: Kind, arguments: Mapping[str, Any]) -> Result:
     return validate_live(kind, settings, **live)
 
 
-def _settings(given: Mapping[str, Any]) -> Settings:
+def settings_of_call(given: Mapping[str, Any]) -> Settings:
     known = [setting.name for setting in dataclasses.fields(Settings)]
     for name in given.keys() - known:
         hint = "".join(f"; did you mean {close!r}?" for close in difflib.get_close_matches(name, known, 1))
