@@ -1,38 +1,95 @@
-"""Taking arrays from any framework, and checking them."""
+"""Taking arrays from any framework, and the arithmetic that formulas share."""
 
-from collections.abc import Sequence
+import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Array
-from yolo_eval.ops.arrays import to_host
+from yolo_eval.ops import arrays
 
 _DLPACK_CPU = 1
+_NAMESPACES: dict[type, Any] = {}
+
+
+def namespace(array: Array) -> Any:
+    """The array API namespace of `array`, remembered by type: looking it up costs as much as scoring a small batch."""
+    if type(array) not in _NAMESPACES:
+        _NAMESPACES[type(array)] = arrays.namespace(np.asarray(array) if isinstance(array, np.generic) else array)
+    return _NAMESPACES[type(array)]
+
+
+def is_array(values: Any) -> bool:
+    """Whether formulas can run on `values` as it is."""
+    return isinstance(values, np.ndarray) or hasattr(values, "__array_namespace__") or is_tensor(values)
+
+
+def is_tensor(values: Any) -> bool:
+    return hasattr(values, "__torch_function__")
 
 
 def as_numpy(values: Any) -> NDArray[Any]:
     """Any framework's array, a DLPack producer or nested lists, as NumPy."""
     if isinstance(values, np.ndarray):
         return values
-    if hasattr(values, "__dlpack__") and not hasattr(values, "__array__"):
-        on_host = values.__dlpack_device__()[0] == _DLPACK_CPU
-        return np.from_dlpack(values) if on_host else np.from_dlpack(values, device="cpu")
-    return to_host(values)
+    if is_tensor(values) or not hasattr(values, "__dlpack__"):
+        return arrays.to_host(values)
+    on_host = values.__dlpack_device__()[0] == _DLPACK_CPU
+    if on_host and hasattr(values, "__array__"):
+        return np.asarray(values)  # NumPy takes bfloat16 this way, though not through DLPack
+    return np.from_dlpack(values) if on_host else np.from_dlpack(values, device="cpu")
 
 
-def check_range(indices: Array, count: int, what: str) -> None:
-    """Refuse class indices outside [0, count)."""
-    if 0 in indices.shape:
-        return
-    for extreme in (int(indices.min()), int(indices.max())):
-        if not 0 <= extreme < count:
-            raise InputError(f"{what} hold class {extreme}, but classes run from 0 to {count - 1}")
+def device_of(array: Array) -> Any:
+    """None for arrays that do not say: NumPy 1's, and those that JAX is tracing."""
+    return getattr(array, "device", None)
 
 
-def check_choice(name: str, value: str, choices: Sequence[str]) -> str:
-    if value not in choices:
-        raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
-    return value
+def as_float(array: Array) -> Array:
+    """Half precision widens to float32, and integers to the widest float."""
+    xp = namespace(array)
+    if array.dtype in (xp.float32, xp.float64):
+        return array
+    if "float16" in str(array.dtype):
+        return xp.astype(array, xp.float32)
+    return as_widest_float(array)
+
+
+def as_widest_float(array: Array) -> Array:
+    """float64, or float32 on a device or in a framework that lacks it."""
+    xp = namespace(array)
+    floats = xp.__array_namespace_info__().dtypes(device=device_of(array), kind="real floating")
+    return xp.astype(array, floats.get("float64", xp.float32))
+
+
+def ratio(numerator: Array, denominator: Array, empty: float = math.nan) -> Array:
+    """The quotient, or `empty` where the denominator is 0."""
+    xp = namespace(numerator)
+    numerator, denominator = as_float(numerator), as_float(denominator)
+    divisor = xp.astype(xp.where(denominator == 0, xp.ones_like(denominator), denominator), numerator.dtype)
+    quotient = numerator / divisor
+    return xp.where(denominator == 0, xp.full_like(quotient, empty), quotient)
+
+
+def mean_where(values: Array, present: Array) -> Array:
+    """The mean, along the last axis, of the values that are present; NaN if none is."""
+    xp = namespace(values)
+    kept = xp.where(present, values, xp.zeros_like(values))
+    return ratio(xp.sum(kept, axis=-1), xp.count_nonzero(present, axis=-1))
+
+
+def sample_sums(values: Array) -> Array:
+    """(N, ...) to (N,), by folding in halves.
+
+    A library's own sum groups its terms by batch shape and thread count, which would make a result depend on the
+    number of ranks. Folding fixes the grouping, and is as accurate as pairwise summation.
+    """
+    xp = namespace(values)
+    values = xp.reshape(values, (values.shape[0], math.prod(values.shape[1:])))
+    odd_ones = xp.sum(values[:, :0], axis=1)
+    while (width := values.shape[1]) > 0:
+        if width % 2:
+            odd_ones = odd_ones + values[:, -1]
+        values = values[:, : width // 2] + values[:, width // 2 : width // 2 * 2]
+    return odd_ones

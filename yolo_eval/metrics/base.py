@@ -13,7 +13,7 @@ from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Ints
 from yolo_eval.metrics.arrays import as_numpy
 from yolo_eval.metrics.distributed import Communicator, current_communicator
-from yolo_eval.metrics.state import Rows, State
+from yolo_eval.metrics.state import State
 
 
 @dataclass
@@ -51,8 +51,9 @@ class Metric(ABC):
         predictions, labels, extras = self._batch(predictions, labels, extras)
         if not self._length(labels):
             raise InputError(f"{type(self).__name__} was called on an empty batch")
-        measured = self._measure(predictions, labels, **extras)
-        return _plain(self._figures({name: kind.alone(measured[name]) for name, kind in self.STATE.items()}))
+        parts = self._measure_parts(predictions, labels, extras)
+        totals = {name: kind.alone([part[name] for part in parts]) for name, kind in self.STATE.items()}
+        return _plain(self._figures(totals))
 
     def add(self, predictions: Any, labels: Any, *, indices: Sequence[int] | None = None, **extras: Any) -> None:
         """Count one batch. `indices` are its samples' places in the dataset, which decide ties in score."""
@@ -63,11 +64,11 @@ class Metric(ABC):
         real = self._real_samples(size)
         if real:
             if real < size:
-                predictions, labels = predictions[:real], labels[:real]
-                extras = {name: values[:real] for name, values in extras.items()}
-            measured = self._measure(predictions, labels, **extras)
-            for name, state in self._share.states.items():
-                state.add(measured[name])
+                predictions, labels = _head(predictions, real), _head(labels, real)
+                extras = {name: _head(values, real) for name, values in extras.items()}
+            for part in self._measure_parts(predictions, labels, extras):
+                for name, state in self._share.states.items():
+                    state.add(part[name])
             if indices is not None:
                 self._share.indices.append(as_numpy(indices)[:real].astype(np.int64))
         self._share.samples += real
@@ -84,7 +85,7 @@ class Metric(ABC):
         self._totals: dict[str, Any] | None = None
 
     @abstractmethod
-    def _measure(self, predictions: Any, labels: Any, *args: Any, **extras: Any) -> Mapping[str, Any]:
+    def _measure(self, *batch: Any, **extras: Any) -> Mapping[str, Any]:
         """What a batch of at least one sample contributes to each part of `STATE`."""
 
     @abstractmethod
@@ -94,6 +95,10 @@ class Metric(ABC):
     def _convert(self, inputs: dict[str, Any]) -> dict[str, Any]:
         """A batch's inputs, by name, in a form that can be sliced by sample."""
         return inputs
+
+    def _measure_parts(self, predictions: Any, labels: Any, extras: dict[str, Any]) -> list[Mapping[str, Any]]:
+        """The contributions of a batch, which a subclass may have to take in pieces."""
+        return [self._measure(predictions, labels, **extras)]
 
     def _length(self, values: Any) -> int:
         return len(values)
@@ -150,9 +155,13 @@ class Metric(ABC):
             if len(np.unique(indices)) != len(indices):
                 raise InputError("some `indices` were added twice: give dataset_size to remove a sampler's padding")
             return np.argsort(indices)
-        if len(shares) == 1 or Rows not in self.STATE.values():
+        if len(shares) == 1 or not any(kind.ordered for kind in self.STATE.values()):
             return None
         return np.argsort(np.concatenate([np.arange(share.samples) for share in shares]), kind="stable")
+
+
+def _head(values: Any, count: int) -> Any:
+    return values[:count] if isinstance(values, Sequence) else values[:count, ...]
 
 
 def _plain(figures: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,14 +6,14 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.records import Floats
+from yolo_eval.core.records import Floats, Ints
 from yolo_eval.core.result import CocoScores
-from yolo_eval.metrics.arrays import check_choice
 from yolo_eval.metrics.base import Metric
+from yolo_eval.metrics.checks import check_choice
 from yolo_eval.metrics.coco_engines import ENGINES, CocoJob
 from yolo_eval.metrics.coco_inputs import coco_table, image_sizes
 from yolo_eval.metrics.instances import Images, Objects
-from yolo_eval.metrics.state import Rows
+from yolo_eval.metrics.state import Rows, Values
 from yolo_eval.metrics.table import Table
 
 # How far annotators stray at each of COCO's 17 person keypoints, relative to the person's size.
@@ -36,7 +36,7 @@ class CocoAP(Metric):
     the images. `add` takes `sizes=`, each image's (height, width), which polygons need.
     """
 
-    STATE: ClassVar = {"detections": Rows, "labels": Rows, "images": Rows}
+    STATE: ClassVar = {"detections": Rows, "labels": Rows, "sizes": Values}
 
     def __init__(
         self,
@@ -62,7 +62,7 @@ class CocoAP(Metric):
         """The figures, each class's AP, and COCOeval's summary."""
         return self._scores(self._gather())
 
-    def _measure(self, predictions: Images, labels: Images, sizes: Any = None) -> dict[str, Table]:
+    def _measure(self, predictions: Images, labels: Images, sizes: Any = None) -> dict[str, Any]:
         found, truth = Objects(predictions, "predictions"), Objects(labels, "labels")
         sizes = image_sizes(sizes, truth, found) if self.iou_type == "segm" else np.zeros((len(labels), 2), np.int64)
         detections, targets = (
@@ -71,23 +71,22 @@ class CocoAP(Metric):
         )
         detections.columns["scores"] = found.numbers("scores", dtype=np.float64)
         targets.columns["crowd"] = truth.flags("crowd")
-        images = Table(np.ones(len(sizes), np.int64), {"sizes": sizes})
-        return {"detections": detections, "labels": targets, "images": images}
+        return {"detections": detections, "labels": targets, "sizes": sizes}
 
     def _figures(self, totals: dict[str, Any]) -> dict[str, float | None]:
         return dict(self._scores(totals).figures)
 
     def _scores(self, totals: dict[str, Any]) -> CocoScores:
         if "scores" not in totals:
-            totals["scores"] = self._evaluate(totals["detections"], totals["labels"], totals["images"])
+            totals["scores"] = self._evaluate(totals["detections"], totals["labels"], totals["sizes"])
         return totals["scores"]
 
-    def _evaluate(self, detections: Table, labels: Table, images: Table) -> CocoScores:
+    def _evaluate(self, detections: Table, labels: Table, sizes: Ints) -> CocoScores:
         object_sizes, figures = self._layout()
         limits = sorted({figure.limit for figure in figures})
         present = [np.flatnonzero(np.bincount(table.columns["classes"])) for table in (detections, labels)]
         classes = np.union1d(*present) if any(map(len, present)) else np.zeros(1, np.int64)
-        job = CocoJob(self.iou_type, detections, labels, images.columns["sizes"], classes, limits, self.sigmas)
+        job = CocoJob(self.iou_type, detections, labels, sizes, classes, limits, self.sigmas)
         precision, recall = ENGINES[self.engine](job)
 
         values: dict[str, float | None] = {}

@@ -8,9 +8,9 @@ import numpy as np
 from yolo_eval.core.records import Bools, Claims, Ints
 from yolo_eval.core.result import Confusion, Counts
 from yolo_eval.metrics.base import Metric
-from yolo_eval.metrics.instances import Images, check_thresholds, read_boxes, read_claims
-from yolo_eval.metrics.state import Count, Rows
-from yolo_eval.metrics.table import Table
+from yolo_eval.metrics.checks import check_thresholds
+from yolo_eval.metrics.instances import Images, read_boxes, read_claims
+from yolo_eval.metrics.state import Count, Values
 from yolo_eval.ops.matching import best_overlaps, run_starts, true_positives
 
 
@@ -50,7 +50,7 @@ class DetectionConfusion(Metric):
 class DetectionCounts(Metric):
     """`tp`, `fp` and `fn` of the detections above `conf`, by the matching of `YoloAP` at one `iou`."""
 
-    STATE: ClassVar = {"per_class": Count, "per_image": Rows}
+    STATE: ClassVar = {"per_class": Count, "per_image": Values}
 
     def __init__(self, class_count: int, conf: float = 0.25, iou: float = 0.5, **options: Any) -> None:
         super().__init__(**options)
@@ -59,7 +59,7 @@ class DetectionCounts(Metric):
     def counts(self) -> Counts:
         """TP, FP and FN for each class and each image."""
         totals = self._gather()
-        return Counts(self.conf, self.iou, totals["per_class"], totals["per_image"].columns["counts"])
+        return Counts(self.conf, self.iou, totals["per_class"], totals["per_image"])
 
     def _measure(self, predictions: Images, labels: Images, claims: Sequence[Claims] | None = None) -> dict[str, Any]:
         detections, targets, claimed = read_claims(predictions, labels, claims, self.class_count)
@@ -67,7 +67,7 @@ class DetectionCounts(Metric):
         hits = true_positives(Claims(claimed.labels[confident], claimed.ious[confident]), [self.iou])[:, 0]
         per_image = _tally(detections.owners[confident], hits, targets.owners, len(targets))
         per_class = _tally(detections.columns["classes"][confident], hits, targets.columns["classes"], self.class_count)
-        return {"per_class": per_class, "per_image": Table(np.ones(len(targets), np.int64), {"counts": per_image})}
+        return {"per_class": per_class, "per_image": per_image}
 
     def _figures(self, totals: dict[str, Any]) -> dict[str, int]:
         return dict(zip(("tp", "fp", "fn"), totals["per_class"].sum(axis=0), strict=True))

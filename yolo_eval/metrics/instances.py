@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Claims, Instances, Ints
-from yolo_eval.metrics.arrays import as_numpy, check_range
+from yolo_eval.metrics.arrays import as_numpy
+from yolo_eval.metrics.checks import check_range
 from yolo_eval.metrics.table import Table
-from yolo_eval.ops.matching import PairIou, best_overlaps
+from yolo_eval.ops.matching import best_overlaps
 
 Images: TypeAlias = Sequence[Instances | Mapping[str, Any]]
 
@@ -25,8 +26,8 @@ class Objects:
         if not all(isinstance(image, Instances | Mapping) for image in images):
             raise InputError(f"{what} must be a list with one mapping or Instances per image")
         self.images, self.what = images, what
-        sized_by = self.field("classes") if what != "proposals" and self.has("classes") else self.required("boxes")
-        self.counts: Ints = np.array([0 if values is None else len(values) for values in sized_by], np.int64)
+        sized_by = self.field("classes") if self.has("classes") else self.required("boxes")
+        self.counts: Ints = np.array([(as_numpy(values).shape or (1,))[0] for values in sized_by], np.int64)
 
     def field(self, name: str) -> list[Any]:
         """Each image's value as it was given, or None."""
@@ -114,10 +115,10 @@ def class_groups(detections: Table, labels: Table) -> tuple[Ints, Ints]:
     )
 
 
-def claim_rows(detections: Table, labels: Table, iou: PairIou | None = None) -> Claims:
+def claim_rows(detections: Table, labels: Table) -> Claims:
     """The claims of all images at once, as rows of `labels`."""
     groups, label_groups = class_groups(detections, labels)
-    return best_overlaps(detections.columns["boxes"], groups, labels.columns["boxes"], label_groups, iou)
+    return best_overlaps(detections.columns["boxes"], groups, labels.columns["boxes"], label_groups)
 
 
 def claim_images(predictions: Images, labels: Images) -> list[Claims]:
@@ -152,11 +153,3 @@ def read_claims(
     }
     detections = by_falling_score(Table(found.counts, columns))
     return detections, targets, Claims(detections.columns["claimed"], detections.columns["ious"])
-
-
-def check_thresholds(ious: Sequence[float] | NDArray[Any]) -> NDArray[np.float64]:
-    """One or more IoU thresholds as an array."""
-    thresholds = np.atleast_1d(np.asarray(ious, np.float64))
-    if thresholds.ndim != 1 or not len(thresholds) or not ((thresholds >= 0) & (thresholds <= 1)).all():
-        raise InputError(f"IoU thresholds must be one or more numbers from 0 to 1, not {ious}")
-    return thresholds

@@ -1,26 +1,29 @@
-"""The three kinds of state that a metric can keep. Each merges to the same value however the samples were dealt out."""
+"""The kinds of state that a metric can keep. Each merges to the same value however the samples were dealt out."""
 
 import math
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
+from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Array, Ints
-from yolo_eval.metrics.arrays import as_numpy
+from yolo_eval.metrics.arrays import as_numpy, namespace
 from yolo_eval.metrics.table import Table
-from yolo_eval.ops.arrays import namespace
 
 
 class State(Protocol):
     """One named part of a metric's state. It lives on the host, and never holds on to the caller's arrays."""
 
+    ordered: ClassVar[bool]  # whether `merge` needs the order of the samples
+
     def add(self, batch: Any) -> None:
         """Take in what one batch contributes."""
 
     @staticmethod
-    def alone(batch: Any) -> Any:
-        """The value of that batch by itself, still in the caller's framework."""
+    def alone(batches: Sequence[Any]) -> Any:
+        """The value of some contributions by themselves, still in the caller's framework."""
 
     @staticmethod
     def merge(ranks: Sequence[Any], order: Ints | None) -> Any:
@@ -30,26 +33,33 @@ class State(Protocol):
 class Count:
     """Integer arrays that add up, in 64 bits."""
 
+    ordered: ClassVar = False
+
     def __init__(self) -> None:
         self.total: Any = None
 
     def add(self, batch: Array) -> None:
+        counts = as_numpy(batch)
         if self.total is None:
-            self.total = np.array(as_numpy(batch), np.int64)
-        else:
-            self.total += as_numpy(batch)
+            self.total = np.zeros(counts.shape, np.int64)
+        _check_alike(self.total.shape, counts.shape)
+        self.total += counts
 
     @staticmethod
-    def alone(batch: Array) -> Array:
-        return batch
+    def alone(batches: Sequence[Array]) -> Array:
+        for batch in batches:
+            _check_alike(batches[0].shape, batch.shape)
+        return sum(batches[1:], batches[0])
 
     @staticmethod
     def merge(ranks: Sequence["Count"], order: Ints | None) -> Ints:
-        return np.asarray(sum(rank.total for rank in ranks))
+        return np.array(Count.alone([rank.total for rank in ranks]))
 
 
 class Sum:
     """One float per sample, added without any rounding, so that neither order nor batching can change the total."""
+
+    ordered: ClassVar = False
 
     def __init__(self) -> None:
         self.terms: list[float] = []  # a few floats whose exact sum is the total
@@ -64,16 +74,41 @@ class Sum:
             remainder.append(-term)
 
     @staticmethod
-    def alone(batch: Array) -> Array:
-        return namespace(batch).sum(batch)
+    def alone(batches: Sequence[Array]) -> Array:
+        return namespace(batches[0]).sum(Values.alone(batches))
 
     @staticmethod
-    def merge(ranks: Sequence["Sum"], order: Ints | None) -> np.float64:
-        return np.float64(math.fsum(term for rank in ranks for term in rank.terms))
+    def merge(ranks: Sequence["Sum"], order: Ints | None) -> NDArray[np.float64]:
+        return np.array(math.fsum(term for rank in ranks for term in rank.terms))
+
+
+class Values:
+    """An array with one entry per sample, kept whole."""
+
+    ordered: ClassVar = True
+
+    def __init__(self) -> None:
+        self.batches: list[NDArray[Any]] = []
+
+    def add(self, batch: Array) -> None:
+        if self.batches:
+            _check_alike(self.batches[0].shape[1:], tuple(batch.shape[1:]))
+        self.batches.append(as_numpy(batch).copy())
+
+    @staticmethod
+    def alone(batches: Sequence[Array]) -> Array:
+        return namespace(batches[0]).concat(list(batches))
+
+    @staticmethod
+    def merge(ranks: Sequence["Values"], order: Ints | None) -> NDArray[Any]:
+        joined = Values.alone([batch for rank in ranks for batch in rank.batches])
+        return joined if order is None else joined[order]
 
 
 class Rows:
-    """Rows kept for each sample, where no count will do because scores must be ranked over the whole dataset."""
+    """Any number of rows per sample, where no count will do because scores are ranked over the whole dataset."""
+
+    ordered: ClassVar = True
 
     def __init__(self) -> None:
         self.tables: list[Table] = []
@@ -82,10 +117,15 @@ class Rows:
         self.tables.append(batch)
 
     @staticmethod
-    def alone(batch: Table) -> Table:
-        return batch
+    def alone(batches: Sequence[Table]) -> Table:
+        return Table.join(batches)
 
     @staticmethod
     def merge(ranks: Sequence["Rows"], order: Ints | None) -> Table:
         joined = Table.join([table for rank in ranks for table in rank.tables])
         return joined if order is None else joined[order]
+
+
+def _check_alike(earlier: tuple[int, ...], shape: tuple[int, ...]) -> None:
+    if shape != earlier:
+        raise InputError(f"batches differ in their number of classes or keypoints (totals of {earlier} and {shape})")

@@ -10,7 +10,8 @@ from yolo_eval.core.records import Array, Bools, Claims, Floats, Ints
 from yolo_eval.core.result import ClassAP
 from yolo_eval.metrics.arrays import as_numpy
 from yolo_eval.metrics.base import Metric
-from yolo_eval.metrics.instances import Images, check_thresholds, read_claims
+from yolo_eval.metrics.checks import check_thresholds
+from yolo_eval.metrics.instances import Images, read_claims
 from yolo_eval.metrics.ranking import envelope, rank_by_class
 from yolo_eval.metrics.state import Rows
 from yolo_eval.metrics.table import Table

@@ -1,0 +1,49 @@
+"""Checks of arguments that several metrics share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.records import Array
+from yolo_eval.metrics.kernels import extremes
+
+
+def check_range(indices: Array, count: int | None, what: str, advice: str = "") -> None:
+    """Refuse class indices outside [0, count), or just negative ones where the count is unknown."""
+    if 0 in indices.shape:
+        return
+    for extreme in extremes(indices):
+        if extreme < 0 or (count is not None and extreme >= count):
+            allowed = "start at 0" if count is None else f"run from 0 to {count - 1}"
+            raise InputError(f"{what} hold class {extreme}, but classes {allowed}{advice}")
+
+
+def check_same_shape(predictions: Array, labels: Array) -> None:
+    """Refuse what would otherwise broadcast silently."""
+    if predictions.shape != labels.shape:
+        raise InputError(f"predictions have shape {tuple(predictions.shape)} but labels have {tuple(labels.shape)}")
+
+
+def check_choice(name: str, value: str, choices: Sequence[str]) -> str:
+    if value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+    return value
+
+
+def check_counts(name: str, counts: int | Sequence[int]) -> list[int]:
+    """One or more positive whole numbers as a list."""
+    given = np.atleast_1d(counts)
+    if given.ndim != 1 or given.dtype.kind not in "iu" or not len(given) or given.min() < 1:
+        raise InputError(f"{name} must be one or more whole numbers from 1 up, not {counts!r}")
+    return given.tolist()
+
+
+def check_thresholds(ious: float | Sequence[float] | NDArray[Any]) -> NDArray[np.float64]:
+    """One or more IoU thresholds as an array."""
+    thresholds = np.atleast_1d(np.asarray(ious, np.float64))
+    if thresholds.ndim != 1 or not len(thresholds) or not ((thresholds >= 0) & (thresholds <= 1)).all():
+        raise InputError(f"IoU thresholds must be one or more numbers from 0 to 1, not {ious}")
+    return thresholds

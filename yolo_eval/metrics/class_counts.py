@@ -1,0 +1,118 @@
+"""A classifier's precision, recall and F1, and its confusion matrix."""
+
+from typing import Any, ClassVar
+
+from numpy.typing import NDArray
+
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.records import Array
+from yolo_eval.core.result import Confusion
+from yolo_eval.metrics.array_metric import ArrayMetric
+from yolo_eval.metrics.arrays import as_float, mean_where, namespace, ratio
+from yolo_eval.metrics.checks import check_choice, check_same_shape
+from yolo_eval.metrics.classes import (
+    binary_labels,
+    check_no_nan,
+    class_indices,
+    class_tallies,
+    pair_counts,
+    predicted_classes,
+)
+from yolo_eval.metrics.state import Count
+
+
+class PrecisionRecallF1(ArrayMetric):
+    """`precision`, `recall` and `f1` of (N, C) scores or (N,) classes against (N,) labels; 0 where undefined.
+
+    `average` is "macro" (over the classes that are predicted or labelled), "weighted" (by labels) or "micro".
+    """
+
+    STATE: ClassVar = {"tallies": Count}
+
+    def __init__(self, class_count: int | None = None, *, average: str = "macro", **options: Any) -> None:
+        super().__init__(**options)
+        self.class_count, self.average = class_count, check_choice("average", average, ("macro", "weighted", "micro"))
+
+    def per_class(self) -> dict[str, NDArray[Any]]:
+        """`labels` (how many each class has) and each figure by class."""
+        tallies = self._gather()["tallies"]
+        return {"labels": tallies[2], **_rates(tallies)}
+
+    def _measure(self, predictions: Array, labels: Array) -> dict[str, Array]:
+        _check_flat(labels)
+        predicted, class_count = predicted_classes(predictions, labels, self.class_count)
+        return {"tallies": class_tallies(predicted, labels, class_count)}
+
+    def _figures(self, totals: dict[str, Any]) -> dict[str, Array]:
+        tallies = totals["tallies"]
+        xp = namespace(tallies)
+        if self.average == "micro":
+            return _rates(xp.sum(tallies, axis=1))
+        if self.average == "macro":
+            return {name: mean_where(rate, self._in_macro_mean(tallies)) for name, rate in _rates(tallies).items()}
+        weights = as_float(tallies[2, :])
+        return {name: ratio(xp.sum(rate * weights), xp.sum(weights), 0) for name, rate in _rates(tallies).items()}
+
+    def _in_macro_mean(self, tallies: Array) -> Array:
+        return tallies[1, :] + tallies[2, :] > 0
+
+
+class MultiLabelPrecisionRecallF1(PrecisionRecallF1):
+    """The same for (N, C) labels of 0 and 1. A score of at least `threshold` predicts a class; "macro" is over all."""
+
+    def __init__(self, threshold: float = 0.5, *, average: str = "macro", **options: Any) -> None:
+        super().__init__(average=average, **options)
+        self.threshold = float(threshold)
+
+    def _measure(self, predictions: Array, labels: Array) -> dict[str, Array]:
+        xp = namespace(labels)
+        check_same_shape(predictions, labels)
+        if labels.ndim > 2:
+            raise InputError(f"labels must be (N, C), or (N,) for one class, not {tuple(labels.shape)}")
+        check_no_nan(predictions)
+        predicted, present = as_float(predictions) >= self.threshold, binary_labels(labels)
+        counts = [xp.count_nonzero(flags, axis=0) for flags in (predicted & present, predicted, present)]
+        return {"tallies": xp.reshape(xp.stack(counts), (3, -1))}
+
+    def _in_macro_mean(self, tallies: Array) -> Array:
+        return tallies[0, :] >= 0
+
+
+class ClassConfusion(ArrayMetric):
+    """A classifier's confusion `matrix`, with predicted classes as rows. Takes the predictions that `Accuracy` does."""
+
+    STATE: ClassVar = {"matrix": Count}
+
+    def __init__(self, class_count: int | None = None, *, ranked: bool = False, **options: Any) -> None:
+        super().__init__(**options)
+        self.class_count, self.ranked = class_count, ranked
+
+    def confusion(self) -> Confusion:
+        matrix = self._gather()["matrix"]
+        return Confusion(matrix, len(matrix))
+
+    def _measure(self, predictions: Array, labels: Array) -> dict[str, Array]:
+        _check_flat(labels)
+        best = predictions[:, 0] if self.ranked and predictions.ndim == 2 else predictions
+        predicted, count = predicted_classes(best, labels, self.class_count)
+        rows, columns = class_indices(predicted, count, "predictions"), class_indices(labels, count, "labels")
+        return {"matrix": pair_counts(rows, columns, (count, count))}
+
+    def _figures(self, totals: dict[str, Any]) -> dict[str, Array]:
+        return {"matrix": totals["matrix"]}
+
+
+def _check_flat(labels: Array) -> None:
+    if labels.ndim != 1:
+        raise InputError(
+            f"labels must be (N,) class indices, not {tuple(labels.shape)}; (N, C) is for MultiLabelPrecisionRecallF1"
+        )
+
+
+def _rates(tallies: Array) -> dict[str, Array]:
+    right, predicted, labelled = (tallies[row, ...] for row in range(3))
+    return {
+        "precision": ratio(right, predicted, 0),
+        "recall": ratio(right, labelled, 0),
+        "f1": ratio(2 * right, predicted + labelled, 0),
+    }
