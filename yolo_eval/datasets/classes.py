@@ -61,13 +61,14 @@ def map_classes(
     """For each of the model's classes, the class that it is scored as, or -1 where it is dropped."""
     if settings.single_cls and (dataset.selected is None or model_class_count == 1):
         return np.zeros(model_class_count, np.int64)
-    mapping = np.array(_match(model_names, model_class_count, dataset.names, settings.match_classes), np.int64)
+    mapping = np.array(_match(model_names, model_class_count, dataset, settings.match_classes), np.int64)
     if dataset.selected is not None:
         mapping[~np.isin(mapping, list(dataset.selected))] = -1
     return np.minimum(mapping, 0) if settings.single_cls else mapping
 
 
-def _match(model_names: Sequence[str] | None, count: int, names: Sequence[str], rule: str | None) -> list[int]:
+def _match(model_names: Sequence[str] | None, count: int, dataset: Dataset, rule: str | None) -> list[int]:
+    names = dataset.names
     by_index = [index if index < len(names) else -1 for index in range(count)]
     if rule == "index":
         return by_index
@@ -85,6 +86,8 @@ def _match(model_names: Sequence[str] | None, count: int, names: Sequence[str], 
         return by_name
     if shared == len(names) < count:
         notice(f"Matched the data's {shared} classes by name; the model's other {count - shared} are dropped.")
+        return by_name
+    if dataset.labels_from_json and shared and dataset.labelled_classes() <= set(by_name):
         return by_name
     if count != len(names):
         raise InputError(

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import codecs
+import json
 import math
-import os
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,8 @@ import numpy as np
 import orjson
 
 from yolo_eval.core.records import Instances, Segmentation
-from yolo_eval.datasets.locate import loosely
-from yolo_eval.datasets.reading import MIB, BadFile, read_bytes, some
+from yolo_eval.datasets.outlines import box_polygon, checked_segmentation, segmentation_box
+from yolo_eval.datasets.reading import MIB, BadFile, collector_paused, read_bytes, some
 
 MAX_JSON_BYTES = 2047 * MIB
 
@@ -40,16 +41,21 @@ class CocoFile:
 
     path: Path
     images: Sequence[CocoImage] = field(repr=False)
-    category_ids: Sequence[Id]  # ascending; a category's place here is its index in `instances`
+    category_ids: Sequence[Id]  # numbers ascending, strings as listed; a category's place is its class in `instances`
     category_names: Sequence[str]
     _category_index: dict[str, int] = field(repr=False)
 
-    def used_categories(self, images: Sequence[CocoImage]) -> set[int]:
-        """The indices of the categories that annotate `images`."""
-        return {self._category(annotation) for image in images for annotation in image.annotations}
+    def require(self, key: str) -> None:
+        """Refuse a file that has objects, but none with this key: `segmentation` or `keypoints`."""
+        annotations = [annotation for image in self.images for annotation in image.annotations]
+        if annotations and not any(annotation.get(key) for annotation in annotations):
+            raise BadFile(f"{self.path}: has only boxes; no annotation has `{key}`")
 
     def instances(self, image: CocoImage, *, masks: bool = False, keypoints: bool = False) -> Instances:
-        """An image's annotations, crowds included, with float64 boxes as the file has them: x, y, w, h."""
+        """An image's annotations, crowds included, with float64 boxes as the file has them: x, y, w, h.
+
+        An object without a segmentation has its box for a mask. Raises `BadFile` for a bad annotation.
+        """
         annotations = image.annotations
         boxes = [self._box(annotation, image) for annotation in annotations]
         try:
@@ -69,23 +75,6 @@ class CocoFile:
             crowd=np.array(crowd, bool),
         )
 
-    def match(self, paths: Sequence[str]) -> list[CocoImage | None]:
-        """The entry for each image file: the one of its name, told from namesakes by the folders above."""
-        by_stem: dict[str, list[tuple[tuple[str, ...], CocoImage]]] = defaultdict(list)
-        for image in self.images:
-            if parts := _backwards(image.file_name):
-                by_stem[os.path.splitext(parts[0])[0]].append((parts, image))
-        claims = []
-        for parts in map(_backwards, paths):
-            namesakes = by_stem.get(os.path.splitext(parts[0])[0], ())
-            claims.append(_best([(_agreement(parts, other), image) for other, image in namesakes]))
-        rivals: dict[int, list[tuple[int, int]]] = defaultdict(list)
-        for position, claim in enumerate(claims):
-            if claim:
-                rivals[id(claim[1])].append((claim[0], position))
-        winners = {best[1] for best in map(_best, rivals.values()) if best}
-        return [claim[1] if claim and position in winners else None for position, claim in enumerate(claims)]
-
     def _fault(self, annotation: dict[str, Any], cause: str) -> BadFile:
         return BadFile(f"{self.path}: annotation {annotation.get('id')!r} of image {annotation['image_id']!r}: {cause}")
 
@@ -97,8 +86,6 @@ class CocoFile:
 
     def _box(self, annotation: dict[str, Any], image: CocoImage) -> list[float]:
         if not annotation.get("bbox") and annotation.get("segmentation"):
-            from yolo_eval.datasets.outlines import segmentation_box
-
             return segmentation_box(self._mask(annotation, image))
         try:
             x, y, w, h = map(float, annotation["bbox"])
@@ -109,21 +96,28 @@ class CocoFile:
         return [x, y, w, h]
 
     def _mask(self, annotation: dict[str, Any], image: CocoImage) -> Segmentation:
-        from yolo_eval.datasets.outlines import checked_segmentation
-
+        if not annotation.get("segmentation"):
+            return [box_polygon(*self._box(annotation, image))]
         try:
-            return checked_segmentation(annotation.get("segmentation"), image.height, image.width)
+            return checked_segmentation(annotation["segmentation"], image.height, image.width)
         except ValueError as fault:
             raise self._fault(annotation, str(fault)) from None
 
     def _keypoints(self, image: CocoImage) -> np.ndarray:
-        if not image.annotations:
-            return np.zeros((0, 0, 3))
+        """An object without keypoints has all of them invisible."""
+        absent = [0] * (3 * self._keypoint_count)
         try:
-            points = np.array([annotation["keypoints"] for annotation in image.annotations], np.float64)
-            return points.reshape(len(points), -1, 3)
-        except (KeyError, TypeError, ValueError):
-            raise BadFile(f"{self.path}: image {image.id!r}: `keypoints` must be x, y, visibility triples") from None
+            points = np.array([annotation.get("keypoints") or absent for annotation in image.annotations], np.float64)
+            return points.reshape(len(points), self._keypoint_count, 3)
+        except (TypeError, ValueError):
+            raise BadFile(
+                f"{self.path}: image {image.id!r}: `keypoints` must be {self._keypoint_count} times x, y, visibility"
+            ) from None
+
+    @cached_property
+    def _keypoint_count(self) -> int:
+        given = (annotation.get("keypoints") for image in self.images for annotation in image.annotations)
+        return next((np.size(points) // 3 for points in given if points), 0)
 
 
 def id_key(identifier: Any) -> str:
@@ -131,15 +125,11 @@ def id_key(identifier: Any) -> str:
     return str(int(identifier) if isinstance(identifier, float) and identifier.is_integer() else identifier)
 
 
-def id_order(identifier: Id) -> tuple[bool, Id]:
-    """A sort key for ids: numbers ascending, then strings."""
-    return isinstance(identifier, str), identifier
-
-
 def read_json(path: Path) -> Any:
     """Any JSON file within the size limit."""
     try:
-        return orjson.loads(read_bytes(path, MAX_JSON_BYTES).removeprefix(codecs.BOM_UTF8))
+        with collector_paused():
+            return orjson.loads(read_bytes(path, MAX_JSON_BYTES).removeprefix(codecs.BOM_UTF8))
     except orjson.JSONDecodeError as error:
         raise BadFile(f"{path}:{error.lineno}: not valid JSON in UTF-8: {error.msg}") from None
 
@@ -150,7 +140,8 @@ def read_coco(path: Path) -> CocoFile:
     if not isinstance(document, dict) or not {"images", "categories"} <= document.keys():
         kind = "a list, like COCO results" if isinstance(document, list) else "something else"
         raise BadFile(f"{path}: COCO annotations have `images`, `annotations` and `categories`; this is {kind}")
-    categories = sorted(_entries(document, "categories", path), key=lambda category: id_order(category["id"]))
+    if _is_rounded(document["images"]) or _is_rounded(document["categories"]):
+        document = json.loads(read_bytes(path, MAX_JSON_BYTES))
     try:
         images = {
             id_key(entry["id"]): CocoImage(
@@ -171,6 +162,16 @@ def read_coco(path: Path) -> CocoFile:
         raise BadFile(f"{path}: `annotations` must be a list of objects that have an `image_id`") from None
     if document.get("annotations") and not any(image.annotations for image in images.values()):
         raise BadFile(f"{path}: no annotation's `image_id` is the `id` of one of its images")
+    if _is_normalised(document.get("annotations") or []):
+        raise BadFile(f"{path}: every `bbox` lies between 0 and 1, but COCO's are in pixels")
+    categories = _entries(document, "categories", path)
+    if not any(isinstance(category["id"], str) for category in categories):
+        categories.sort(key=lambda category: category["id"])
+    used = (id_key(annotation.get("category_id")) for annotation in document.get("annotations") or ())
+    if categories and _is_placeholder(categories[0], categories, used):
+        del categories[0]
+    if not categories:
+        raise BadFile(f"{path}: `categories` is empty")
     return CocoFile(
         path,
         list(images.values()),
@@ -191,18 +192,22 @@ def _entries(document: dict[str, Any], key: str, path: Path) -> list[dict[str, A
     return entries
 
 
-def _backwards(path: str) -> tuple[str, ...]:
-    return tuple(reversed(loosely(path).replace("\\", "/").split("/")))
+def _is_rounded(entries: Any) -> bool:
+    """Whether an id was past 64 bits, which orjson reads as a float."""
+    identifiers = (entry.get("id") for entry in entries if isinstance(entry, dict)) if isinstance(entries, list) else ()
+    return any(isinstance(identifier, float) and abs(identifier) >= 2**63 for identifier in identifiers)
 
 
-def _agreement(first: tuple[str, ...], second: tuple[str, ...]) -> int:
-    """How far two paths of one stem agree: two for each shared folder, and one for the suffix."""
-    folders = len(os.path.commonprefix([first[1:], second[1:]]))
-    return 2 * folders + (first[0] == second[0])
+def _is_normalised(annotations: list[dict[str, Any]]) -> bool:
+    try:
+        fractions = all(0 <= value <= 1 for annotation in annotations for value in annotation["bbox"])
+        return fractions and any(0 < value < 1 for annotation in annotations for value in annotation["bbox"])
+    except (KeyError, TypeError):
+        return False
 
 
-def _best(scored: Sequence[tuple[int, Any]]) -> tuple[int, Any] | None:
-    """The entry with the highest score, unless it is tied."""
-    top = max((score for score, _ in scored), default=0)
-    leaders = [entry for entry in scored if entry[0] == top]
-    return leaders[0] if len(leaders) == 1 else None
+def _is_placeholder(category: dict[str, Any], categories: list[dict[str, Any]], used: Iterable[str]) -> bool:
+    """Roboflow lists the parent of all classes as a category of its own; other tools list the background."""
+    name = str(category.get("name"))
+    parent = len(categories) > 1 and all(name == other.get("supercategory") for other in categories[1:])
+    return (parent or name.strip("_").lower() == "background") and id_key(category["id"]) not in used

@@ -18,7 +18,7 @@ MAX_YAML_ALIASES = 1000
 MAX_YAML_DEPTH = 32
 MAX_CLASSES = 100_000
 
-_SPLIT_KEYS = {"train": ("train",), "val": ("val", "valid", "validation"), "test": ("test",)}
+SPLIT_NAMES = {"train": ("train",), "val": ("val", "valid", "validation"), "test": ("test",)}
 _NULLS = ("", "~", "null", "Null", "NULL", "None")
 
 
@@ -84,12 +84,12 @@ def parse_config(fields: Mapping[str, Any], source: str, folder: Path) -> DataCo
         return found[0] if found else ""
 
     splits = {}
-    for split, keys in _SPLIT_KEYS.items():
+    for split, keys in SPLIT_NAMES.items():
         if entries := next(filter(None, (texts(key, fields.get(key)) for key in keys)), None):
             splits[split] = entries
     annotations = fields.get("annotations")
     if not isinstance(annotations, Mapping):
-        annotations = dict.fromkeys(_SPLIT_KEYS, annotations)
+        annotations = dict.fromkeys(SPLIT_NAMES, annotations)
     names = _names(fields.get("names"), source, folder)
     return DataConfig(
         source,
@@ -98,16 +98,21 @@ def parse_config(fields: Mapping[str, Any], source: str, folder: Path) -> DataCo
         text("path", fields.get("path")),
         names,
         _class_count(fields.get("nc"), names, source),
-        {split: file for split in _SPLIT_KEYS if (file := text("annotations", annotations.get(split)))},
+        {split: file for split in SPLIT_NAMES if (file := text("annotations", annotations.get(split)))},
         texts("download", fields.get("download")),
     )
+
+
+def read_names(file: Path) -> list[str] | None:
+    """The class names of a `classes.txt`, one on each line."""
+    return [line.strip() for line in read_text(file, MAX_YAML_BYTES).strip().splitlines()] or None
 
 
 def _names(given: Any, source: str, folder: Path) -> list[str] | None:
     if given is None or given in _NULLS:
         return None
     if isinstance(given, str) and given.lower().endswith((".txt", ".names")):
-        given = read_text(folder / given, MAX_YAML_BYTES).strip().splitlines()
+        return read_names(folder / given)
     if isinstance(given, Mapping):
         by_index = {int(str(key)) if str(key).isdecimal() else None: name for key, name in given.items()}
         if set(by_index) != set(range(len(given))):

@@ -1,14 +1,139 @@
-"""Finding weights, and fetching the official ones."""
+"""The weights and datasets that are fetched when missing, and where they are put."""
 
+import dataclasses
+import hashlib
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.files import BUNDLED_DATA
+from yolo_eval.core.files import BUNDLED_DATA, replacing
+from yolo_eval.datasets.archives import cache_folder, is_archive, publish, staging, unpack
+from yolo_eval.datasets.config import DataConfig
+from yolo_eval.datasets.fetch import DownloadError, fetch, file_name, is_url
+from yolo_eval.datasets.listing import is_image
+from yolo_eval.datasets.locate import Locator, NotFound, is_absolute, native, parts_of
+
+_WEIGHTS_URL = "https://github.com/ultralytics/yolov5/releases/download/v7.0/"
+_OFFICIAL_WEIGHTS = re.compile(r"yolov5[nsmlx](6|-seg|-cls)?\.pt")
+_COCO_JSON = "annotations/instances_val2017.json"
+
+
+def _is_data(name: str) -> bool:
+    """A YAML chooses where its archive lands, so nothing that could be imported or run may come out of one."""
+    return is_image(name) or name.lower().endswith((".txt", ".json", ".names", ".md", "license"))
+
+
+@dataclass(frozen=True)
+class _Part:
+    """One archive of a dataset."""
+
+    url: str
+    into: str = ""  # where it is unpacked, from the folder above the dataset's
+    wanted: Callable[[str], bool] = _is_data
+    provides: str = ""  # it is not fetched where the dataset has this already
+
+
+_COCO_VAL = (
+    _Part(
+        "https://github.com/ultralytics/assets/releases/download/v0.0.0/coco2017labels.zip",
+        wanted=lambda name: _is_data(name) and "train2017" not in name,
+    ),
+    _Part("http://images.cocodataset.org/zips/val2017.zip", "coco/images", provides="images/val2017"),
+    _Part(
+        "http://images.cocodataset.org/annotations/annotations_trainval2017.zip", "coco", _COCO_JSON.__eq__, _COCO_JSON
+    ),
+)
 
 
 def find_weights(name: str, root: Path) -> Path:
-    """The file or folder that `--weights` names."""
-    for place in (Path(name).expanduser(), root / name, BUNDLED_DATA / name.removeprefix("data/")):
-        if place.exists():
-            return place
-    raise InputError(f"{name}: no such file")
+    """The file or folder that `--weights` names. An official YOLOv5 checkpoint is fetched if it is missing."""
+    given = Path(native(name))
+    places = [Path(name), given, root / given]
+    if given.parent in (Path(), Path("data")):
+        places.append(BUNDLED_DATA / given.name)
+    if found := next((place for place in places if os.path.exists(place)), None):
+        return found
+    destination = root / given if given.parent == Path() else given
+    if not (_OFFICIAL_WEIGHTS.fullmatch(given.name) and os.path.isdir(destination.parent)):
+        raise InputError(f"--weights {name}: no such file" + ("; download it first" if is_url(name) else ""))
+    if not _can_create(destination):
+        destination = cache_folder() / "weights" / given.name
+    if not os.path.exists(destination):
+        with replacing(destination) as partial:
+            fetch(_WEIGHTS_URL + given.name, partial)
+            _check_checkpoint(partial, given.name)
+    return destination
+
+
+def _check_checkpoint(path: Path, name: str) -> None:
+    import zipfile
+
+    try:
+        with zipfile.ZipFile(path) as file:
+            intact = file.testzip() is None
+    except Exception:  # whatever is wrong with it, it must not be kept
+        intact = False
+    if not intact:
+        raise DownloadError(f"cannot download {name}: what arrived is not a whole checkpoint (a login page, perhaps)")
+
+
+def _can_create(path: Path) -> bool:
+    return os.access(next((place for place in (path, *path.parents) if os.path.exists(place)), path), os.W_OK)
+
+
+def download_dataset(locator: Locator, split: str, missing: NotFound) -> Locator:
+    """Fetch the dataset whose split is `missing`, and return its locator. A `download` script is never run."""
+    config = locator.config
+    parts = _parts(config, split, missing)
+    cached = cache_folder() / "datasets" / hashlib.sha256(" ".join(p.url for p in parts).encode()).hexdigest()[:24]
+    if _holds(cached, config, split):
+        return _locator(cached, config)
+    destination = Path(os.path.abspath(locator.bases()[0]))
+    foreign = is_absolute(config.path) and not (os.path.isabs(config.path) and destination.parent.is_dir())
+    if not config.path or foreign or not _can_create(destination.parent) or not _can_create(destination):
+        destination = cached
+    with staging(destination.parent) as scratch:
+        content = scratch / "content"
+        for number, part in enumerate(parts):
+            if part.provides and any((folder / part.provides).exists() for folder in (destination, content / "coco")):
+                continue
+            name = file_name(part.url)
+            archive = scratch / (f"{number}-{name[-40:]}" if is_archive(name) else f"{number}.zip")
+            fetch(part.url, archive)
+            unpack(archive, scratch / f"part{number}" / part.into, part.wanted, f"the download {name}")
+            publish(scratch / f"part{number}", content)
+            archive.unlink()
+        folders = [content / destination.name, content, *sorted(content.iterdir())]
+        staged = next((folder for folder in folders if _holds(folder, config, split)), None)
+        if staged is None:
+            raise DownloadError(f"{config.source}: the download does not hold `{split}: {config.splits[split][0]}`")
+        # The split's entry makes a later run trust the folder.
+        publish(staged, destination, last=_locator(staged, config).find_split(split)[0].relative_to(staged).parts[0])
+    return _locator(destination, config)
+
+
+def _parts(config: DataConfig, split: str, missing: NotFound) -> tuple[_Part, ...]:
+    if config.download and all(map(is_url, config.download)):
+        return tuple(map(_Part, config.download))
+    val = parts_of(f"{config.path}/{config.splits.get('val', [''])[0]}")
+    if val[-2:] == ("coco", "val2017.txt") and (config.download or config.folder == BUNDLED_DATA):
+        if split == "val":
+            return _COCO_VAL
+        raise NotFound(f"{missing}. Only COCO's val2017 is downloaded; the other splits are at cocodataset.org")
+    if config.download:
+        raise NotFound(f"{missing}. Its `download` is a script, which is never run: fetch the data yourself")
+    raise missing
+
+
+def _locator(folder: Path, config: DataConfig) -> Locator:
+    return Locator(dataclasses.replace(config, folder=folder, path=""), folder, inside=folder)
+
+
+def _holds(folder: Path, config: DataConfig, split: str) -> bool:
+    try:
+        return os.path.isdir(folder) and bool(_locator(folder, config).find_split(split))
+    except NotFound:
+        return False

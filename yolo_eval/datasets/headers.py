@@ -4,13 +4,13 @@ JPEG and PNG headers are read here, several times faster than by Pillow: a scan 
 """
 
 import struct
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 MAX_PIXELS = 1 << 28  # 16,384 squared
 JPEG_START, JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
 PNG_START, PNG_END = b"\x89PNG\r\n\x1a\n", b"IEND\xaeB`\x82"
 
-_ORIENTATION_TAG = 0x0112
+_WIDTH_TAG, _HEIGHT_TAG, _BITS_TAG, _ORIENTATION_TAG = 256, 257, 258, 274
 _FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _segment = struct.Struct(">BBH").unpack
 _frame = struct.Struct(">BHH").unpack
@@ -22,7 +22,9 @@ class Header(NamedTuple):
     height: int
     width: int
     bits: int  # per channel
-    ends_properly: bool = True  # False for a file that may be cut short, or may only have a trailer
+    # Where the pixel data starts in a JPEG or PNG that does not end with its end marker, else 0. Such a file may be
+    # cut short, or lack only the marker, or have a trailer.
+    unfinished_from: int = 0
 
 
 def read_header(file: BinaryIO) -> Header:
@@ -31,7 +33,7 @@ def read_header(file: BinaryIO) -> Header:
     if not start:
         raise ValueError("the file is empty")
     try:
-        header = _jpeg(file) if start[:3] == JPEG_START else _png(file) if start == PNG_START else _other(file, start)
+        header = _jpeg(file) if start[:3] == JPEG_START else _png(file) if start == PNG_START else _other(file)
     except struct.error:
         raise ValueError("the file is cut short") from None
     if not 0 < header.height * header.width <= MAX_PIXELS:
@@ -48,11 +50,10 @@ def _jpeg(file: BinaryIO) -> Header:
             file.seek(-3, 1)
         elif marker in _FRAME_MARKERS:
             bits, height, width = _frame(file.read(5))
-            file.seek(-2, 2)
-            return _turned(height, width, bits, exif, file.read(2) == JPEG_END)
+            return _turned(height, width, bits, _orientation(exif), _unfinished_from(file, JPEG_END))
         elif marker == 0xE1 and not exif:
             segment = file.read(max(length - 2, 0))
-            exif = segment[6:] if segment.startswith(b"Exif") else b""
+            exif = segment if segment.startswith(b"Exif") else b""
         else:
             file.seek(length - 2, 1)
     raise ValueError("the JPEG header is damaged")
@@ -68,38 +69,53 @@ def _png(file: BinaryIO) -> Header:
         if kind in (b"eXIf", b"IDAT"):
             break
         file.seek(length + 4, 1)
-    file.seek(-8, 2)
-    return _turned(height, width, bits, exif, file.read(8) == PNG_END)
+    return _turned(height, width, bits, _orientation(exif), _unfinished_from(file, PNG_END))
 
 
-def _other(file: BinaryIO, start: bytes) -> Header:
-    """The header of any other format, through Pillow's own reader for it."""
-    from PIL import BmpImagePlugin, GifImagePlugin, TiffImagePlugin, WebPImagePlugin
+def _unfinished_from(file: BinaryIO, marker: bytes) -> int:
+    position = file.tell()
+    file.seek(-len(marker), 2)
+    return 0 if file.read(len(marker)) == marker else position
+
+
+def _other(file: BinaryIO) -> Header:
+    """The header of another format that OpenCV reads. Scraped files are often not what their suffix says."""
+    from PIL import Image
 
     file.seek(0)
+    start = file.read(64)
     if start[:2] in (b"PF", b"Pf"):  # Pillow reads no colour PFM
-        _, width, height = file.read(64).split()[:3]
+        _, width, height = start.split()[:3]
         return Header(int(height), int(width), 32)
-    readers = {
-        b"BM": BmpImagePlugin.BmpImageFile,
-        b"II": TiffImagePlugin.TiffImageFile,
-        b"MM": TiffImagePlugin.TiffImageFile,
-        b"RI": WebPImagePlugin.WebPImageFile,
-        b"GI": GifImagePlugin.GifImageFile,
-    }
-    if start[:2] not in readers:
-        raise ValueError("not an image")
-    image = readers[start[:2]](file)
-    return Header(image.height, image.width, 8)
+    Image.init()
+    for name in ("BMP", "TIFF", "WEBP", "GIF", "AVIF", "PPM"):
+        reader, accepts = Image.OPEN.get(name, (None, None))
+        if reader and accepts and accepts(start) is True:
+            file.seek(0)
+            try:
+                return _pillow_header(reader(file, ""))  # unlike `Image.open`, this leaves the limit on pixels to us
+            except Exception as error:  # each reader has its own ways to fail
+                raise ValueError(f"a damaged or unsupported {name} file") from error
+    raise ValueError("a Git LFS pointer; run `git lfs pull`" if start.startswith(b"version http") else "not an image")
 
 
-def _turned(height: int, width: int, bits: int, exif: bytes, ends_properly: bool) -> Header:
-    if exif and _orientation(exif) in (5, 6, 7, 8):
+def _pillow_header(image: Any) -> Header:
+    if image.format != "TIFF":
+        return _turned(image.height, image.width, 8, _orientation(image.info.get("exif", b"")))
+    tags = image.tag_v2
+    bits = max(tags.get(_BITS_TAG, (1,)))
+    return _turned(int(tags[_HEIGHT_TAG]), int(tags[_WIDTH_TAG]), bits, tags.get(_ORIENTATION_TAG, 1))
+
+
+def _turned(height: int, width: int, bits: int, orientation: int, unfinished_from: int = 0) -> Header:
+    if orientation in (5, 6, 7, 8):
         height, width = width, height
-    return Header(height, width, bits, ends_properly)
+    return Header(height, width, bits, unfinished_from)
 
 
 def _orientation(exif: bytes) -> int:
+    if not (exif := exif.removeprefix(b"Exif\0\0")):
+        return 1
     order = "<" if exif.startswith(b"II") else ">"
     try:
         (directory,) = struct.unpack_from(order + "I", exif, 4)

@@ -1,16 +1,18 @@
 """Image files to pixels, by OpenCV's decoders: another JPEG decoder gives other pixels and other scores."""
 
 import os
-from io import BytesIO
+from io import BufferedReader, BytesIO, FileIO
 
 import cv2
 import numpy as np
 
 from yolo_eval.core.records import Pixels
-from yolo_eval.datasets.headers import JPEG_END, Header, read_header
-from yolo_eval.datasets.reading import MIB, BadFile, read_bytes
+from yolo_eval.datasets.headers import JPEG_END, JPEG_START, PNG_END, Header, read_header
+from yolo_eval.datasets.reading import MIB, READ_FLAGS, BadFile, read_bytes, unreadable
 
 MAX_IMAGE_BYTES = 2047 * MIB  # OpenCV indexes its input with 32 bits
+
+_HEADER_BUFFER = 1024  # holds most headers whole
 
 
 class UnreadableImage(BadFile):
@@ -21,24 +23,50 @@ def read_image(path: str | os.PathLike[str]) -> Pixels:
     """(H, W, 3) 8-bit BGR with the EXIF orientation applied: what `cv2.imread` gives, for any path."""
     try:
         content = read_bytes(path, MAX_IMAGE_BYTES)
-        if not read_header(BytesIO(content)).ends_properly:
-            content += JPEG_END
-        pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR)
+        header = read_header(BytesIO(content))
+        pixels = cv2.imdecode(np.frombuffer(_finished(content, header), np.uint8), cv2.IMREAD_COLOR)
     except BadFile as error:
         raise UnreadableImage(str(error)) from None
     except ValueError as error:
         raise UnreadableImage(f"{path}: {error}") from None
-    except cv2.error:
+    except cv2.error as error:
+        if error.code == cv2.Error.StsNoMem:  # no fault of the image, so it must not be left out of the score
+            raise MemoryError(f"decoding {path}") from error
         pixels = None
     if pixels is None:
-        raise UnreadableImage(f"{path}: the image data is damaged")
-    return pixels
+        depth = f", or OpenCV cannot read its {header.bits}-bit samples" if header.bits > 8 else ""
+        raise UnreadableImage(f"{path}: the image data is damaged{depth}")
+    return np.asarray(pixels if pixels.ndim == 3 else cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR))  # grey PFM is 2-D
 
 
 def inspect_image(path: str) -> Header:
-    """An image's header. Raises `UnreadableImage` for what can be told without decoding every file."""
+    """An image's header. Raises `BadFile` for whatever can be told without decoding every image."""
     try:
-        with open(path, "rb") as file:
-            return read_header(file)
+        with BufferedReader(FileIO(os.open(path, READ_FLAGS)), _HEADER_BUFFER) as file:
+            header = read_header(file)
+        if header.unfinished_from:
+            _finished(read_bytes(path, MAX_IMAGE_BYTES), header)
     except (OSError, ValueError) as error:
-        raise UnreadableImage(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+        raise unreadable(path, error) from None
+    return header
+
+
+def _finished(content: bytes, header: Header) -> bytes:
+    """`content` with its end marker. Raises `ValueError` where pixels are missing too."""
+    is_jpeg = content.startswith(JPEG_START)
+    if not header.unfinished_from or content.find(JPEG_END if is_jpeg else PNG_END, header.unfinished_from) >= 0:
+        return content
+    if not (is_jpeg and _has_every_pixel(content)):
+        raise ValueError("the file is cut short")
+    return content + JPEG_END
+
+
+def _has_every_pixel(jpeg: bytes) -> bool:
+    """Decoders paint what is missing grey and carry on. But only one that runs out of data reads what follows."""
+    from PIL.JpegImagePlugin import JpegImageFile  # OpenCV's decoder would print warnings
+
+    try:
+        first, second = (hash(JpegImageFile(BytesIO(jpeg + more + JPEG_END)).tobytes()) for more in (b"", b"Zq" * 64))
+    except (OSError, SyntaxError):
+        return False
+    return first == second

@@ -22,7 +22,7 @@ class Labels(NamedTuple):
     """One file's labels."""
 
     rows: Floats  # (L, 5) float32 class, cx, cy, w, h
-    polygons: list[Floats | None] | None  # where asked for, per row: (n, 2) float32, or None for a box
+    polygons: list[Floats | None]  # empty unless asked for; per row (n, 2) float32, or None for a box
 
 
 def read_labels(path: str, class_count: int | None, with_polygons: bool = False) -> Labels:
@@ -59,7 +59,7 @@ def parse_labels(text: str, source: str, class_count: int | None, with_polygons:
     if len(set(rows)) < len(rows):
         kept = np.unique(table, axis=0, return_index=True)[1]  # sorted by value, as YOLOv5's loader leaves them
         table, polygons = table[kept], polygons and [polygons[index] for index in kept]
-    return Labels(table, polygons if with_polygons else None)
+    return Labels(table, polygons)
 
 
 def _numbers(line: str) -> list[float]:

@@ -117,3 +117,11 @@ def place_labels(sample: Sample, layout: Layout, canvas: Canvas) -> Floats:
     corners = place_points(centres_to_corners(sample.boxes).reshape(-1, 2), layout)
     corners = np.minimum(np.maximum(corners, 0), np.array([width - _EDGE, height - _EDGE], np.float32))
     return corners_to_centres(corners.reshape(-1, 4)) / np.array([width, height] * 2, np.float32)
+
+
+def place_outline(outline: Floats | list[list[float]], layout: Layout) -> list[Floats]:
+    """An entry of `Sample.outlines` that is no RLE, as (n, 2) float32 polygons in canvas pixels."""
+    if isinstance(outline, np.ndarray):
+        return [place_points(outline, layout)]
+    size = [layout.width, layout.height]
+    return [place_points((np.reshape(part, (-1, 2)) / size).astype(np.float32), layout) for part in outline]

@@ -21,8 +21,8 @@ def is_clutter(name: str) -> bool:
     return name.startswith(".") or name in _CLUTTER
 
 
-def is_image(name: str) -> bool:
-    return name[-5:].lower().endswith(IMAGE_SUFFIXES)
+def is_image(name: str, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> bool:
+    return name.lower().endswith(suffixes)
 
 
 def list_images(sources: Sequence[Path], homes: Sequence[Path], relocated: dict[str, str]) -> list[str]:
@@ -41,7 +41,7 @@ def list_images(sources: Sequence[Path], homes: Sequence[Path], relocated: dict[
     return sorted(images)
 
 
-def walk_images(folder: Path) -> Iterator[str]:
+def walk_images(folder: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> Iterator[str]:
     """The images under `folder`, in no order. Links are followed, but no folder is entered twice."""
     pending, seen = deque([str(folder)]), set()
     while pending:
@@ -58,7 +58,7 @@ def walk_images(folder: Path) -> Iterator[str]:
         for entry in visible:
             if entry.is_dir(follow_symlinks=False):
                 pending.appendleft(entry.path)
-            elif is_image(entry.name):
+            elif is_image(entry.name, suffixes):
                 yield entry.path
             elif os.path.isdir(entry.path):
                 links.append(entry.path)
@@ -111,7 +111,7 @@ def _respelled(folder: str, names: list[str]) -> list[str]:
 
 def image_keys(paths: Sequence[str]) -> list[str]:
     """A unique name for each image: its stem, with folders in front and then its suffix only where stems collide."""
-    keys = [path[path.rfind(os.sep) + 1 : path.rfind(".")] for path in paths]
+    keys = [name.rpartition(".")[0] or name for name in (path.rpartition(os.sep)[2] for path in paths)]
     if len(set(keys)) == len(keys):
         return keys
     common = os.path.commonpath([os.path.dirname(os.path.abspath(path)) for path in paths])
@@ -120,5 +120,5 @@ def image_keys(paths: Sequence[str]) -> list[str]:
         for at, key in enumerate(keys):
             if uses[key] > 1:
                 relative = os.path.relpath(paths[at], common).replace(os.sep, "/")
-                keys[at] = relative if with_suffix else relative.rpartition(".")[0]
+                keys[at] = relative if with_suffix else os.path.splitext(relative)[0]
     return keys

@@ -1,38 +1,181 @@
 """From `--data` to a `Dataset`."""
 
-import dataclasses
-from collections.abc import Mapping, Sequence
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from yolo_eval.core.console import notice, warn
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.files import BUNDLED_DATA
+from yolo_eval.core.records import Sample, Skipped
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.classes import select_classes
-from yolo_eval.datasets.config import parse_config, read_config
+from yolo_eval.datasets.coco import nearby_annotations, scored_categories
+from yolo_eval.datasets.coco_json import CocoFile, read_coco
+from yolo_eval.datasets.coco_labels import CocoLabels, coco_sample
+from yolo_eval.datasets.coco_match import category_classes, entries_of
+from yolo_eval.datasets.config import DataConfig
 from yolo_eval.datasets.dataset import Dataset
-from yolo_eval.datasets.listing import image_keys, list_images
-from yolo_eval.datasets.locate import Locator
-from yolo_eval.datasets.scan import scan_images
+from yolo_eval.datasets.downloads import download_dataset
+from yolo_eval.datasets.label_files import LabelFiles, label_path
+from yolo_eval.datasets.listing import IMAGE_SUFFIXES, image_keys, list_images
+from yolo_eval.datasets.locate import Locator, NotFound, native
+from yolo_eval.datasets.reading import BadFile, collector_paused, some
+from yolo_eval.datasets.scan import Labeller, scan_images
+from yolo_eval.datasets.source import open_source
 
 
 def load_dataset(settings: Settings, *, outlines: bool = False, model_names: Sequence[str] | None = None) -> Dataset:
-    """The split that `settings` names."""
-    if isinstance(settings.data, Mapping):
-        config = parse_config(settings.data, "data", settings.root)
-    else:
-        places = [Path(settings.data), settings.root / "data" / settings.data, BUNDLED_DATA / settings.data]
-        config = read_config(next((place for place in places if place.exists()), places[0]))
-    if settings.split not in config.splits or not config.names:
-        raise InputError(f"{config.source} needs `names` and `{settings.split}`")
-    locator = Locator(config, settings.root)
-    sources = [locator.find(settings.split, entry) for entry in config.splits[settings.split]]
+    """The split that `settings` names, with `count`, `classes`, `single_cls` and `strict` applied.
+
+    `outlines` keeps each label's polygon or mask. `model_names` name the classes of a dataset that does not.
+    """
+    locator = open_source(settings)
+    try:
+        sources = locator.find_split(settings.split)
+    except NotFound as missing:
+        locator = download_dataset(locator, settings.split, missing)
+        sources = locator.find_split(settings.split)
+    config, coco = locator.config, _named_annotations(locator, settings)
+    for choice in locator.choices:
+        notice(choice)
     root = locator.dataset_folder or config.folder
-    paths = list_images(sources, [root, config.folder], locator.relocated)[: settings.count or None]
-    scan = scan_images(paths, image_keys(paths), None if settings.single_cls else len(config.names), outlines)
-    selected = select_classes(settings.classes, config.names)
-    samples = scan.samples
+    images = list_images(sources, [root, config.folder], locator.relocated)
+    if not images:
+        raise InputError(f"no images in {some(sources)}. Their suffixes must be among {' '.join(IMAGE_SUFFIXES)}")
+    names = config.names or (coco.category_names if coco else _borrowed_names(config, model_names))
+    dataset = Dataset(names, [], root, (), locator.relocated, select_classes(settings.classes, names), sources, coco)
+
+    # Beside a JSON, label files count only where the YAML says what their class numbers mean.
+    class_count = None if settings.single_cls else len(names)
+    files = LabelFiles(images if config.names or not coco else (), class_count, outlines)
+    if coco and not files.exist:
+        return _with_json_labels(dataset, coco, images, settings, outlines)
+    _require_label_files(files, images, dataset, settings)
+    dataset = _scanned(dataset, images, files.sample, settings)
+    if files.has_boxes and files.has_polygons:
+        warn("some labels are boxes, not polygons; their masks are rectangles")
+    elif files.has_boxes and coco:
+        return _with_json_labels(dataset, coco, images, settings, outlines)
+    elif files.has_boxes:
+        raise InputError(f"the labels of {some(sources)} are boxes, and masks need polygons{_json_hint(dataset)}")
+    if coco:  # a JSON that does not fit is better refused before the run than after it
+        scored_categories(coco, dataset, settings)
+        return replace(dataset, coco_images=entries_of(coco, dataset.samples))
+    return dataset
+
+
+def load_annotations(settings: Settings, *, outlines: bool = False) -> Dataset:
+    """The dataset that the JSON `settings.annotations` describes, for scoring without any image file.
+
+    A sample's path is its `file_name`, or its id where names are missing or repeated.
+    """
+    coco = read_coco(Path(native(str(settings.annotations))).absolute())
+    uses = Counter(image.file_name for image in coco.images)
+    entries = {
+        image.file_name if image.file_name and uses[image.file_name] == 1 else str(image.id): image
+        for image in coco.images
+    }
+    paths = sorted(entries)
+    if not 0 < len(paths) == len(coco.images):
+        raise BadFile(f"{coco.path}: has no images, or none that can be told apart by `file_name`")
+    chosen = list(zip(paths, image_keys(paths), strict=True))[: settings.count or None]
+    samples = []
+    with collector_paused():
+        for path, key in chosen:
+            image = entries[path]
+            if min(image.height, image.width) <= 0:
+                raise BadFile(f"{coco.path}: image {image.id!r} has no `width` and `height`")
+            samples.append(coco_sample(path, key, image.height, image.width, coco.instances(image, masks=outlines)))
+    selected = select_classes(settings.classes, coco.category_names)
+    return Dataset(
+        coco.category_names,
+        _as_scored(samples, selected, settings),
+        coco.path.parent,
+        selected=selected,
+        coco=coco,
+        coco_images={key: entries[path] for path, key in chosen},
+        labels_from_json=True,
+    )
+
+
+def reject_bad_files(skipped: Sequence[Skipped], settings: Settings) -> None:
+    """Under `--strict` or a gate, an image that would be left out is an error."""
+    if skipped and settings.rejects_bad_files:
+        raise InputError(f"bad images or labels, which --strict and gates do not allow{_causes(skipped)}")
+
+
+def _causes(skipped: Sequence[Skipped]) -> str:
+    shown = [entry.cause for entry in skipped[:10]] + [f"and {len(skipped) - 10} more"] * (len(skipped) > 10)
+    return ":\n  " + "\n  ".join(shown)
+
+
+def _named_annotations(locator: Locator, settings: Settings) -> CocoFile | None:
+    if settings.annotations:
+        given = Path(native(settings.annotations))
+        homes = filter(None, (locator.inside, locator.dataset_folder, locator.config.folder))
+        places = [given, *(home / given for home in homes)]
+        return read_coco(next((place for place in places if os.path.exists(place)), given).absolute())
+    if entry := locator.config.annotations.get(settings.split):
+        return read_coco(locator.find("annotations", entry))
+    return None
+
+
+def _borrowed_names(config: DataConfig, model_names: Sequence[str] | None) -> list[str]:
+    if model_names and config.class_count in (None, len(model_names)):
+        notice(f"{config.source} has no class names; using the model's.")
+        return list(model_names)
+    if config.class_count:
+        return [f"class{index}" for index in range(config.class_count)]
+    raise InputError(f"{config.source} has no class names. Give a YAML with `names`, or a COCO JSON as --annotations")
+
+
+def _require_label_files(files: LabelFiles, images: Sequence[str], dataset: Dataset, settings: Settings) -> None:
+    if files.exist or not any(map(os.path.exists, images)):  # missing images are the first thing to put right
+        return
+    fault = f"no image has a label file. For {images[0]} that would be {label_path(images[0])}{_json_hint(dataset)}"
+    if settings.split != "test" and not settings.saves_predictions:
+        raise InputError(f"{fault}. To get predictions without scores, add --save-txt or --save-json")
+    warn(f"{fault}. Every score in the table will be 0")
+
+
+def _json_hint(dataset: Dataset) -> str:
+    nearby = nearby_annotations(dataset.root, dataset.sources)
+    return f". To take them from the COCO JSON, add --annotations {nearby[0]}" if nearby else ""
+
+
+def _with_json_labels(
+    dataset: Dataset, coco: CocoFile, images: Sequence[str], settings: Settings, outlines: bool
+) -> Dataset:
+    labels = CocoLabels(coco, images, category_classes(coco, dataset.names, settings), outlines)
+    dataset = _scanned(dataset, labels.images, labels.sample, settings)
+    entries = {sample.key: labels.entries[sample.path] for sample in dataset.samples}
+    return replace(dataset, coco_images=entries, labels_from_json=True)
+
+
+def _scanned(dataset: Dataset, images: Sequence[str], label: Labeller, settings: Settings) -> Dataset:
+    chosen = slice(settings.count or None)
+    scan = scan_images(images[chosen], image_keys(images)[chosen], label, settings.workers)
+    if not scan.samples:
+        raise InputError(f"no image of {some(dataset.sources)} can be used{_causes(scan.skipped)}")
+    reject_bad_files(scan.skipped, settings)
+    if deep := scan.deep_images:
+        notice(f"Images with more than 8 bits a channel are reduced to 8, as in YOLOv5 ({len(deep)}): {some(deep, 1)}")
+    return replace(dataset, samples=_as_scored(scan.samples, dataset.selected, settings), skipped=scan.skipped)
+
+
+def _as_scored(samples: list[Sample], selected: frozenset[int] | None, settings: Settings) -> list[Sample]:
+    if selected is not None:
+        samples = [_restricted(sample, selected) for sample in samples]
     if settings.single_cls:
-        samples = [dataclasses.replace(sample, classes=np.zeros_like(sample.classes)) for sample in samples]
-    return Dataset(config.names, samples, root, scan.skipped, locator.relocated, selected, sources)
+        samples = [replace(sample, classes=np.zeros_like(sample.classes)) for sample in samples]
+    return samples
+
+
+def _restricted(sample: Sample, selected: frozenset[int]) -> Sample:
+    kept = [index for index, label in enumerate(sample.classes.tolist()) if label in selected]
+    outlines = None if sample.outlines is None else [sample.outlines[index] for index in kept]
+    return replace(sample, classes=sample.classes[kept], boxes=sample.boxes[kept], outlines=outlines)

@@ -1,7 +1,9 @@
 """Reading users' files, within the limits that docs/datasets.md states."""
 
+import gc
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 
 from yolo_eval.core.errors import InputError
@@ -51,6 +53,18 @@ def read_text(path: str | os.PathLike[str], limit: int) -> str:
         return read_bytes(path, limit).decode().removeprefix("\ufeff")
     except UnicodeDecodeError:
         raise BadFile(f"{path}: not UTF-8 text; save it as UTF-8") from None
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Millions of new objects that all stay alive would otherwise be searched for cycles again and again."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def some(items: Iterable[object], shown: int = 5) -> str:

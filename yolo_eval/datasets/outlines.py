@@ -1,0 +1,87 @@
+"""Objects' outlines: a label file's polygons, and COCO's polygons and run-length masks."""
+
+from typing import Any
+
+import numpy as np
+
+from yolo_eval.core.records import Floats, Rle, Segmentation
+from yolo_eval.datasets.headers import MAX_PIXELS
+
+_FARTHEST = 4  # times the image's size; drawing a polygon takes memory in proportion to its length
+_UNKNOWN_SIDE = 1 << 14
+
+
+def box_polygon(x: float, y: float, width: float, height: float) -> list[float]:
+    """A box as a flat polygon."""
+    return [x, y, x + width, y, x + width, y + height, x, y + height]
+
+
+def polygon_area(points: Floats) -> float:
+    """The area inside (n, 2) points."""
+    x, y = points.T
+    return float(abs(x @ np.roll(y, 1) - y @ np.roll(x, 1)) / 2)
+
+
+def segmentation_box(segmentation: Segmentation) -> list[float]:
+    """The x, y, w, h around a checked segmentation."""
+    if isinstance(segmentation, dict):
+        from pycocotools.mask import toBbox
+
+        return list(toBbox(segmentation).tolist())
+    points = np.concatenate(segmentation).reshape(-1, 2)
+    return [*points.min(0).tolist(), *np.ptp(points, axis=0).tolist()]
+
+
+def checked_segmentation(given: Any, height: int, width: int) -> Segmentation:
+    """COCO's `segmentation` in a form that is safe to hand to its C code: polygons, or a compressed RLE.
+
+    `height` and `width` are the image's, or 0 where unknown. Raises `ValueError` with the cause.
+    """
+    try:
+        return _checked_rle(given, height, width) if isinstance(given, dict) else _polygons(given, max(height, width))
+    except (TypeError, KeyError, IndexError, OverflowError):
+        raise ValueError("`segmentation` must be a list of polygons, or an RLE with `size` and `counts`") from None
+
+
+def _polygons(given: Any, side: int) -> list[list[float]]:
+    polygons = []
+    for part in given if isinstance(given[0], list) else [given]:
+        points = np.array(part, np.float64).ravel()
+        if len(points) % 2 or not (np.abs(points) <= _FARTHEST * (side or _UNKNOWN_SIDE)).all():
+            raise ValueError("a polygon must be x, y pairs in or near the image")
+        if len(points):
+            polygons.append(np.resize(points, max(len(points), 6)).tolist())  # COCO takes four numbers for a box
+    if not polygons:
+        raise ValueError("its polygons have no points")
+    return polygons
+
+
+def _checked_rle(given: dict[str, Any], height: int, width: int) -> Rle:
+    from pycocotools.mask import frPyObjects
+
+    mask_h, mask_w = map(int, given["size"])
+    if (height and width and (mask_h, mask_w) != (height, width)) or not 0 < mask_h * mask_w <= MAX_PIXELS:
+        raise ValueError(f"its mask is {mask_w} x {mask_h} pixels and its image {width} x {height}")
+    counts = given["counts"]
+    runs = _expanded(counts) if isinstance(counts, str) else np.array(counts, np.int64)
+    if runs.ndim != 1 or min(mask_h, runs.min()) < 0 or runs.max() > MAX_PIXELS or runs.sum() != mask_h * mask_w:
+        raise ValueError(f"its mask's runs do not add up to {mask_w} x {mask_h} pixels")
+    if not isinstance(counts, str):
+        counts = frPyObjects({"size": [mask_h, mask_w], "counts": runs.tolist()}, mask_h, mask_w)["counts"].decode()
+    return {"size": [mask_h, mask_w], "counts": counts}
+
+
+def _expanded(counts: str) -> np.ndarray:
+    """The run lengths in a compressed RLE: signed numbers in 5-bit groups, from the fourth on less the last but one."""
+    codes = np.frombuffer(counts.encode(), np.uint8).astype(np.int64) - 48
+    ends = np.flatnonzero(codes & 32 == 0)
+    if not len(ends) or ends[-1] != len(codes) - 1 or not 0 <= codes.min() <= codes.max() < 64:
+        raise ValueError("its mask's `counts` is not a compressed RLE")
+    starts = np.concatenate([[0], ends[:-1] + 1])
+    groups = ends - starts + 1
+    if groups.max() > 7:
+        raise ValueError("its mask's `counts` is not a compressed RLE")
+    runs = np.add.reduceat((codes & 31) << 5 * (np.arange(len(codes)) - np.repeat(starts, groups)), starts)
+    runs -= (codes[ends] >> 4 & 1) << 5 * groups
+    runs[1::2], runs[2::2] = runs[1::2].cumsum(), runs[2::2].cumsum()
+    return runs
