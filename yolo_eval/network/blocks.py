@@ -7,10 +7,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from yolo_eval.core.errors import InputError
 from yolo_eval.network import graph as ops
 from yolo_eval.network.layers import LAYERS, LINEARS, NORMS, convolution, pointwise, with_norm
-from yolo_eval.network.modules import MAX_MODULES, Module
+from yolo_eval.network.modules import Module
 
 
 class Builder:
@@ -22,8 +21,6 @@ class Builder:
 
     def emit(self, name: str, operation: ops.Operation, *inputs: str) -> str:
         """Add a node. A layer that runs again is `name_1`, `name_2` and so on, as in torch's ONNX export."""
-        if len(self.nodes) >= MAX_MODULES:
-            raise InputError(f"its model exceeds the limit of {MAX_MODULES:,} operations.")
         unique = name
         while self._uses[unique]:
             unique = f"{name}_{self._uses[name]}"
@@ -35,6 +32,7 @@ class Builder:
     def run(self, x: str, *modules: Module) -> str:
         """`x` through each module in turn."""
         for module in modules:
+            module.budget.spend("calls")
             if module.block in LAYERS:
                 x = self.emit(module.name, LAYERS[module.block](module), x)
             elif module.block in _BLOCKS:
@@ -87,6 +85,8 @@ def _focus(b: Builder, m: Module, x: str) -> str:
 
 
 def _bottleneck(b: Builder, m: Module, x: str) -> str:
+    if "add" not in m.settings:
+        m.refuse("without its `add`")
     y = b.run(x, m["cv1"], m["cv2"])
     return b.add(m, x, y) if m.settings["add"] else y
 

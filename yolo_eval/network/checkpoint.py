@@ -19,6 +19,7 @@ from yolo_eval.network.tensors import Storage, rebuild
 MAX_BYTES = 4 * 2**30  # packed or unpacked; yolov5x6 with its EMA and optimizer state has 1.1 GB
 MAX_PICKLE_BYTES = 32 * 2**20
 MAX_MEMBERS = 100_000
+MAX_GROWTH = 16  # torch does not compress, and weights that someone zips hardly shrink
 _LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 _GET_AGAIN = "Download or copy it again."
 # A file decides the type of every value read from it, so any of these can mean that it is malformed.
@@ -48,8 +49,13 @@ def open_checkpoint(path: Path) -> Iterator[Any]:
             else:
                 raise InputError(f"{path} {_what_else(start)}")
         except _MALFORMED as error:
-            cause = f"{error}" if type(error) is ValueError else type(error).__name__
+            cause = str(error) if type(error) in (ValueError, zipfile.BadZipFile) else "its structure is unexpected"
             raise InputError(f"{path} is damaged or is not a YOLOv5 checkpoint: {cause[:200]}. {_GET_AGAIN}") from error
+
+
+def allowance(path: Path) -> int:
+    """How many bytes, or weights, a file may expand to: a small one must not be able to fill the memory."""
+    return 2**25 + MAX_GROWTH * path.stat().st_size
 
 
 def _what_else(start: bytes) -> str:
@@ -78,8 +84,9 @@ def _open_zip(file: io.BufferedReader, path: Path) -> zipfile.ZipFile:
 
 def _read_zip(archive: zipfile.ZipFile, path: Path) -> Any:
     members = archive.infolist()
-    if len(members) > MAX_MEMBERS or sum(member.file_size for member in members) > MAX_BYTES:
-        raise InputError(f"{path} unpacks to more than the limit of {MAX_BYTES >> 30} GiB or {MAX_MEMBERS:,} members.")
+    if len(members) > MAX_MEMBERS or sum(member.file_size for member in members) > min(MAX_BYTES, allowance(path)):
+        limits = f"{MAX_BYTES >> 30} GiB, {MAX_GROWTH} times its own size, or {MAX_MEMBERS:,} members"
+        raise InputError(f"{path} unpacks to more than the limit of {limits}.")
     if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members):
         raise ValueError("it uses a compression that torch cannot read")
     names = archive.namelist()

@@ -7,7 +7,7 @@ import pickletools
 from collections.abc import Callable
 from typing import Any
 
-MAX_OPCODES = 5_000_000  # a yolov5x6 checkpoint with its EMA and optimizer state has about 300,000
+MAX_OPCODES = 2_000_000  # yolov5n has 30,000
 
 
 class Reference:
@@ -119,8 +119,8 @@ def read_pickle(
 
 
 def _key(value: Any) -> Any:
-    """A dictionary key that is cheap to hash; no part of a network is filed under any other."""
-    cheap = isinstance(value, str) or (isinstance(value, int) and value.bit_length() < 61)
+    """A dictionary key that is cheap to hash and compare; no part of a network is filed under any other."""
+    cheap = len(value) <= 500 if isinstance(value, str) else isinstance(value, int) and value.bit_length() < 61
     return value if cheap else Record("key", (value,))
 
 

@@ -39,6 +39,7 @@ def with_norm(conv: ops.Conv, norm: Module) -> ops.Conv:
 
 def _scale_and_shift(norm: Module) -> tuple[Floats, Floats]:
     gain, bias, mean, variance = map(norm.tensor, ("weight", "bias", "running_mean", "running_var"))
+    norm.disregard("num_batches_tracked")
     if not gain.shape == bias.shape == mean.shape == variance.shape:
         raise ValueError(f"the tensors of layer {norm.name} differ in size")
     deviation = np.sqrt(variance + np.float32(norm.number("eps")))

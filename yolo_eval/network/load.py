@@ -9,10 +9,10 @@ import numpy as np
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.settings import Kind
 from yolo_eval.network.blocks import Builder
-from yolo_eval.network.checkpoint import open_checkpoint
+from yolo_eval.network.checkpoint import allowance, open_checkpoint
 from yolo_eval.network.graph import Concat, Graph, Level, Network
 from yolo_eval.network.layers import convolution
-from yolo_eval.network.modules import MAX_MODULES, Budget, Module, UnknownBlockError, is_module
+from yolo_eval.network.modules import Budget, Module, UnknownBlockError, is_module
 from yolo_eval.network.shapes import PROBE_SIDE, infer_shapes
 from yolo_eval.network.tensors import Tensor, as_list
 
@@ -20,7 +20,8 @@ __all__ = ["UnknownBlockError", "load_network"]
 
 INPUT = "images"
 MAX_CLASSES = 100_000
-MAX_VALUES_PER_PIXEL = 4096  # of any tensor; YOLOv3's first layer has 32
+MAX_SOURCES = 64  # of one layer
+MAX_VALUES_PER_PIXEL = 256  # of any tensor; YOLOv3's first layer has 32
 _ROOTS = ("Model", "DetectionModel", "SegmentationModel", "ClassificationModel")
 _HEADS: dict[str, Kind] = {"Detect": "detect", "Segment": "segment", "Classify": "classify"}
 _PARALLEL_WRAPPERS = ("DataParallel", "DistributedDataParallel")
@@ -30,7 +31,7 @@ def load_network(path: Path) -> Network:
     """The model in a YOLOv5 checkpoint. Raises `InputError`: an `UnknownBlockError` if `--trust-code` would help."""
     with open_checkpoint(path) as saved, np.errstate(all="ignore"):
         try:
-            return _describe(_find_model(saved))
+            return _describe(Module(_find_model(saved), "", Budget(allowance(path))))
         except UnknownBlockError as error:
             advice = "If you trust the file, pass --trust-code DIR, with DIR the folder of the code that trained it."
             raise UnknownBlockError(f"{path}: {error} {advice}") from None
@@ -38,7 +39,7 @@ def load_network(path: Path) -> Network:
             raise InputError(f"{path}: {error}") from None
 
 
-def _find_model(saved: Any) -> Module:
+def _find_model(saved: Any) -> Any:
     model = (saved.get("ema") or saved.get("model") or saved) if isinstance(saved, dict) else saved
     if not is_module(model):
         raise InputError(f"it holds {_contents(model)}. Use the best.pt or last.pt that YOLOv5's training wrote.")
@@ -48,8 +49,8 @@ def _find_model(saved: Any) -> Module:
             "Export it with `yolo export format=onnx`, and pass the .onnx file."
         )
     if model.path.rpartition(".")[2] in _PARALLEL_WRAPPERS:
-        model = model.state["_modules"]["module"]
-    return Module(model, "", Budget())
+        return model.state["_modules"]["module"]
+    return model
 
 
 def _contents(saved: Any) -> str:
@@ -73,11 +74,14 @@ def _describe(root: Module) -> Network:
     kind, sources = _HEADS[head.block], _sources(head, results)
     if kind == "classify":
         outputs = [_run_layer(builder, head, sources)]
+    elif len(sources) != len(list(head["m"])):
+        head.refuse("without one convolution for each input")
     else:
         outputs = [_run_level(builder, conv, source) for source, conv in zip(sources, head["m"], strict=True)]
     if kind == "segment":
         outputs.append(builder.run(sources[0], head["proto"]))
     levels = () if kind == "classify" else _levels(head, len(sources))
+    root.disregard("stride", "class_weights")
     root.check_all_used()
 
     graph = Graph(INPUT, tuple(builder.nodes), tuple(outputs))
@@ -88,7 +92,7 @@ def _describe(root: Module) -> Network:
         if found != len(level.anchors) * (5 + class_count + coefficients):
             head.refuse(f"whose {found} channels are not a box, objectness and {class_count} classes for each anchor")
     names = class_names(root.settings.get("names"), class_count)
-    stride = max(32, *(int(level.stride) for level in levels), 0)
+    stride = int(max([32, *_strides(root), *(level.stride for level in levels)]))
     return Network(kind, graph.with_outputs(outputs), names, class_count, stride, levels, coefficients)
 
 
@@ -96,7 +100,7 @@ def _sources(layer: Module, results: list[str]) -> list[str]:
     """The tensors that a layer's `f` names. A classifier's layers may have none, and follow one another."""
     source = layer.settings.get("f", -1)
     indices = source if isinstance(source, list | tuple) else [source]
-    if not 0 < len(indices) <= MAX_MODULES // 100:
+    if not 0 < len(indices) <= MAX_SOURCES:
         raise ValueError(f"layer {layer.name} has {len(indices)} inputs")
     return [results[index] if results or index != -1 else INPUT for index in indices]
 
@@ -120,16 +124,28 @@ def _run_level(builder: Builder, layer: Module, source: str) -> str:
 def _levels(head: Module, count: int) -> tuple[Level, ...]:
     """Old checkpoints also hold `anchor_grid`, in pixels. Like YOLOv5, take the anchors in cells in every case."""
     anchors = head.tensor("anchors", 3)
-    strides = np.array([float(stride) for stride in as_list(head.settings.get("stride")) or ()], np.float32)
+    strides = _strides(head)
+    head.disregard("stride", "grid", "anchor_grid")
     if anchors.shape[::2] != (count, 2) or len(strides) != count:
         head.refuse("without anchors and a stride for each level")
-    if not (np.isfinite(anchors).all() and ((strides > 0) & (strides <= PROBE_SIDE)).all()):
-        raise ValueError("its anchors or strides are out of range")
-    return tuple(Level(cells * stride, float(stride)) for cells, stride in zip(anchors, strides, strict=True))
+    levels = tuple(Level(cells * np.float32(stride), stride) for cells, stride in zip(anchors, strides, strict=True))
+    if not all(np.isfinite(level.anchors).all() for level in levels):
+        raise ValueError("its anchors are not finite")
+    return levels
+
+
+def _strides(module: Module) -> list[float]:
+    strides = [float(stride) for stride in as_list(module.settings.get("stride")) or ()]
+    if not all(0 < stride <= PROBE_SIDE for stride in strides):
+        raise ValueError("its strides are out of range")
+    return strides
 
 
 def _checked_output_channels(graph: Graph) -> list[int]:
-    shapes = infer_shapes(graph)
+    try:
+        shapes = infer_shapes(graph)
+    except ValueError as error:  # a fork's block of a known name may join its parts in another way
+        raise UnknownBlockError(f"{error}.") from None
     for name, operation, _ in graph.nodes:
         if math.prod(shapes[name]) > MAX_VALUES_PER_PIXEL * PROBE_SIDE**2:
             raise InputError(f"layer {name} exceeds the limit of {MAX_VALUES_PER_PIXEL} values for each input pixel.")
@@ -146,4 +162,11 @@ def class_names(stored: Any, count: int) -> list[str]:
         raise InputError(f"its model exceeds the limit of {MAX_CLASSES:,} classes.")
     by_index = stored if isinstance(stored, dict) else dict(enumerate(as_list(stored) or ()))
     found = (by_index.get(index, by_index.get(str(index))) for index in range(count))
-    return [str(name)[:500] if isinstance(name, str | int | float) else f"class{i}" for i, name in enumerate(found)]
+    return [_as_text(name) or f"class{index}" for index, name in enumerate(found)]
+
+
+def _as_text(name: Any) -> str:
+    """YAML reads some names as numbers or booleans. Lone surrogates could be neither printed nor saved."""
+    if isinstance(name, int | float) and abs(name) < 2**64:
+        return str(name)
+    return name[:500].encode(errors="replace").decode() if isinstance(name, str) else ""

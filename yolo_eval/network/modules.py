@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
 from typing import Any, NoReturn
-
-import numpy as np
 
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Floats
@@ -15,16 +15,15 @@ from yolo_eval.network.inert import Record
 from yolo_eval.network.tensors import Tensor
 
 # Shared modules and tensors count once for each use, so a small file cannot describe a huge network.
-MAX_MODULES = 20_000  # yolov5x6 has about 750
+MAX_MODULES = 20_000  # yolov5x6 has under 1,000
+MAX_ATTRIBUTES = 1_000_000  # of all modules, the items of their lists and dictionaries included
 MAX_DEPTH = 32
 MAX_WEIGHTS = 500_000_000  # yolov5x6 has 141 million; ONNX holds 2 GiB
-MAX_SETTING = 4096  # of a stride, a padding, a pool's size and the like
+MAX_SETTING = 256  # of a stride, a padding, a pool's size and the like
 
 _YOLO_FILES = ("models.common", "models.yolo", "models.experimental", "utils.activations")
-# Counters, caches that follow from the anchors, and what training and the `thop` profiler leave behind.
-_NOT_WEIGHTS = frozenset(
-    {"num_batches_tracked", "grid", "anchor_grid", "stride", "class_weights", "total_ops", "total_params"}
-)
+_PARTS = ("_modules", "_parameters", "_buffers")
+_PROFILER_LEFTOVERS = ("total_ops", "total_params")  # buffers that `thop` adds to every module
 
 
 class UnknownBlockError(InputError):
@@ -32,26 +31,34 @@ class UnknownBlockError(InputError):
 
 
 class Budget:
-    """What one network has taken so far."""
+    """What one network may still take."""
 
-    modules = 0
-    weights = 0
+    def __init__(self, most_weights: int) -> None:
+        weights = min(most_weights, MAX_WEIGHTS)
+        self._limits = {"modules": MAX_MODULES, "calls": MAX_MODULES, "attributes": MAX_ATTRIBUTES, "weights": weights}
+        self._spent: Counter[str] = Counter()
+
+    def spend(self, what: str, amount: int = 1) -> None:
+        self._spent[what] += amount
+        if self._spent[what] > self._limits[what]:
+            raise InputError(f"its model exceeds the limit of {self._limits[what]:,} {what}.")
 
 
 class Module:
     """A module's settings, children and tensors. `name` is its place in the model, such as `model.2.cv1`."""
 
     def __init__(self, record: Any, name: str, budget: Budget, depth: int = 0) -> None:
-        budget.modules += 1
-        if budget.modules > MAX_MODULES or depth > MAX_DEPTH:
-            raise InputError(f"its model exceeds the limit of {MAX_MODULES:,} modules, nested {MAX_DEPTH} deep.")
+        if depth > MAX_DEPTH:
+            raise InputError(f"its modules are nested deeper than the limit of {MAX_DEPTH}.")
         if not is_module(record):
             raise ValueError(f"{name} is not a torch module")
         self.name, self.path = name, record.path[:200]
         self.settings: dict[Any, Any] = record.state
-        self._budget, self._depth = budget, depth
+        self.budget, self._depth = budget, depth
         self._children: dict[str, Module] = {}
-        self._read: set[str] = set()
+        self._read = set(_PROFILER_LEFTOVERS)
+        budget.spend("modules")
+        budget.spend("attributes", sum(1 + len(_items(value)) for value in self.settings.values()))
 
     @property
     def block(self) -> str:
@@ -65,11 +72,13 @@ class Module:
         return self.settings["_modules"].get(key) is not None
 
     def __getitem__(self, key: str) -> Module:
+        if not re.fullmatch(r"\w{1,100}", key):
+            self.refuse("with an oddly named part")
         if key not in self:
-            self.refuse(f"without its `{key[:100]}`")
+            self.refuse(f"without its `{key}`")
         if key not in self._children:
-            name = f"{self.name}.{key[:100]}".removeprefix(".")
-            self._children[key] = Module(self.settings["_modules"][key], name, self._budget, self._depth + 1)
+            name = f"{self.name}.{key}".removeprefix(".")
+            self._children[key] = Module(self.settings["_modules"][key], name, self.budget, self._depth + 1)
         return self._children[key]
 
     def __iter__(self) -> Iterator[Module]:
@@ -83,9 +92,7 @@ class Module:
         if not isinstance(tensor, Tensor):
             self.refuse(f"whose `{key}` is not a plain tensor")
         self._read.add(key)
-        self._budget.weights += math.prod(tensor.shape)
-        if self._budget.weights > MAX_WEIGHTS:
-            raise InputError(f"its model exceeds the limit of {MAX_WEIGHTS:,} weights.")
+        self.budget.spend("weights", math.prod(tensor.shape))
         return tensor.values()
 
     def tensor(self, key: str, dimensions: int = 1) -> Floats:
@@ -113,7 +120,7 @@ class Module:
 
     def number(self, key: str) -> float:
         value = self.settings.get(key)
-        if not (isinstance(value, int | float) and np.isfinite(np.float32(value))):
+        if not (isinstance(value, int | float) and abs(value) <= MAX_SETTING):
             self.refuse(f"with an unsupported `{key}`")
         return float(value)
 
@@ -126,14 +133,19 @@ class Module:
     def refuse(self, how: str = "") -> NoReturn:
         raise UnknownBlockError(f"{self.name or 'the model'} is a {self.path} {how or 'block, unknown to YOLOv5'}.")
 
+    def disregard(self, *keys: str) -> None:
+        """Name tensors that are not weights: counters, caches, and what only training reads."""
+        self._read.update(keys)
+
     def check_all_used(self) -> None:
         """Refuse a known block that a fork has added to: leaving a part out would give a wrong score."""
-        tensors = {**self.settings["_parameters"], **self.settings["_buffers"]}
-        tensors.update((key, value) for key, value in self.settings.items() if isinstance(value, Tensor))
-        unused = [key for key, value in tensors.items() if value is not None and key not in _NOT_WEIGHTS | self._read]
-        unused += [key for key in self.settings["_modules"] if key in self and key not in self._children]
-        if unused:
-            self.refuse(f"with an extra `{unused[0][:100]}`")
+        held = [key for part in _PARTS for key, value in self.settings[part].items() if value is not None]
+        for key, value in self.settings.items():
+            if key not in _PARTS and any(isinstance(v, Tensor) or is_module(v) for v in (value, *_items(value))):
+                held.append(key)
+        for key in held:
+            if key not in self._read and key not in self._children:
+                self.refuse(f"with an extra `{key[:100]}`")
         for kind in ("_forward_hooks", "_forward_pre_hooks"):
             if not all(getattr(hook, "path", "").startswith("thop.") for hook in self.settings.get(kind, {}).values()):
                 self.refuse("with a forward hook")
@@ -142,6 +154,9 @@ class Module:
 
 
 def is_module(value: Any) -> bool:
-    parts = ("_modules", "_parameters", "_buffers")
     state = value.state if isinstance(value, Record) else None
-    return isinstance(state, dict) and all(isinstance(state.get(part), dict) for part in parts)
+    return isinstance(state, dict) and all(isinstance(state.get(part), dict) for part in _PARTS)
+
+
+def _items(value: Any) -> Collection[Any]:
+    return value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()

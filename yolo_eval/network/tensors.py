@@ -77,7 +77,7 @@ def rebuild(path: str, arguments: tuple[Any, ...]) -> Any:
     if path in ("torch._utils._rebuild_parameter", "torch._utils._rebuild_parameter_with_state"):
         return arguments[0]
     if path in ("numpy.core.multiarray.scalar", "numpy._core.multiarray.scalar"):
-        values = _numpy_values(*arguments, limit=1024)
+        values = _numpy_values(*arguments, limit=512)
         if values:
             return values[0]
     return Record(path, arguments)

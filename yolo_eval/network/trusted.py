@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import pathlib
 import pickle
 import sys
@@ -18,13 +19,21 @@ from yolo_eval.core.errors import InputError
 from yolo_eval.network.load import class_names
 
 
-class _PortableUnpickler(pickle.Unpickler):
-    """A checkpoint holds its training's paths, whose classes cannot be made on another operating system."""
+def _pickle_for(folder: Path) -> Any:
+    """A stand-in for the `pickle` module, as `torch.load` takes one."""
 
-    def find_class(self, module: str, name: str) -> Any:
-        if module.startswith("pathlib") and name in ("PosixPath", "WindowsPath"):
-            return getattr(pathlib, f"Pure{name}")
-        return super().find_class(module, name)
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> Any:
+            # A checkpoint holds its training's paths, whose classes cannot be made on another operating system.
+            if module.startswith("pathlib") and name in ("PosixPath", "WindowsPath"):
+                return getattr(pathlib, f"Pure{name}")
+            found = super().find_class(module, name)
+            source = folder / f"{module.replace('.', '/')}.py"
+            if source.is_file() and not source.samefile(inspect.getfile(sys.modules[module])):
+                raise ImportError(f"this process has already imported another `{module}`")
+            return found
+
+    return types.SimpleNamespace(__name__="pickle", Unpickler=Unpickler, load=pickle.load)
 
 
 def load_trusted_module(path: Path, folder: Path) -> nn.Module:
@@ -34,10 +43,9 @@ def load_trusted_module(path: Path, folder: Path) -> nn.Module:
     """
     if not folder.is_dir():
         raise InputError(f"--trust-code needs the folder of the code that trained the model; {folder} is not a folder.")
-    portable = types.SimpleNamespace(__name__="pickle", Unpickler=_PortableUnpickler, load=pickle.load)
     try:
         with _importing_from(folder):
-            saved = torch.load(path, map_location="cpu", pickle_module=portable, weights_only=False)
+            saved = torch.load(path, map_location="cpu", pickle_module=_pickle_for(folder), weights_only=False)
     except Exception as error:  # the fork's code may raise anything
         raise InputError(
             f"The code in {folder} cannot load {path}: {type(error).__name__}: {error}. Give --trust-code "
@@ -74,8 +82,9 @@ def _class_count(model: nn.Module, default: int) -> int:
 
 
 def _modernise(module: Any) -> None:
-    """Supply what an older torch did not store, and drop grids that were cached in float16 or for other anchors."""
+    """Supply what an older torch did not store, and drop the head's cached grids, which may be in float16."""
     if isinstance(module, nn.Upsample):
         vars(module).setdefault("recompute_scale_factor", None)
     if isinstance(getattr(module, "grid", None), list):
         module.grid = [torch.zeros(1) for _ in module.grid]
+        vars(module).setdefault("inplace", True)
