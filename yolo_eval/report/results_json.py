@@ -38,7 +38,7 @@ def result_as_data(result: Result) -> dict[str, Any]:
 
 def result_as_json(result: Result) -> str:
     """The text of results.json and of --json. It is ASCII, so it survives any console and any reader's encoding."""
-    return _layout(result_as_data(result))
+    return json_text(result_as_data(result))
 
 
 def matrix_names(result: Result) -> list[str]:
@@ -80,11 +80,11 @@ def plain(value: Any, text: Callable[[Any], str] = str) -> Any:
     return int(value) if isinstance(value, int) else number(value) if isinstance(value, float) else text(value)
 
 
-def _layout(value: Any, indent: str = "") -> str:
+def json_text(value: Any, indent: str = "") -> str:
     """JSON with a line for each entry of a mapping, and for each row of a table or matrix."""
     inner = indent + "  "
     if isinstance(value, dict) and value:
-        entries = (f"{inner}{json.dumps(key)}: {_layout(item, inner)}" for key, item in value.items())
+        entries = (f"{inner}{json.dumps(key)}: {json_text(item, inner)}" for key, item in value.items())
         return "{\n" + ",\n".join(entries) + f"\n{indent}}}"
     if isinstance(value, list) and value and isinstance(value[0], dict | list):
         return "[\n" + ",\n".join(inner + json.dumps(row, allow_nan=False) for row in value) + f"\n{indent}]"

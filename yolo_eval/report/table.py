@@ -26,13 +26,13 @@ def print_result(result: Result, *, training: bool = False) -> None:
     class_count = len(result.names)
     per_class = class_count > 1 and (result.settings.verbose or (not training and class_count < CLASS_ROWS_BELOW))
     table = _classifier_table if result.kind == "classify" else _detector_table
-    notes = [*_skipped_lines(result), *_coco_lines(result)] if training else qualifying_lines(result)
+    notes = [*skipped_lines(result), *_coco_lines(result)] if training else qualifying_lines(result)
     print_lines([*table(result, per_class), *notes])
 
 
 def qualifying_lines(result: Result) -> list[str]:
     """What stands under the table of a standalone run."""
-    parts = (_skipped_lines, _coco_lines, _operating_point_lines, _other_iou_lines, _speed_lines, _gate_lines)
+    parts = (skipped_lines, _coco_lines, _operating_point_lines, _other_iou_lines, _speed_lines, _gate_lines)
     return [line for part in parts for line in part(result)]
 
 
@@ -81,7 +81,7 @@ def _classifier_table(result: Result, per_class: bool) -> Iterator[str]:
             yield _row(result.names[index], [int(images)], scores, widths)
 
 
-def _skipped_lines(result: Result) -> Iterator[str]:
+def skipped_lines(result: Result) -> Iterator[str]:
     count = len(result.skipped)
     if count:
         yield f"Left out of the score: {count} of {count + image_count(result)} images (--strict makes this an error)"
@@ -110,7 +110,7 @@ def _operating_point_lines(result: Result) -> Iterator[str]:
         line = f"{scored.title} P and R are read at confidence {scored.scores.confidence:.3f}, where mean F1 peaks"
         if counts := scored.counts:
             hits, false_alarms, misses = counts.per_class.sum(axis=0)
-            point = f"at confidence {counts.conf:.3g} and IoU {counts.iou:.3g}"
+            point = f"at confidence {counts.conf:g} and IoU {counts.iou:g}"
             line += f"; {point}: TP {hits}, FP {false_alarms}, FN {misses}"
         yield line.lstrip()
 
