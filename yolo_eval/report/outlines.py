@@ -22,10 +22,10 @@ def _rings(mask: Floats | Segmentation, sample: Sample) -> list[Floats]:
     if isinstance(mask, np.ndarray):
         rings = [mask * (sample.width, sample.height)]
     elif isinstance(mask, dict):
-        from pycocotools.mask import decode
+        from hotcoco import mask as coco_mask
 
         # The mask decodes column by column, so its transpose is traced without a copy.
-        contours, _ = cv2.findContours(decode(mask).T, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)  # type: ignore[arg-type]
+        contours, _ = cv2.findContours(coco_mask.decode(mask).T, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
         rings = [contour[:, 0, ::-1] + 0.5 for contour in contours]
     else:
         rings = [np.reshape(polygon, (-1, 2)) for polygon in mask]

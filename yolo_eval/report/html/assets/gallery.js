@@ -49,10 +49,11 @@ function galleryItems(state) {
 
 const captionOf = (object, model) => model.names[object.class] + (hasValue(object.score) ? ` ${decimal(object.score, 2)}` : "");
 
-function drawing({ image, objects, wanted }, { model, view }, isEnlarged) {
+function drawing({ image, objects, wanted }, { model, view, kind, scope, cell }, isEnlarged) {
   const [width, height] = image.size ?? [1000, 1000];
   const font = isEnlarged ? 16 : 50;
   const focus = new Set(wanted);
+  const dimsOthers = !isEnlarged && (kind !== "errors" || scope !== ALL_CLASSES || cell !== null);
   const drawObject = (object) => {
     const [left, top, right, bottom] = object.box;
     const isFocus = focus.has(object);
@@ -61,7 +62,7 @@ function drawing({ image, objects, wanted }, { model, view }, isEnlarged) {
     const x = Math.max(0, Math.min(left, width - caption.length * font * 0.58));
     return svg(
       "g",
-      { class: `object ${object.kind ?? "hit"} ${isFocus || isEnlarged ? "" : "context"}` },
+      { class: `object ${object.kind ?? "hit"} ${dimsOthers && !isFocus ? "context" : ""}` },
       svg("title", {}, captionOf(object, model)),
       view === "masks" && object.rings.length
         ? svg("path", { d: object.rings.map((ring) => `M${ring.join(" ")}Z`).join("") })

@@ -1,0 +1,72 @@
+"""--fail-under."""
+
+import dataclasses
+import math
+
+import pytest
+from made_up import NAMES, result_of, small_result
+
+from yolo_eval.core.errors import InputError
+from yolo_eval.report.gates import check_gates, validate_gates
+from yolo_eval.report.table import print_result
+
+
+@pytest.mark.parametrize(
+    ("text", "metric", "value"),
+    [
+        ("map50=0.5", "map50", (0.6225 + 0.995) / 2),
+        ("mAP50-95=.5", "map50_95", (0.6225 + 0.995 * 0.3) / 2),
+        ("map70=0.5", "map70", 0.6225 / 2),
+        ("cat:recall=0.5", "cat:recall", 0.5),
+        ("1:ap75=0.5", "dog:map75", 0),
+        ("dog:ap_medium=0.5", "dog:ap_medium", math.nan),
+        ("bbox_ap50=0.5", "bbox_ap50", (51 / 101 + 1) / 2),
+        ("bbox_ap_small=0", "bbox_ap_small", math.nan),
+        ("fish:recall=0", "fish:recall", math.nan),
+    ],
+)
+def test_a_gate_reads_its_figure(text, metric, value):
+    (gate,) = check_gates(small_result(fail_under=text, eval_ious=0.7))
+    assert (gate.metric, gate.value) == (metric, pytest.approx(value, nan_ok=True))
+    assert gate.passed == (value >= gate.minimum)
+
+
+def test_a_star_gates_every_labelled_class(capsys):
+    result = small_result(fail_under="*:recall=0.9")
+    result = dataclasses.replace(result, gates=check_gates(result))
+    print_result(result)
+    assert not result.passed
+    assert capsys.readouterr().out.splitlines()[-2:] == [
+        "Gate FAILED: cat:recall is 0.5, below 0.9",
+        "Gate passed: dog:recall is 1, at least 0.9",
+    ]
+
+
+def test_a_name_wins_over_an_index_and_may_hold_the_signs():
+    result = small_result(names=["1", "a:b=c", "x", "y"], fail_under=["1:recall=0", "a:b=c:recall=0"])
+    assert [gate.value for gate in check_gates(result)] == [0.5, 1]
+
+
+@pytest.mark.parametrize("kind", ["detect", "segment", "classify"])
+@pytest.mark.parametrize("subject", ["", "cat:"])
+def test_every_metric_that_the_error_offers_has_a_value(kind, subject):
+    with pytest.raises(InputError) as refusal:
+        validate_gates([f"{subject}nonsense=0"], kind, NAMES, [0.125])
+    offered = str(refusal.value).split("choose from ")[1].split(", or")[0].split(", ")
+    gates = [f"{subject}{metric}=0" for metric in offered if not metric.endswith(("small", "large"))]
+    assert [gate.passed for gate in check_gates(result_of(kind, fail_under=gates, eval_ious=0.125))] == [True] * len(
+        gates
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        *((text, "X from 0 to 1") for text in ("map50", "0.5", "map50=", "map50=50", "map50=nan", "map50=-1")),
+        *((f"{name}=0.5", "unknown metric") for name in ("top1", "mask_map50", "segm_ap", "map30", "cat:bbox_ap")),
+        ("cow:map50=0.5", "no class is called 'cow'"),
+    ],
+)
+def test_a_mistyped_gate_is_refused(text, cause):
+    with pytest.raises(InputError, match=cause):
+        validate_gates([text], "detect", NAMES)

@@ -1,0 +1,94 @@
+"""report.html as a file: what it holds, and that its counts are the metrics'. test_report_browser.py drives it."""
+
+import base64
+import dataclasses
+import json
+import re
+
+import cv2
+import numpy as np
+import pytest
+from made_up import AWKWARD_NAMES, HEIGHT, WIDTH, detection_result, random_records, record, result_of
+
+from yolo_eval.report.html import gallery
+from yolo_eval.report.html.page import save_report
+from yolo_eval.report.html.thumbnails import LARGE_SIDE, thumbnails
+from yolo_eval.report.html.verdicts import NO_LABEL, OTHER_CLASS, judge
+
+
+def page_data(result, folder):
+    save_report(result, folder / "report.html")
+    text = (folder / "report.html").read_text(encoding="utf-8")
+    return text, json.loads(re.search(r'<script id="data"[^>]*>(.*?)</script>', text, re.DOTALL).group(1))
+
+
+def counts_at(changes, step, size):
+    keys, levels, amounts = map(np.array, changes)
+    return np.bincount(keys, amounts * (levels > step), size)
+
+
+@pytest.mark.parametrize("iou", [None, 0, 0.3, 0.8])
+def test_the_sliders_counts_are_those_of_at_conf(iou):
+    records = random_records(images=20)
+    for each in records:  # scores that tie with each other, and with the slider's steps
+        each.detections.scores[:] = each.detections.scores.round(1)
+    verdicts = judge(detection_result(records, masks=True, at_iou=iou))
+    for step in (0, 99, 100, 300, 301, 699, 700, 999, 1000):
+        result = detection_result(records, masks=True, at_conf=step / 1000, at_iou=iou)
+        for view, counts in (("boxes", result.counts), ("masks", result.mask_counts)):
+            assert counts_at(verdicts.count_changes(view), step, 8).tolist() == counts.per_class[:, :2].ravel().tolist()
+        assert counts_at(verdicts.matrix_changes(), step, 20).tolist() == result.confusion.matrix[:4].ravel().tolist()
+        cells, _ = dataclasses.replace(verdicts, start=step).cells_at_start()
+        assert np.bincount(cells, minlength=25).tolist() == result.confusion.matrix.ravel().tolist()
+
+
+def test_suspects_are_confident_detections_that_the_labels_contradict():
+    box, elsewhere = (0, 0, 100, 100), (200, 0, 300, 100)
+    found = [(*box, 0, 0.9), (*elsewhere, 0, 0.8), (*box, 1, 0.7), (0, 0, 100, 40, 0, 0.6), (*elsewhere, 2, 0.4)]
+    verdicts = judge(detection_result([record("1", [(*box, 0)], found)]))
+    assert verdicts.suspects.tolist() == [0, NO_LABEL, OTHER_CLASS, 0, 0]
+
+
+def test_the_worst_images_come_first_and_then_an_example_of_every_cell():
+    result = detection_result(random_records(images=400, classes=12), list("abcdefghijkl"), at_conf=0.3)
+    verdicts = judge(result)
+    chosen, errors = gallery.choose_images(verdicts), result.counts.per_image[:, 1:].sum(axis=1)
+    assert errors[chosen[: gallery.WORST_IMAGES]].tolist() == sorted(errors, reverse=True)[: gallery.WORST_IMAGES]
+    cells, images = verdicts.cells_at_start()
+    assert set(cells[np.isin(images, chosen[:150])]) == set(cells)
+
+
+def test_the_gallerys_objects_keep_to_their_budget():
+    result = result_of("segment")
+    entries = [entry for _, entry in gallery.gallery_entries(result, judge(result), 20_000)]
+    assert 0 < len(entries) < len(result.records)
+    assert len(json.dumps(entries, separators=(",", ":"))) <= 20_000 + len(entries) + 1
+
+
+def test_pictures_keep_to_their_budget_and_must_be_the_image_scored(tmp_path):
+    samples = []
+    for number, height in enumerate([HEIGHT * 4, 17, *[HEIGHT * 4] * 6]):
+        cv2.imwrite(path := str(tmp_path / f"{number}.png"), np.full((height, WIDTH * 4, 3), (255, 0, 0), np.uint8))
+        samples.append(dataclasses.replace(record("1", path=path).sample, height=HEIGHT * 4, width=WIDTH * 4))
+    pictures = thumbnails([record("absent").sample, *samples], 10**6, large=True)
+    assert list(pictures) == [sample.path for sample in samples if sample is not samples[1]]
+    url = pictures[samples[0].path]
+    pixels = cv2.imdecode(np.frombuffer(base64.b64decode(url.split(",")[1]), np.uint8), cv2.IMREAD_COLOR)
+    assert (pixels.shape[1], pixels[0, 0].tolist()) == (LARGE_SIDE, pytest.approx([255, 0, 0], abs=2))
+    assert len(thumbnails(samples, len(url) * 3 + 1, large=True)) == 3
+
+
+@pytest.mark.parametrize("kind", ["detect", "segment", "classify"])
+def test_names_cannot_leave_the_data_and_nothing_is_fetched(tmp_path, kind):
+    text, data = page_data(result_of(kind, [*AWKWARD_NAMES, "<!--", "\udcff"]), tmp_path)
+    assert data["models"][0]["names"][2] == AWKWARD_NAMES[2]
+    assert text.count("</script>") == 2
+    assert "<img" not in text and "<!--" not in text
+    assert set(re.findall(r"https?://[^\"]*", text)) == {"http://www.w3.org/2000/svg"}
+
+
+def test_an_image_without_a_stated_size_is_as_large_as_its_boxes(tmp_path):
+    each = record("1", [(0, 0, 50, 100, 0)], [(0, 0, 200, 80, 0, 0.9)])
+    each = dataclasses.replace(each, sample=dataclasses.replace(each.sample, height=0, width=0))
+    (image,) = page_data(detection_result([each]), tmp_path)[1]["models"][0]["gallery"]
+    assert (image["size"], image["labels"]["box"], image["picture"]) == ([1000, 500], [[0, 0, 250, 500]], None)
