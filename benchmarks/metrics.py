@@ -73,7 +73,7 @@ def forms(batches: Batches) -> list[tuple[str, Batches]]:
 
 def classification_races(rng: np.random.Generator) -> Iterator[Race]:
     for classes, samples, size in [(10, 10_000, 32), (10, 50_000, 4096), (1000, 5000, 32), (1000, 10_000, 1024)]:
-        labels = rng.integers(0, classes, samples)
+        labels = rng.permutation(samples) % classes
         scores = rng.random((samples, classes), np.float32)
         scores[np.arange(samples), labels] += rng.random(samples, np.float32)
         as_torch = tensors(in_batches(scores, labels, size))
@@ -168,6 +168,8 @@ def coco_races() -> Iterator[Race]:
     oracle = partial(
         mmeval.COCODetection, dataset_meta={"classes": [str(index) for index in range(91)]}, print_results=False
     )
+    # By default torchmetrics rounds these to float32, which moves AP in its fourth digit.
+    grids = {"iou_thresholds": np.linspace(0.5, 0.95, 10).tolist(), "rec_thresholds": np.linspace(0, 1, 101).tolist()}
     for size in (1, 32):
         as_torch = tensors(in_batches(found, truth, size))
         for form, batches in forms(in_batches(found, truth, size)):
@@ -178,7 +180,10 @@ def coco_races() -> Iterator[Race]:
                     Contender("MMEval", oracle, in_batches(*renamed, size), "bbox_mAP"),
                     *(
                         Contender(
-                            f"torchmetrics ({backend})", partial(MeanAveragePrecision, backend=backend), as_torch, "map"
+                            f"torchmetrics ({backend})",
+                            partial(MeanAveragePrecision, backend=backend, **grids),
+                            as_torch,
+                            "map",
                         )
                         for backend in ("pycocotools", "faster_coco_eval")
                     ),

@@ -11,7 +11,8 @@ from yolo_eval.core.records import Array
 from yolo_eval.metrics.array_metric import ArrayMetric
 from yolo_eval.metrics.arrays import device_of, namespace, ratio
 from yolo_eval.metrics.checks import check_counts
-from yolo_eval.metrics.classes import best_classes, check_no_nan, class_indices, pair_counts, scored_classes
+from yolo_eval.metrics.classes import best_classes, check_no_nan, class_indices, scored_classes
+from yolo_eval.metrics.kernels import bincount, row_counts
 from yolo_eval.metrics.state import Count
 
 
@@ -22,6 +23,7 @@ class Accuracy(ArrayMetric):
     best first. `per_class` needs `class_count`.
     """
 
+    _COUNTS_ONLY = True
     STATE: ClassVar = {"places": Count}  # by class, how often the label came first, second ... or later than any k
 
     def __init__(
@@ -34,7 +36,7 @@ class Accuracy(ArrayMetric):
         """`labels` (how many each class has) and each figure by class; NaN for a class without labels."""
         if self.class_count is None:
             raise InputError("give Accuracy a class_count to get figures by class")
-        places = self._gather()["places"]
+        places = self._gather()["places"].reshape(self.class_count, -1)
         return {"labels": np.sum(places, axis=1), **self._shares(places)}
 
     def _measure(self, predictions: Array, labels: Array) -> dict[str, Array]:
@@ -53,11 +55,12 @@ class Accuracy(ArrayMetric):
             if ranking.shape[1] < min(depth, self.class_count or depth):
                 raise InputError(f"top-{depth} accuracy needs scores or {depth} ranked classes, not {ranking.shape[1]}")
             places = _places_in_ranking(ranking, labels, depth)
-        rows = labels if self.class_count else xp.zeros_like(labels)
-        return {"places": pair_counts(rows, places, (self.class_count or 1, depth + 1))}
+        cells = labels * (depth + 1) + places if self.class_count else places
+        return {"places": bincount(cells, (self.class_count or 1) * (depth + 1))}
 
     def _figures(self, totals: dict[str, Any]) -> dict[str, Array]:
-        return self._shares(namespace(totals["places"]).sum(totals["places"], axis=0))
+        xp = namespace(totals["places"])
+        return self._shares(xp.sum(xp.reshape(totals["places"], (self.class_count or 1, -1)), axis=0))
 
     def _shares(self, places: Array) -> dict[str, Array]:
         xp = namespace(places)
@@ -70,9 +73,13 @@ def _places_by_score(scores: Array, labels: Array, depth: int) -> Array:
     if depth == 1:
         return xp.astype(best_classes(scores) != labels, labels.dtype)
     check_no_nan(scores)
-    own = xp.take_along_axis(scores, labels[:, None], axis=1)
-    earlier = xp.arange(scores.shape[1], device=device_of(scores)) < labels[:, None]
-    return xp.clip(xp.count_nonzero((scores > own) | ((scores == own) & earlier), axis=1), None, depth)
+    samples, classes = scores.shape
+    own = scores[xp.arange(samples, device=device_of(scores)), labels][:, None]
+    ahead, level = scores > own, scores == own
+    if xp.count_nonzero(level) > samples:
+        ahead = ahead | (level & (xp.arange(classes, device=device_of(scores)) < labels[:, None]))
+    places = row_counts(ahead)
+    return xp.where(places < depth, places, depth)
 
 
 def _places_in_ranking(ranking: Array, labels: Array, depth: int) -> Array:
@@ -81,4 +88,4 @@ def _places_in_ranking(ranking: Array, labels: Array, depth: int) -> Array:
     if depth == 1:
         return xp.astype(ranking[:, 0] != labels, labels.dtype)
     found = ranking[:, : min(depth, ranking.shape[1])] == labels[:, None]
-    return xp.where(xp.any(found, axis=1), xp.argmax(xp.astype(found, xp.int8), axis=1), xp.full_like(labels, depth))
+    return xp.where(xp.any(found, axis=1), xp.argmax(xp.astype(found, xp.int8), axis=1), depth)

@@ -15,9 +15,9 @@ _NAMESPACES: dict[type, Any] = {}
 
 def namespace(array: Array) -> Any:
     """The array API namespace of `array`, remembered by type: looking it up costs as much as scoring a small batch."""
-    if type(array) not in _NAMESPACES:
-        _NAMESPACES[type(array)] = arrays.namespace(np.asarray(array) if isinstance(array, np.generic) else array)
-    return _NAMESPACES[type(array)]
+    if (xp := _NAMESPACES.get(type(array))) is None:
+        xp = _NAMESPACES[type(array)] = arrays.namespace(np.asarray(array) if isinstance(array, np.generic) else array)
+    return xp
 
 
 def is_array(values: Any) -> bool:
@@ -33,8 +33,12 @@ def as_numpy(values: Any) -> NDArray[Any]:
     """Any framework's array, a DLPack producer or nested lists, as NumPy."""
     if isinstance(values, np.ndarray):
         return values
-    if is_tensor(values) or not hasattr(values, "__dlpack__"):
-        return arrays.to_host(values)
+    if is_tensor(values):
+        return (
+            values.numpy(force=True) if values.dtype.itemsize != 2 else arrays.to_host(values)
+        )  # NumPy lacks bfloat16
+    if not hasattr(values, "__dlpack__"):
+        return np.asarray(values)
     on_host = values.__dlpack_device__()[0] == _DLPACK_CPU
     if on_host and hasattr(values, "__array__"):
         return np.asarray(values)  # NumPy takes bfloat16 this way, though not through DLPack
@@ -44,6 +48,11 @@ def as_numpy(values: Any) -> NDArray[Any]:
 def device_of(array: Array) -> Any:
     """None for arrays that do not say: NumPy 1's, and those that JAX is tracing."""
     return getattr(array, "device", None)
+
+
+def index_dtype(xp: Any) -> Any:
+    """int64, or the int32 that JAX has by default."""
+    return xp.result_type(int) if xp.__name__.startswith("jax") else xp.int64
 
 
 def as_float(array: Array) -> Array:
@@ -59,6 +68,8 @@ def as_float(array: Array) -> Array:
 def as_widest_float(array: Array) -> Array:
     """float64, or float32 on a device or in a framework that lacks it."""
     xp = namespace(array)
+    if isinstance(array, np.ndarray | np.generic):
+        return np.asarray(array, np.float64)
     floats = xp.__array_namespace_info__().dtypes(device=device_of(array), kind="real floating")
     return xp.astype(array, floats.get("float64", xp.float32))
 
@@ -67,15 +78,16 @@ def ratio(numerator: Array, denominator: Array, empty: float = math.nan) -> Arra
     """The quotient, or `empty` where the denominator is 0."""
     xp = namespace(numerator)
     numerator, denominator = as_float(numerator), as_float(denominator)
-    divisor = xp.astype(xp.where(denominator == 0, xp.ones_like(denominator), denominator), numerator.dtype)
-    quotient = numerator / divisor
-    return xp.where(denominator == 0, xp.full_like(quotient, empty), quotient)
+    undefined = denominator == 0
+    return xp.where(
+        undefined, float(empty), numerator / xp.astype(xp.where(undefined, 1.0, denominator), numerator.dtype)
+    )
 
 
 def mean_where(values: Array, present: Array) -> Array:
     """The mean, along the last axis, of the values that are present; NaN if none is."""
     xp = namespace(values)
-    kept = xp.where(present, values, xp.zeros_like(values))
+    kept = xp.where(present, values, 0.0)
     return ratio(xp.sum(kept, axis=-1), xp.count_nonzero(present, axis=-1))
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Ints
 from yolo_eval.metrics.arrays import as_numpy
+from yolo_eval.metrics.checks import common_length
 from yolo_eval.metrics.distributed import Communicator, current_communicator
 from yolo_eval.metrics.state import State
 
@@ -48,31 +49,30 @@ class Metric(ABC):
 
     def __call__(self, predictions: Any, labels: Any, **extras: Any) -> dict[str, Any]:
         """The figures of this batch alone, in the inputs' framework. Touches neither the state nor other ranks."""
-        predictions, labels, extras = self._batch(predictions, labels, extras)
-        if not self._length(labels):
+        batch, size = self._read(_named(predictions, labels, extras))
+        if not size:
             raise InputError(f"{type(self).__name__} was called on an empty batch")
-        parts = self._measure_parts(predictions, labels, extras)
+        parts = self._measure_parts(batch)
         totals = {name: kind.alone([part[name] for part in parts]) for name, kind in self.STATE.items()}
         return _plain(self._figures(totals))
 
     def add(self, predictions: Any, labels: Any, *, indices: Sequence[int] | None = None, **extras: Any) -> None:
         """Count one batch. `indices` are its samples' places in the dataset, which decide ties in score."""
-        predictions, labels, extras = self._batch(predictions, labels, extras)
-        size = self._length(labels)
-        if indices is not None and len(indices) != size:
-            raise InputError(f"{len(indices)} indices were given for {size} samples")
-        real = self._real_samples(size)
+        batch, size = self._read(_named(predictions, labels, extras), adding=True)
+        share, places = self._share, None if indices is None else as_numpy(indices).astype(np.int64)
+        if places is not None and places.shape != (size,):
+            raise InputError(f"{places.size} indices were given for {size} samples")
+        real = size if self.dataset_size is None else self._real_samples(size, self.dataset_size)
         if real:
             if real < size:
-                predictions, labels = _head(predictions, real), _head(labels, real)
-                extras = {name: _head(values, real) for name, values in extras.items()}
-            for part in self._measure_parts(predictions, labels, extras):
-                for name, state in self._share.states.items():
+                batch = {name: _head(values, real) for name, values in batch.items()}
+            for part in self._measure_parts(batch):
+                for name, state in share.states.items():
                     state.add(part[name])
-            if indices is not None:
-                self._share.indices.append(as_numpy(indices)[:real].astype(np.int64))
-        self._share.samples += real
-        self._share.padding += size - real
+            if places is not None:
+                share.indices.append(places[:real])
+        share.samples += real
+        share.padding += size - real
         self._totals = None
 
     def compute(self) -> dict[str, Any]:
@@ -92,38 +92,24 @@ class Metric(ABC):
     def _figures(self, totals: dict[str, Any]) -> Mapping[str, Any]:
         """The result, from the merged state. It may keep costly work in `totals`, which lasts until the next `add`."""
 
-    def _convert(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        """A batch's inputs, by name, in a form that can be sliced by sample."""
-        return inputs
+    def _read(self, batch: dict[str, Any], adding: bool = False) -> tuple[dict[str, Any], int]:
+        """A batch's inputs, by name, in a form that can be sliced by sample; and the number of samples."""
+        return batch, common_length({name: len(values) for name, values in batch.items()})
 
-    def _measure_parts(self, predictions: Any, labels: Any, extras: dict[str, Any]) -> list[Mapping[str, Any]]:
+    def _measure_parts(self, batch: dict[str, Any]) -> list[Mapping[str, Any]]:
         """The contributions of a batch, which a subclass may have to take in pieces."""
-        return [self._measure(predictions, labels, **extras)]
+        return [self._measure(**batch)]
 
-    def _length(self, values: Any) -> int:
-        return len(values)
-
-    def _batch(self, predictions: Any, labels: Any, extras: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
-        given = {name: values for name, values in extras.items() if values is not None}
-        inputs = self._convert({"predictions": predictions, "labels": labels, **given})
-        size = self._length(inputs["labels"])
-        for name, values in inputs.items():
-            if self._length(values) != size:
-                raise InputError(f"{name} hold {self._length(values)} samples but labels hold {size}")
-        return inputs.pop("predictions"), inputs.pop("labels"), inputs
-
-    def _real_samples(self, size: int) -> int:
+    def _real_samples(self, size: int, dataset_size: int) -> int:
         """How many of this rank's next `size` samples are not padding."""
-        if self.dataset_size is None:
-            return size
         communicator, share = self.communicator, self._share
-        dealt = len(range(0, self.dataset_size, communicator.size))
+        dealt = len(range(0, dataset_size, communicator.size))
         if share.samples + share.padding + size > dealt:
             raise InputError(
-                f"rank {communicator.rank} was given more than its {dealt} of the {self.dataset_size} samples: "
+                f"rank {communicator.rank} was given more than its {dealt} of the {dataset_size} samples: "
                 "correct dataset_size, or call reset() between epochs"
             )
-        return min(size, len(range(communicator.rank, self.dataset_size, communicator.size)) - share.samples)
+        return min(size, len(range(communicator.rank, dataset_size, communicator.size)) - share.samples)
 
     def _gather(self) -> dict[str, Any]:
         """The state merged over all ranks."""
@@ -158,6 +144,13 @@ class Metric(ABC):
         if len(shares) == 1 or not any(kind.ordered for kind in self.STATE.values()):
             return None
         return np.argsort(np.concatenate([np.arange(share.samples) for share in shares]), kind="stable")
+
+
+def _named(predictions: Any, labels: Any, extras: dict[str, Any]) -> dict[str, Any]:
+    batch = {"predictions": predictions, "labels": labels}
+    if extras:
+        batch.update((name, values) for name, values in extras.items() if values is not None)
+    return batch
 
 
 def _head(values: Any, count: int) -> Any:

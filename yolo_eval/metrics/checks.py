@@ -1,6 +1,6 @@
 """Checks of arguments that several metrics share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,23 +8,33 @@ from numpy.typing import NDArray
 
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Array
-from yolo_eval.metrics.kernels import extremes
+from yolo_eval.metrics.arrays import namespace
+from yolo_eval.metrics.kernels import all_below
+
+CLASS_LIMIT = 1 << 24  # classes index arrays; this also keeps keys of (image, class, position) within 64 bits
 
 
 def check_range(indices: Array, count: int | None, what: str, advice: str = "") -> None:
-    """Refuse class indices outside [0, count), or just negative ones where the count is unknown."""
-    if 0 in indices.shape:
+    """Refuse integers that are not the index of one of `count` classes."""
+    if 0 in indices.shape or all_below(indices, count or CLASS_LIMIT):
         return
-    for extreme in extremes(indices):
-        if extreme < 0 or (count is not None and extreme >= count):
-            allowed = "start at 0" if count is None else f"run from 0 to {count - 1}"
-            raise InputError(f"{what} hold class {extreme}, but classes {allowed}{advice}")
+    xp = namespace(indices)
+    stray = int(xp.min(indices)) if int(xp.min(indices)) < 0 else int(xp.max(indices))
+    raise InputError(f"{what} hold class {stray}, but classes run from 0 to {(count or CLASS_LIMIT) - 1}{advice}")
 
 
 def check_same_shape(predictions: Array, labels: Array) -> None:
     """Refuse what would otherwise broadcast silently."""
     if predictions.shape != labels.shape:
         raise InputError(f"predictions have shape {tuple(predictions.shape)} but labels have {tuple(labels.shape)}")
+
+
+def common_length(lengths: Mapping[str, int]) -> int:
+    """How many samples a batch has, given the length of its `labels` and of each other input."""
+    for name, length in lengths.items():
+        if length != lengths["labels"]:
+            raise InputError(f"{name} hold {length} samples but labels hold {lengths['labels']}")
+    return lengths["labels"]
 
 
 def check_choice(name: str, value: str, choices: Sequence[str]) -> str:

@@ -15,9 +15,9 @@ from yolo_eval.metrics.classes import (
     check_no_nan,
     class_indices,
     class_tallies,
-    pair_counts,
     predicted_classes,
 )
+from yolo_eval.metrics.kernels import pair_counts
 from yolo_eval.metrics.state import Count
 
 
@@ -27,6 +27,7 @@ class PrecisionRecallF1(ArrayMetric):
     `average` is "macro" (over the classes that are predicted or labelled), "weighted" (by labels) or "micro".
     """
 
+    _COUNTS_ONLY = True
     STATE: ClassVar = {"tallies": Count}
 
     def __init__(self, class_count: int | None = None, *, average: str = "macro", **options: Any) -> None:
@@ -81,6 +82,7 @@ class MultiLabelPrecisionRecallF1(PrecisionRecallF1):
 class ClassConfusion(ArrayMetric):
     """A classifier's confusion `matrix`, with predicted classes as rows. Takes the predictions that `Accuracy` does."""
 
+    _COUNTS_ONLY = True
     STATE: ClassVar = {"matrix": Count}
 
     def __init__(self, class_count: int | None = None, *, ranked: bool = False, **options: Any) -> None:

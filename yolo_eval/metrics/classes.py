@@ -1,43 +1,43 @@
 """Class indices and class scores: reading them, and counting how they agree."""
 
-import math
 from functools import cache
 from typing import Any
 
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Array
-from yolo_eval.metrics.arrays import device_of, namespace
+from yolo_eval.metrics.arrays import device_of, index_dtype, namespace
 from yolo_eval.metrics.checks import check_range, check_same_shape
-from yolo_eval.metrics.kernels import bincount, extremes
+from yolo_eval.metrics.kernels import bincount, first_maximum, has_nan, pair_counts
 
-
-@cache
-def _is_kind(xp: Any, dtype: Any, kind: str) -> bool:
-    return xp.isdtype(dtype, kind)
+_TABLE_OVERHEAD = 4096  # summing up a table of pairs costs as much as this many of its cells
 
 
 def whole_numbers(values: Array, what: str) -> Array:
     """`values` with an integer dtype that every operation supports."""
     xp = namespace(values)
-    if values.dtype == xp.uint8 or _is_kind(xp, values.dtype, "signed integer"):
+    if _is_plain_integer(xp, values.dtype):
         return values
-    if _is_kind(xp, values.dtype, "real floating") and not xp.all(xp.isfinite(values) & (xp.floor(values) == values)):
-        raise InputError(f"{what} of shape {tuple(values.shape)} must be class indices, but are not whole numbers")
-    return xp.astype(values, index_dtype(xp))
+    if "float" in str(values.dtype) and not xp.all(xp.isfinite(values) & (xp.floor(values) == values)):
+        raise InputError(f"{what} hold classes that are not whole numbers")
+    return as_indices(values)
 
 
 @cache
-def index_dtype(xp: Any) -> Any:
-    """int64, or JAX's int32."""
-    return xp.asarray(0).dtype if xp.__name__.startswith("jax") else xp.int64
+def _is_plain_integer(xp: Any, dtype: Any) -> bool:
+    return dtype in (xp.uint8, xp.int8, xp.int16, xp.int32, xp.int64)
+
+
+def as_indices(values: Array) -> Array:
+    """Integers that are wide enough for arithmetic."""
+    xp = namespace(values)
+    return values if values.dtype == xp.int64 else xp.astype(values, index_dtype(xp))
 
 
 def class_indices(values: Array, class_count: int | None, what: str) -> Array:
-    """Checked class indices, wide enough for arithmetic."""
+    """`values` as checked class indices."""
     values = whole_numbers(values, what)
     check_range(values, class_count, what)
-    xp = namespace(values)
-    return xp.astype(values, index_dtype(xp), copy=False)
+    return as_indices(values)
 
 
 def scored_classes(scores: Array, class_count: int | None) -> int:
@@ -51,15 +51,14 @@ def scored_classes(scores: Array, class_count: int | None) -> int:
 
 def check_no_nan(scores: Array) -> None:
     """NaN compares as neither higher nor lower, and would pass for a good or a bad score."""
-    xp = namespace(scores)
-    if _is_kind(xp, scores.dtype, "real floating") and not (highest := xp.max(scores)) == highest:
+    if 0 not in scores.shape and has_nan(scores):
         raise InputError("predictions hold NaN")
 
 
 def best_classes(scores: Array) -> Array:
     """The class with the highest of (N, C, ...) scores; the lowest index on a tie."""
     check_no_nan(scores)
-    return namespace(scores).argmax(scores, axis=1)
+    return first_maximum(scores)
 
 
 def predicted_classes(predictions: Array, labels: Array, class_count: int | None) -> tuple[Array, int]:
@@ -73,50 +72,42 @@ def predicted_classes(predictions: Array, labels: Array, class_count: int | None
     return whole_numbers(predictions, "predictions"), class_count
 
 
-def pair_counts(rows: Array, columns: Array, shape: tuple[int, int]) -> Array:
-    """How often each (row, column) occurs among flat indices that lie within `shape`."""
-    xp = namespace(rows)
-    cells = xp.astype(rows, index_dtype(xp), copy=False) * shape[1] + columns
-    return xp.reshape(bincount(cells, math.prod(shape)), shape)
-
-
 def class_tallies(predicted: Array, labels: Array, class_count: int, ignore_index: int | None = None) -> Array:
     """(3, classes): how many entries of each class are right, are predicted, and are labelled."""
-    xp = namespace(labels)
-    predicted, labels = xp.reshape(predicted, (-1,)), xp.reshape(whole_numbers(labels, "labels"), (-1,))
-    if (tallies := _tallies_in_one_pass(predicted, labels, class_count, ignore_index)) is not None:
+    xp, labels = namespace(labels), whole_numbers(labels, "labels")
+    if labels.ndim > 1:
+        predicted, labels = xp.reshape(predicted, (-1,)), xp.reshape(labels, (-1,))
+    if (tallies := _tallies_from_pairs(predicted, labels, class_count, ignore_index)) is not None:
         return tallies
-    labels = xp.astype(labels, index_dtype(xp), copy=False)
     if ignore_index is not None:
-        kept = labels != ignore_index
+        kept = as_indices(labels) != ignore_index
         predicted, labels = predicted[kept], labels[kept]
     check_range(labels, class_count, "labels")
-    predicted = class_indices(predicted, class_count, "predictions")
-    return xp.stack([bincount(values, class_count) for values in (labels[predicted == labels], predicted, labels)])
+    check_range(predicted, class_count, "predictions")
+    predicted, labels, wrong = as_indices(predicted), as_indices(labels), 3 * class_count
+    cells = xp.concat([xp.where(predicted == labels, labels, wrong), predicted + class_count, labels + 2 * class_count])
+    return xp.reshape(bincount(cells, wrong + 1)[:wrong], (3, class_count))
 
 
-def _tallies_in_one_pass(predicted: Array, labels: Array, class_count: int, ignore_index: int | None) -> Array | None:
+def _tallies_from_pairs(predicted: Array, labels: Array, class_count: int, ignore_index: int | None) -> Array | None:
     """Count every (label, prediction) pair, the ignored label's too, which spares masking large maps.
 
-    None where the table would outgrow the input, or where a value is out of range.
+    None where the table would cost more than it saves, or where a value is out of range.
     """
-    xp = namespace(labels)
     first, last = min(ignore_index or 0, 0), max(ignore_index or 0, class_count - 1)
-    shape = (last - first + 1, class_count)
-    if math.prod(shape) > labels.shape[0]:
+    if (last - first + 1) * class_count + _TABLE_OVERHEAD > 4 * labels.shape[0]:
         return None
-    (low, high), (least, most) = extremes(labels), extremes(predicted)
-    if low < first or high > last or least < 0 or most >= class_count:
+    table = pair_counts(as_indices(labels) - first if first else labels, predicted, (last - first + 1, class_count))
+    if table is None:
         return None
-    table = pair_counts(xp.astype(labels, index_dtype(xp)) - first if first else labels, predicted, shape)
-    if ignore_index is not None:
-        table = (
-            table * xp.astype(xp.arange(first, last + 1, device=device_of(table)) != ignore_index, table.dtype)[:, None]
-        )
-    matrix = table[-first : class_count - first, :]
-    if xp.sum(matrix) != xp.sum(table):
+    xp, matrix = namespace(table), table[-first : class_count - first, :]
+    if ignore_index is not None and 0 <= ignore_index < class_count:
+        matrix = xp.where(xp.arange(class_count, device=device_of(table))[:, None] == ignore_index, 0, matrix)
+    gap = table[1:-first, :] if first else table[class_count:-1, :]  # between the classes and the ignored label
+    if xp.count_nonzero(gap):
         return None
-    return xp.stack([xp.linalg.diagonal(matrix), xp.sum(matrix, axis=0), xp.sum(matrix, axis=1)])
+    tallies = xp.concat([xp.linalg.diagonal(matrix), xp.sum(matrix, axis=0), xp.sum(matrix, axis=1)])
+    return xp.reshape(tallies, (3, class_count))
 
 
 def binary_labels(labels: Array) -> Array:

@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Claims, Instances, Ints
 from yolo_eval.metrics.arrays import as_numpy
-from yolo_eval.metrics.checks import check_range
+from yolo_eval.metrics.checks import common_length
+from yolo_eval.metrics.classes import class_indices
 from yolo_eval.metrics.table import Table
 from yolo_eval.ops.matching import best_overlaps
 
 Images: TypeAlias = Sequence[Instances | Mapping[str, Any]]
 
 _TORCHVISION_NAMES = {"classes": "labels", "areas": "area", "crowd": "iscrowd"}
-_CLASS_LIMIT = 1 << 24  # classes index arrays; this also keeps (image, class, position) keys within 64 bits
 
 
 class Objects:
@@ -70,11 +70,7 @@ class Objects:
         return values
 
     def classes(self, class_count: int | None = None) -> Ints:
-        given = self.column("classes")
-        if given.dtype.kind not in "iub" and (given.dtype.kind != "f" or (given % 1 != 0).any()):
-            raise InputError(f"{self.what} hold `classes` that are not whole numbers")
-        check_range(given, class_count or _CLASS_LIMIT, self.what)
-        return given.astype(np.int64, copy=False)
+        return class_indices(self.column("classes"), class_count, self.what)
 
     def flags(self, name: str) -> NDArray[np.bool_]:
         return self.column(name, default=False).astype(bool, copy=False)
@@ -123,8 +119,7 @@ def claim_rows(detections: Table, labels: Table) -> Claims:
 
 def claim_images(predictions: Images, labels: Images) -> list[Claims]:
     """Each image's box claims, found in one pass, to hand to several metrics as `claims=`."""
-    if len(predictions) != len(labels):
-        raise InputError(f"predictions hold {len(predictions)} samples but labels hold {len(labels)}")
+    common_length({"predictions": len(predictions), "labels": len(labels)})
     detections, targets = read_boxes(predictions, labels)
     claims = claim_rows(detections, targets)
     local = np.maximum(claims.labels - np.repeat(targets.starts, detections.counts), -1)

@@ -146,9 +146,9 @@ def _distances(predictions: Array, labels: Array, valid: Array | None, scale: Ar
             raise InputError(f"`scale` must be (N,) or (N, {labels.shape[-1]}), not {tuple(scale.shape)}")
         scale = xp.reshape(as_float(scale), (labels.shape[0], 1, -1))
         counted = counted & xp.all(scale > 0, axis=-1)
-        offsets = offsets / xp.where(scale > 0, scale, xp.ones_like(scale))
+        offsets = offsets / xp.where(scale > 0, scale, 1.0)
     # Masking before the arithmetic, and keeping the root away from 0, leaves every gradient finite.
-    offsets = xp.where(counted[..., None], offsets, xp.zeros_like(offsets))
+    offsets = xp.where(counted[..., None], offsets, 0.0)
     squares = sum(offsets[..., axis] * offsets[..., axis] for axis in range(labels.shape[-1]))
-    roots = xp.sqrt(xp.where(squares == 0, xp.ones_like(squares), squares))
+    roots = xp.sqrt(xp.where(squares == 0, 1.0, squares))
     return xp.where(squares == 0, squares, roots), counted

@@ -18,6 +18,7 @@ class MeanIoU(ArrayMetric):
     count. Means run over the classes for which a figure is defined.
     """
 
+    _COUNTS_ONLY = True
     STATE: ClassVar = {"tallies": Count}
 
     def __init__(self, class_count: int | None = None, ignore_index: int | None = None, **options: Any) -> None:
@@ -38,7 +39,7 @@ class MeanIoU(ArrayMetric):
         right, predicted, labelled = (as_float(tallies[row, :]) for row in range(3))
         if self.ignore_index is not None:  # predicting it is a miss for the true class, and nothing more
             is_class = xp.arange(tallies.shape[1], device=device_of(tallies)) != self.ignore_index
-            predicted = xp.where(is_class, predicted, xp.zeros_like(predicted))
+            predicted = xp.where(is_class, predicted, 0.0)
         return {
             "iou": ratio(right, predicted + labelled - right),
             "dice": ratio(2 * right, predicted + labelled),
