@@ -11,6 +11,8 @@ from yolo_eval.network import graph as ops
 from yolo_eval.network.layers import LAYERS, LINEARS, NORMS, convolution, pointwise, with_norm
 from yolo_eval.network.modules import Module
 
+MAX_GAIN = 8  # of Contract and Expand
+
 
 class Builder:
     """Collects the nodes of a graph. Tensors are passed by name."""
@@ -158,8 +160,8 @@ _BLOCKS: dict[str, Callable[[Builder, Module, str], str]] = {
     "GhostBottleneck": lambda b, m, x: b.add(m, b.run(x, m["conv"]), b.run(x, m["shortcut"])),
     "TransformerBlock": _transformer_block,
     "TransformerLayer": _transformer_layer,
-    "Contract": lambda b, m, x: b.emit(m.name, ops.SpaceToDepth(m.integer("gain")), x),
-    "Expand": lambda b, m, x: b.emit(m.name, ops.DepthToSpace(m.integer("gain")), x),
+    "Contract": lambda b, m, x: b.emit(m.name, ops.SpaceToDepth(m.integer("gain", MAX_GAIN)), x),
+    "Expand": lambda b, m, x: b.emit(m.name, ops.DepthToSpace(m.integer("gain", MAX_GAIN)), x),
     "Proto": lambda b, m, x: b.run(x, m["cv1"], m["upsample"], m["cv2"], m["cv3"]),
     "Classify": _classify,
 }

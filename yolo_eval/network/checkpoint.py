@@ -47,7 +47,7 @@ def open_checkpoint(path: Path) -> Iterator[Any]:
                 file.seek(0)
                 yield _read_legacy(file.read())
             else:
-                raise InputError(f"{path} {_what_else(start)}")
+                raise InputError(f"{path} {failed_download(start) or _what_else(start)}")
         except _MALFORMED as error:
             cause = str(error) if type(error) in (ValueError, zipfile.BadZipFile) else "its structure is unexpected"
             raise InputError(f"{path} is damaged or is not a YOLOv5 checkpoint: {cause[:200]}. {_GET_AGAIN}") from error
@@ -58,7 +58,8 @@ def allowance(path: Path) -> int:
     return 2**25 + MAX_GROWTH * path.stat().st_size
 
 
-def _what_else(start: bytes) -> str:
+def failed_download(start: bytes) -> str | None:
+    """What to say after a file's name if its first bytes are those that a failed download leaves."""
     text = start.removeprefix(b"\xef\xbb\xbf").lstrip()
     if not start:
         return f"is empty. {_GET_AGAIN}"
@@ -66,6 +67,10 @@ def _what_else(start: bytes) -> str:
         return "is a Git LFS pointer, not the weights. Run `git lfs pull` in its repository."
     if text.startswith(b"<"):
         return "is a web page (HTML), not weights: a download saved the page instead. Fetch the file's direct link."
+    return None
+
+
+def _what_else(start: bytes) -> str:
     if start[8:10] == b'{"':
         return "is a safetensors file, which holds no architecture. Use the best.pt or last.pt that training wrote."
     if start.startswith(b"\x08"):

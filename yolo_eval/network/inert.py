@@ -7,7 +7,7 @@ import pickletools
 from collections.abc import Callable
 from typing import Any
 
-MAX_OPCODES = 2_000_000  # yolov5n has 30,000
+MAX_OPCODES = 2_000_000  # yolov5x6 has 95,000
 
 
 class Reference:

@@ -40,7 +40,7 @@ def load_network(path: Path) -> Network:
 
 
 def _find_model(saved: Any) -> Any:
-    model = (saved.get("ema") or saved.get("model") or saved) if isinstance(saved, dict) else saved
+    model: Any = (saved.get("ema") or saved.get("model") or saved) if isinstance(saved, dict) else saved
     if not is_module(model):
         raise InputError(f"it holds {_contents(model)}. Use the best.pt or last.pt that YOLOv5's training wrote.")
     if model.path.startswith("ultralytics."):
@@ -85,14 +85,14 @@ def _describe(root: Module) -> Network:
     root.check_all_used()
 
     graph = Graph(INPUT, tuple(builder.nodes), tuple(outputs))
-    channels = _checked_output_channels(graph)
+    stride = int(max([32, *_strides(root), *(level.stride for level in levels)]))
+    channels = _checked_output_channels(graph, stride)
     coefficients = channels[-1] if kind == "segment" else 0
     class_count = channels[0] if kind == "classify" else head.integer("nc", MAX_CLASSES)
     for level, found in zip(levels, channels, strict=False):
         if found != len(level.anchors) * (5 + class_count + coefficients):
             head.refuse(f"whose {found} channels are not a box, objectness and {class_count} classes for each anchor")
     names = class_names(root.settings.get("names"), class_count)
-    stride = int(max([32, *_strides(root), *(level.stride for level in levels)]))
     return Network(kind, graph.with_outputs(outputs), names, class_count, stride, levels, coefficients)
 
 
@@ -141,8 +141,9 @@ def _strides(module: Module) -> list[float]:
     return strides
 
 
-def _checked_output_channels(graph: Graph) -> list[int]:
+def _checked_output_channels(graph: Graph, stride: int) -> list[int]:
     try:
+        infer_shapes(graph, stride, stride)  # the smallest input
         shapes = infer_shapes(graph)
     except ValueError as error:  # a fork's block of a known name may join its parts in another way
         raise UnknownBlockError(f"{error}.") from None

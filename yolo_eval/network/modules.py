@@ -15,7 +15,7 @@ from yolo_eval.network.inert import Record
 from yolo_eval.network.tensors import Tensor
 
 # Shared modules and tensors count once for each use, so a small file cannot describe a huge network.
-MAX_MODULES = 20_000  # yolov5x6 has under 1,000
+MAX_MODULES = 20_000  # yolov5x6 has 575
 MAX_ATTRIBUTES = 1_000_000  # of all modules, the items of their lists and dictionaries included
 MAX_DEPTH = 32
 MAX_WEIGHTS = 500_000_000  # yolov5x6 has 141 million; ONNX holds 2 GiB
@@ -103,7 +103,7 @@ class Module:
 
     def integers(self, key: str, count: int, least: int = 1, most: int = MAX_SETTING) -> tuple[int, ...]:
         """A setting that torch takes as one number or as `count` of them."""
-        value = self.settings.get(key)
+        value: Any = self.settings.get(key)
         values = value if isinstance(value, list | tuple) else [value] * count
         if len(values) != count or not all(
             type(v) in (int, float) and least <= v <= most and v % 1 == 0 for v in values

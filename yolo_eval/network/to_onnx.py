@@ -128,7 +128,7 @@ class _Writer:
             case ops.Pad(left, right, top, bottom):
                 op("Pad", x, constant("pads", (0, 0, top, left, 0, 0, bottom, right), "<i8"), mode="constant")
             case ops.SpaceToDepth(block):
-                op("SpaceToDepth", x, blocksize=block)
+                self._space_to_depth(block, x)
             case ops.DepthToSpace(block):
                 op("DepthToSpace", x, blocksize=block, mode="DCR")
             case ops.GlobalAverage():
@@ -154,6 +154,15 @@ class _Writer:
             inputs.append(self.constant("bias", conv.bias))
         window = {"kernel_shape": conv.weight.shape[2:], "strides": conv.stride, "dilations": conv.dilation}
         self.op(kind, *inputs, pads=conv.padding * 2, group=conv.groups, **window, **more)
+
+    def _space_to_depth(self, block: int, x: str) -> None:
+        """As slices: OpenVINO cannot compile the operator of this name for an input of free size."""
+        roles = {"ends": (2**31 - 1,) * 2, "axes": (2, 3), "steps": (block, block)}
+        rest = [self.constant(role, values, "<i8") for role, values in roles.items()]
+        starts = [
+            self.constant(f"start_{row}_{column}", (row, column), "<i8") for row, column in np.ndindex(block, block)
+        ]
+        self.op("Concat", *(self.op("Slice", x, start, *rest) for start in starts), axis=1)
 
     def _attention(self, heads: int, *maps: str) -> None:
         op, constant = self.op, self.constant

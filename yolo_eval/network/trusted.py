@@ -75,7 +75,7 @@ def _importing_from(folder: Path) -> Iterator[None]:
         sys.path.remove(entry)
 
 
-def _class_count(model: nn.Module, default: int) -> int:
+def _class_count(model: Any, default: int) -> int:
     """The head's own count; the model's `nc` is absent or stale in some checkpoints."""
     counts = [module.nc for module in model.modules() if isinstance(getattr(module, "nc", None), int)]
     return counts[-1] if counts else default
