@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.settings import KIND_DEFAULTS, Settings
-from yolo_eval.workflows.api import Data, Weights, evaluate
+from yolo_eval.core.settings import DEFAULT_WEIGHTS, KIND_DEFAULTS, Settings
+from yolo_eval.workflows.api import Data, Weights, evaluate, settings_of_call
 
 _DEFAULTS = KIND_DEFAULTS["classify"]
 _COLUMN = 12  # of a training loop's progress line, whose last three are the loss, top-1 and top-5
@@ -16,7 +16,7 @@ _COLUMN = 12  # of a training loop's progress line, whose last three are the los
 
 def run(
     data: Data = Settings.data,
-    weights: Weights = "yolov5s-cls.pt",
+    weights: Weights = DEFAULT_WEIGHTS["classify"],
     batch_size: int = _DEFAULTS["batch_size"],
     imgsz: int = _DEFAULTS["imgsz"],
     device: Any = Settings.device,
@@ -49,14 +49,19 @@ def run(
     else:
         from yolo_eval.workflows.classifier_training import validate_live_classifier
 
-        top1, top5, loss = validate_live_classifier(Settings(**given), model, dataloader, criterion)
+        top1, top5, loss = validate_live_classifier(settings_of_call(given), model, dataloader, criterion)
     if pbar is not None:
         pbar.desc = pbar.desc[: -3 * _COLUMN] + "".join(f"{figure:>{_COLUMN}.3g}" for figure in (loss, top1, top5))
     return top1, top5, loss
 
 
 def _standalone(given: dict[str, Any], criterion: Any) -> tuple[float, float, float]:
-    result = evaluate(**given)
+    result = evaluate(**given, keep_logits=criterion is not None)
     if result.kind != "classify":
         raise InputError(f"{result.settings.weights[0]} is not a classifier: use yolo_eval.run or evaluate")
-    return result.metrics["top1"], result.metrics["top5"], 0.0
+    loss = 0.0
+    if criterion is not None:
+        from yolo_eval.workflows.classifier_training import mean_loss
+
+        loss = mean_loss(result, criterion)
+    return result.metrics["top1"], result.metrics["top5"], loss

@@ -10,13 +10,16 @@ from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Sample, Skipped
 from yolo_eval.core.settings import Default, Settings
-from yolo_eval.datasets.class_labels import Labelled, read_label_file
+from yolo_eval.datasets.archives import is_archive, unpacked
+from yolo_eval.datasets.class_labels import SUFFIXES, Labelled, read_label_file
 from yolo_eval.datasets.class_names import match_folders
 from yolo_eval.datasets.classes import select_classes
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.listing import image_keys, is_clutter, is_image, walk_images
+from yolo_eval.datasets.load import reject_bad_files
 from yolo_eval.datasets.locate import existing, native, tidy
 from yolo_eval.datasets.reading import some, unreadable
+from yolo_eval.datasets.source import packed_folder
 
 # YOLOv5 validates a classifier on `test` wherever there is one.
 _SPLIT_FOLDERS = {"val": ("test", "val", "valid", "validation"), "test": ("test",), "train": ("train",)}
@@ -42,8 +45,9 @@ def load_class_dataset(settings: Settings, model_names: Sequence[str] | None, cl
     entries = entries[: settings.count or None]
     skipped = [entry for entry in entries if isinstance(entry, Skipped)]
     labelled = [entry for entry in entries if isinstance(entry, Labelled)]
-    if skipped and (settings.rejects_bad_files or not labelled):
-        raise InputError(f"{len(skipped)} image(s) cannot be scored; the first is {skipped[0].cause}")
+    if skipped and not labelled:
+        raise InputError(f"none of the listed images was found; the first is {skipped[0].cause}")
+    reject_bad_files(skipped, settings)
     if not labelled:
         raise InputError(f"--classes: {split} has no image of {some(settings.classes)}")
     samples = [
@@ -64,9 +68,17 @@ def _data_folder(settings: Settings) -> Path:
     if isinstance(settings.data, Default | Mapping):
         raise InputError(needed)
     folder = _located(settings.data, settings.root)
+    if is_archive(folder.name) and folder.is_file():
+        return _unwrapped(unpacked(folder))
     if not folder.is_dir():
         raise InputError(f"{folder}: {'not a folder' if folder.exists() else 'no such folder'}; {needed}")
     return folder
+
+
+def _unwrapped(top: Path) -> Path:
+    """The folder that was packed. A lone folder of images is no wrapper: it is the only class."""
+    folder = packed_folder(top)
+    return folder if folder == top or _contents(folder)[0] else folder.parent
 
 
 def _contents(folder: Path) -> tuple[list[str], list[str]]:
@@ -77,7 +89,7 @@ def _contents(folder: Path) -> tuple[list[str], list[str]]:
     except OSError as error:
         raise unreadable(folder, error) from None
     names = sorted(is_folder)
-    return [name for name in names if is_folder[name]], [n for n in names if not is_folder[n] and is_image(n)]
+    return [name for name in names if is_folder[name]], [n for n in names if not is_folder[n] and is_image(n, SUFFIXES)]
 
 
 def _split_folder(root: Path, settings: Settings) -> Path:
@@ -96,7 +108,7 @@ def _in_folders(
     split: Path, model_names: Sequence[str] | None, class_count: int, rule: str | None
 ) -> tuple[list[Labelled | Skipped], dict[str, int]]:
     folders, loose = _contents(split)
-    images = {folder: sorted(walk_images(split / folder)) for folder in folders}
+    images = {folder: sorted(walk_images(split / folder, SUFFIXES)) for folder in folders}
     if not any(images.values()):
         raise InputError(f"{split}: no class folder holds an image. Make a folder for each class, or give --label-file")
     classes = match_folders(folders, {name for name in folders if not images[name]}, model_names, class_count, rule)
@@ -108,7 +120,7 @@ def _in_folders(
 def _listed(
     file: Path, root: Path, split: Path, model_names: Sequence[str] | None, class_count: int
 ) -> list[Labelled | Skipped]:
-    images = sorted(walk_images(root))
+    images = sorted(walk_images(root, SUFFIXES))
     entries = read_label_file(file, images, root, split, model_names, class_count)
     labelled = {entry.path for entry in entries if isinstance(entry, Labelled)}
     beside = set(map(os.path.dirname, labelled))

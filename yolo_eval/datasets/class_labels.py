@@ -10,14 +10,16 @@ from typing import NamedTuple
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Skipped
 from yolo_eval.datasets.classes import folded
-from yolo_eval.datasets.listing import MAX_LIST_BYTES, is_image
+from yolo_eval.datasets.listing import IMAGE_SUFFIXES, MAX_LIST_BYTES, is_image
 from yolo_eval.datasets.locate import loosely, parts_of
 from yolo_eval.datasets.reading import read_text
+
+SUFFIXES = (*IMAGE_SUFFIXES, ".ppm", ".pgm")  # YOLOv5's classifiers read two more than its detectors
 
 _WHOLE_NUMBER = re.compile(r"[+-]?\d{1,18}([.,]0*)?")
 _PADDING = " \t,;|\"'\ufeff\x1a\xa0"  # a spreadsheet's empty cells and quotes, and what joining files leaves
 # A name that ends in an image's suffix may hold any separator, and so may the class after it.
-_AFTER_SUFFIX = re.compile(r"(.*?\.(?:jpe?g|png|bmp|tiff?|webp|p[gpf]m|dng|mpo))[\"']?[\s,;|]+(.+)", re.IGNORECASE)
+_AFTER_SUFFIX = re.compile(rf"""(.*(?:{"|".join(map(re.escape, SUFFIXES))}))["']?[\s,;|]+(.+)""", re.IGNORECASE)
 _LAST_FIELD = re.compile(r"(.*)[\t,;|](.+)|(.*)\s(.+)")
 
 
@@ -75,7 +77,7 @@ def _lines(file: Path, names: Sequence[str] | None, count: int) -> Iterator[_Lin
                 raise InputError(f"{place}: class {label} is out of range: the model's are 0 to {count - 1}{hint}")
         elif len(indices := by_name.get(folded(word), [])) == 1:
             label = indices[0]
-        elif not started and not is_image(name) and not is_image(word):
+        elif not started and not (is_image(name, SUFFIXES) or is_image(word, SUFFIXES)):
             continue  # a title, or a table's header
         else:
             raise InputError(f"{place}: {word[:60]!r} is neither a class id nor the name of one of the model's classes")
@@ -115,13 +117,15 @@ class _Finder:
     def __init__(self, images: Sequence[str], root: Path, split: Path) -> None:
         self._root, self._split = str(root), f"{split}{os.sep}"
         self._files: dict[str, list[str]] = defaultdict(list)  # by name, and by stem
-        self._contents: dict[str, list[str]] = defaultdict(list)  # by folder
+        self._contents: dict[str, list[str]] = defaultdict(list)  # by folder, at any depth
         self._folders: dict[str, list[str]] = defaultdict(list)  # by name
         for path in images:
             folder, name = os.path.split(path)
             for spelling in (name, name.rpartition(".")[0]):
                 self._files[loosely(spelling)].append(path)
-            self._contents[folder].append(path)
+            while len(folder) > len(self._root):
+                self._contents[folder].append(path)
+                folder = os.path.dirname(folder)
         for folder in self._contents:
             self._folders[loosely(os.path.basename(folder))].append(folder)
 

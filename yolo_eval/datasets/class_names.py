@@ -1,4 +1,4 @@
-"""Which of a classifier's outputs each class folder stands for. A folder's place is used only where nothing can shift."""
+"""Which of a classifier's outputs each class folder stands for. Sorted order counts only where nothing can shift."""
 
 from collections.abc import Collection, Sequence
 

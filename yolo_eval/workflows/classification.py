@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -24,6 +25,8 @@ from yolo_eval.workflows.task import Task
 TOP = 5
 _FEWEST_TO_SUSPECT = 10  # images that a shift would put right
 
+Ranking: TypeAlias = tuple[Ints, Floats, Floats | None]  # the best classes, their probabilities, all logits
+
 
 class ClassificationTask(Task):
     """Labels are in the model's own indices, and every class competes, whether or not it has images."""
@@ -35,15 +38,19 @@ class ClassificationTask(Task):
             raise InputError(f"with {cause}, every image would be right: accuracy needs two classes or more")
         return load_class_dataset(settings, info.names, info.class_count), np.arange(info.class_count), None
 
-    def select(self, prediction: Prediction, batch: Batch) -> Sequence[tuple[Ints, Floats]]:
+    def select(self, prediction: Prediction, batch: Batch) -> Sequence[Ranking]:
         logits = require_finite(to_host(prediction.logits).astype(np.float32, copy=False))
         best = np.argsort(-logits, axis=1, kind="stable")[:, :TOP].copy()  # the lower index wins a tie
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
         probabilities = np.take_along_axis(odds, best, axis=1) / odds.sum(axis=1, keepdims=True)
-        return list(zip(best, probabilities, strict=True))
+        kept = logits.copy() if self.settings.keep_logits else [None] * len(logits)
+        return list(zip(best, probabilities, kept, strict=True))
 
-    def record(self, batch: Batch, selected: Sequence[tuple[Ints, Floats]]) -> list[ClassRecord]:
-        return [ClassRecord(sample, *ranking) for sample, ranking in zip(batch.samples, selected, strict=True)]
+    def record(self, batch: Batch, selected: Sequence[Ranking]) -> list[ClassRecord]:
+        return [
+            ClassRecord(sample, classes, probabilities, logits=logits)
+            for sample, (classes, probabilities, logits) in zip(batch.samples, selected, strict=True)
+        ]
 
     def score(self, records: Sequence[ClassRecord], names: Sequence[str], truth: CocoTruth | None) -> Result:
         rankings = np.stack([record.top_classes for record in records])

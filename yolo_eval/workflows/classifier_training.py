@@ -15,6 +15,7 @@ from yolo_eval.backends.load import choose_precision
 from yolo_eval.core.console import progress, warn
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Array, Sample
+from yolo_eval.core.result import Result
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.batch import Batch
 from yolo_eval.ops.arrays import to_host
@@ -70,6 +71,16 @@ def _validate(
     if settings.verbose:
         print_result(result, training=True)
     return result.metrics["top1"], result.metrics["top5"], float(np.mean(losses)) if losses else 0.0
+
+
+def mean_loss(result: Result, criterion: Any) -> float:
+    """Over the batches of a standalone run that kept its logits."""
+    logits = torch.from_numpy(np.array([record.logits for record in result.class_records]))
+    labels = torch.tensor([record.label for record in result.class_records])
+    size = int(result.settings.batch_size)
+    return float(
+        np.mean([float(criterion(*batch)) for batch in zip(logits.split(size), labels.split(size), strict=True)])
+    )
 
 
 def _as_batch(number: int, images: Array, labels: Array) -> Batch:
