@@ -42,11 +42,14 @@ def select_classes(wanted: Sequence[str], names: Sequence[str]) -> frozenset[int
 
 
 def _meant(word: str, names: Sequence[str]) -> list[int]:
-    for spelling in (str, folded):
-        if indices := [index for index, name in enumerate(names) if spelling(name) == spelling(word)]:
-            return indices  # a class named "3" wins over the fourth class
-    if word.strip().isdecimal() and int(word) < len(names):
-        return [int(word)]
+    name, number = word.removeprefix("name:"), word.strip().removeprefix("index:")
+    by_name = [index for index, known in enumerate(names) if known == name]
+    by_name = by_name or [index for index, known in enumerate(names) if folded(known) == folded(name)]
+    by_index = [int(number)] if number.isdecimal() and int(number) < len(names) else []
+    if by_name and by_index and by_name != by_index:
+        raise InputError(f"--classes {word} is ambiguous, as class names are numbers. Give name:{word} or index:{word}")
+    if by_name or by_index:
+        return by_name or by_index
     if "," in word:
         return [index for part in word.split(",") if part.strip() for index in _meant(part, names)]
     raise InputError(

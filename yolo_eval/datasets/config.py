@@ -19,6 +19,7 @@ MAX_YAML_DEPTH = 32
 MAX_CLASSES = 100_000
 
 SPLIT_NAMES = {"train": ("train",), "val": ("val", "valid", "validation"), "test": ("test",)}
+_QUOTES_HINT = ". A Windows path needs single quotes, or none"
 _NULLS = ("", "~", "null", "Null", "NULL", "None")
 
 
@@ -43,6 +44,7 @@ def read_config(file: Path) -> DataConfig:
     loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
     try:
         _check_limits(yaml.parse(content, loader), file)
+        _check_keys(yaml.compose(content, loader), file)
         fields = yaml.load(content, loader)
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -63,9 +65,20 @@ def _check_limits(events: Any, file: Path) -> None:
             raise InputError(f"{file}: past the limit of {MAX_YAML_DEPTH} nested levels or {MAX_YAML_ALIASES} aliases")
 
 
+def _check_keys(document: yaml.Node | None, file: Path) -> None:
+    """YAML keeps the last of two equal keys, which in `names` would lose a class."""
+    pairs = document.value if isinstance(document, yaml.MappingNode) else ()
+    for names in (value for key, value in pairs if key.value == "names" and isinstance(value, yaml.MappingNode)):
+        seen = set()
+        for key in (key for key, _ in names.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in seen:
+                raise InputError(f"{file}:{key.start_mark.line + 1}: `names` has `{key.value}` twice")
+            seen.add(key.value)
+
+
 def _syntax_hint(error: yaml.MarkedYAMLError, content: bytes) -> str:
     if "escape" in f"{error.problem} {error.context}" or "hex" in str(error.problem):
-        return ". A Windows path needs single quotes, or none"
+        return _QUOTES_HINT
     return ". YAML is indented with spaces, not tabs" if b"\n\t" in content else ""
 
 
@@ -76,6 +89,8 @@ def parse_config(fields: Mapping[str, Any], source: str, folder: Path) -> DataCo
         entries = value if isinstance(value, list | tuple) else [value]
         if not all(entry is None or isinstance(entry, str | os.PathLike) for entry in entries):
             raise InputError(f"{source}: `{key}` must be a path or a list of paths")
+        if key != "download" and any(char < " " for entry in entries for char in str(entry).strip()):
+            raise InputError(f"{source}: `{key}` holds a control character{_QUOTES_HINT}")
         return [text for entry in entries if (text := str(entry).strip()) not in _NULLS]
 
     def text(key: str, value: Any) -> str:

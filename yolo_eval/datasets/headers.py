@@ -12,8 +12,10 @@ PNG_START, PNG_END = b"\x89PNG\r\n\x1a\n", b"IEND\xaeB`\x82"
 
 _WIDTH_TAG, _HEIGHT_TAG, _BITS_TAG, _ORIENTATION_TAG = 256, 257, 258, 274
 _FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-_segment = struct.Struct(">BBH").unpack
-_frame = struct.Struct(">BHH").unpack
+_WINDOW = 4096  # holds most JPEG headers whole
+_MOST_SEGMENTS = 10_000
+_segment = struct.Struct(">BBH").unpack_from
+_frame = struct.Struct(">BHH").unpack_from
 
 
 class Header(NamedTuple):
@@ -29,11 +31,12 @@ class Header(NamedTuple):
 
 def read_header(file: BinaryIO) -> Header:
     """Raises `ValueError` with the cause for a file that is no image, or one past the limit."""
-    start = file.read(8)
+    start = file.read(_WINDOW)
     if not start:
         raise ValueError("the file is empty")
     try:
-        header = _jpeg(file) if start[:3] == JPEG_START else _png(file) if start == PNG_START else _other(file)
+        reader = _jpeg if start.startswith(JPEG_START) else _png if start.startswith(PNG_START) else _other
+        header = reader(file, start)
     except struct.error:
         raise ValueError("the file is cut short") from None
     if not 0 < header.height * header.width <= MAX_PIXELS:
@@ -41,49 +44,50 @@ def read_header(file: BinaryIO) -> Header:
     return header
 
 
-def _jpeg(file: BinaryIO) -> Header:
-    exif = b""
-    file.seek(2)
-    for _ in range(10_000):
-        prefix, marker, length = _segment(file.read(4))
+def _jpeg(file: BinaryIO, window: bytes) -> Header:
+    orientation, origin, at = 0, 0, 2  # `window` starts at `origin` in the file, and `at` counts from there
+    for _ in range(_MOST_SEGMENTS):
+        if at + 9 > len(window):
+            origin, at = file.seek(origin + at), 0
+            window = file.read(_WINDOW)
+        prefix, marker, length = _segment(window, at)
         if prefix != 0xFF or marker in (0xFF, 0):  # padding or stray bytes, which decoders pass over
-            file.seek(-3, 1)
-        elif marker in _FRAME_MARKERS:
-            bits, height, width = _frame(file.read(5))
-            return _turned(height, width, bits, _orientation(exif), _unfinished_from(file, JPEG_END))
-        elif marker == 0xE1 and not exif:
-            segment = file.read(max(length - 2, 0))
-            exif = segment if segment.startswith(b"Exif") else b""
-        else:
-            file.seek(length - 2, 1)
+            at += 1
+            continue
+        if marker in _FRAME_MARKERS:
+            bits, height, width = _frame(window, at + 4)
+            return _turned(height, width, bits, orientation, 0 if _ends_with(file, JPEG_END) else origin + at)
+        if marker == 0xE1 and not orientation and window.startswith(b"Exif", at + 4):
+            orientation = _orientation(window[at + 4 : at + 2 + length])
+            if not orientation:  # its directory may lie beyond the window
+                file.seek(origin + at + 4)
+                orientation = _orientation(file.read(max(length - 2, 0))) or 1
+        at += 2 + length
     raise ValueError("the JPEG header is damaged")
 
 
-def _png(file: BinaryIO) -> Header:
-    width, height, bits = struct.unpack(">8xIIB8x", file.read(25))
-    exif = b""
-    for _ in range(10_000):
+def _png(file: BinaryIO, window: bytes) -> Header:
+    width, height, bits = struct.unpack_from(">IIB", window, 16)
+    orientation, at = 1, file.seek(33)
+    for _ in range(_MOST_SEGMENTS):
         length, kind = struct.unpack(">I4s", file.read(8))
         if kind == b"eXIf":
-            exif = file.read(min(length, 1 << 16))
+            orientation = _orientation(file.read(min(length, 1 << 16)))
         if kind in (b"eXIf", b"IDAT"):
             break
-        file.seek(length + 4, 1)
-    return _turned(height, width, bits, _orientation(exif), _unfinished_from(file, PNG_END))
+        at = file.seek(length + 4, 1)
+    return _turned(height, width, bits, orientation, 0 if _ends_with(file, PNG_END) else at)
 
 
-def _unfinished_from(file: BinaryIO, marker: bytes) -> int:
-    position = file.tell()
+def _ends_with(file: BinaryIO, marker: bytes) -> bool:
     file.seek(-len(marker), 2)
-    return 0 if file.read(len(marker)) == marker else position
+    return file.read(len(marker)) == marker
 
 
-def _other(file: BinaryIO) -> Header:
+def _other(file: BinaryIO, start: bytes) -> Header:
     """The header of another format that OpenCV reads. Scraped files are often not what their suffix says."""
     from PIL import Image
 
-    file.seek(0)
-    start = file.read(64)
     if start[:2] in (b"PF", b"Pf"):  # Pillow reads no colour PFM
         _, width, height = start.split()[:3]
         return Header(int(height), int(width), 32)
@@ -114,8 +118,8 @@ def _turned(height: int, width: int, bits: int, orientation: int, unfinished_fro
 
 
 def _orientation(exif: bytes) -> int:
-    if not (exif := exif.removeprefix(b"Exif\0\0")):
-        return 1
+    """EXIF's orientation: 1 where it states none, and 0 where `exif` is damaged or incomplete."""
+    exif = exif.removeprefix(b"Exif\0\0")
     order = "<" if exif.startswith(b"II") else ">"
     try:
         (directory,) = struct.unpack_from(order + "I", exif, 4)
@@ -125,5 +129,5 @@ def _orientation(exif: bytes) -> int:
             if tag == _ORIENTATION_TAG:
                 return int(value)
     except struct.error:
-        pass  # damaged EXIF turns nothing
+        return 0
     return 1

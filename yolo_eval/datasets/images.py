@@ -1,7 +1,7 @@
 """Image files to pixels, by OpenCV's decoders: another JPEG decoder gives other pixels and other scores."""
 
 import os
-from io import BufferedReader, BytesIO, FileIO
+from io import BytesIO, FileIO
 
 import cv2
 import numpy as np
@@ -11,8 +11,6 @@ from yolo_eval.datasets.headers import JPEG_END, JPEG_START, PNG_END, Header, re
 from yolo_eval.datasets.reading import MIB, READ_FLAGS, BadFile, read_bytes, unreadable
 
 MAX_IMAGE_BYTES = 2047 * MIB  # OpenCV indexes its input with 32 bits
-
-_HEADER_BUFFER = 1024  # holds most headers whole
 
 
 class UnreadableImage(BadFile):
@@ -42,13 +40,17 @@ def read_image(path: str | os.PathLike[str]) -> Pixels:
 def inspect_image(path: str) -> Header:
     """An image's header. Raises `BadFile` for whatever can be told without decoding every image."""
     try:
-        with BufferedReader(FileIO(os.open(path, READ_FLAGS)), _HEADER_BUFFER) as file:
+        with FileIO(path, opener=_without_waiting) as file:
             header = read_header(file)
         if header.unfinished_from:
             _finished(read_bytes(path, MAX_IMAGE_BYTES), header)
     except (OSError, ValueError) as error:
         raise unreadable(path, error) from None
     return header
+
+
+def _without_waiting(path: str, _flags: int) -> int:
+    return os.open(path, READ_FLAGS)
 
 
 def _finished(content: bytes, header: Header) -> bytes:

@@ -3,6 +3,7 @@
 import math
 import re
 import struct
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +14,10 @@ from yolo_eval.datasets.reading import MIB, BadFile, read_text
 MAX_LABEL_BYTES = 16 * MIB
 SLACK = 0.01  # converters' rounding puts coordinates this far outside the image
 
+_ANY_CLASS = 1 << 62
 _pack_row = struct.Struct("5f").pack
 _DECIMAL_COMMAS = re.compile(r"\s*\d+(,0+)?([\s;]+-?\d+(,\d+)?([eE]-?\d+)?){4,}[\s;]*")
-_SEPARATORS = str.maketrans(",;\ufeff\x1a", "    ")  # the last two are what joining files on Windows leaves
+_SEPARATORS = str.maketrans(',;"\ufeff\x1a', "     ")  # the last two are what joining files on Windows leaves
 
 
 class Labels(NamedTuple):
@@ -32,34 +34,34 @@ def read_labels(path: str, class_count: int | None, with_polygons: bool = False)
 
 def parse_labels(text: str, source: str, class_count: int | None, with_polygons: bool = False) -> Labels:
     """Raises `BadFile` at the first bad row. With `class_count` None, no class is out of range."""
-    class_limit = class_count or 1 << 24
+    first_class, class_limit = (0, class_count) if class_count else (-_ANY_CLASS, _ANY_CLASS)
     rows: list[bytes] = []  # packed, so that duplicates are found as float32 without a NumPy call per file
-    polygons: list[Floats | None] = []
+    polygons: dict[int, Floats] = {}
     for number, line in enumerate(text.splitlines(), 1):
-        polygon = None
-        try:
-            label, x, y, w, h = map(float, line.split())
-            plain = 0.0 <= x <= 1.0 and 0.0 <= y <= 1.0 and 0.0 <= w <= 1.0 and 0.0 <= h <= 1.0
+        try:  # nearly every row is a plain box
+            name, x_text, y_text, w_text, h_text = line.split()
+            label, x, y, w, h = int(name), float(x_text), float(y_text), float(w_text), float(h_text)
+            if 0 <= label < class_limit and 0.0 <= x <= 1.0 and 0.0 <= y <= 1.0 and 0.0 <= w <= 1.0 and 0.0 <= h <= 1.0:
+                rows.append(_pack_row(label, x, y, w, h))
+                continue
         except ValueError:
-            plain = False
+            pass
         try:
-            if not plain:
-                if not (values := _numbers(line)):
-                    continue
-                label = values[0]
-                (x, y, w, h), polygon = _shape(values[1:])
-            if not (0.0 <= label < class_limit and label.is_integer()):
-                raise ValueError(_class_fault(label, class_limit))
+            if values := _numbers(line):
+                if _is_run_on(values):
+                    raise ValueError("several boxes on one line; each needs its own")
+                box, polygon = _shape(values[1:])
+                rows.append(_pack_row(_class(values[0], first_class, class_limit), *box))
+                if with_polygons and polygon is not None:
+                    polygons[len(rows) - 1] = polygon
         except ValueError as fault:
             raise BadFile(f"{source}:{number}: {fault}") from None
-        rows.append(_pack_row(label, x, y, w, h))
-        if with_polygons:
-            polygons.append(polygon)
     table = np.ndarray((len(rows), 5), np.float32, bytearray().join(rows))
+    kept: Iterable[int] = range(len(rows))
     if len(set(rows)) < len(rows):
-        kept = np.unique(table, axis=0, return_index=True)[1]  # sorted by value, as YOLOv5's loader leaves them
-        table, polygons = table[kept], polygons and [polygons[index] for index in kept]
-    return Labels(table, polygons)
+        kept = np.unique(table, axis=0, return_index=True)[1].tolist()  # sorted by value, as YOLOv5's loader has them
+        table = table[list(kept)]
+    return Labels(table, [polygons.get(index) for index in kept] if with_polygons else [])
 
 
 def _numbers(line: str) -> list[float]:
@@ -73,6 +75,13 @@ def _numbers(line: str) -> list[float]:
         except ValueError:
             raise ValueError(f"{field[:30]!r} is not a number; a row is `class cx cy w h`") from None
     return values
+
+
+def _is_run_on(values: list[float]) -> bool:
+    """Whether a row is boxes that lost their line breaks, which can pass for a polygon when classes are 0 and 1."""
+    if len(values) < 10 or len(values) % 5:
+        return False
+    return all(value.is_integer() == (at % 5 == 0) for at, value in enumerate(values))
 
 
 def _shape(coordinates: list[float]) -> tuple[list[float], Floats | None]:
@@ -96,7 +105,9 @@ def _shape(coordinates: list[float]) -> tuple[list[float], Floats | None]:
     return [*((first + last) / 2).tolist(), *(last - first).tolist()], polygon
 
 
-def _class_fault(label: float, class_limit: int) -> str:
-    if label.is_integer():
-        return f"class {label:g} is out of range: the dataset's are 0 to {class_limit - 1}"
-    return f"class {label:g} is not a whole number"
+def _class(label: float, first_class: int, class_limit: int) -> int:
+    if not label.is_integer():
+        raise ValueError(f"class {label:g} is not a whole number")
+    if not first_class <= label < class_limit:
+        raise ValueError(f"class {label:g} is out of range: the dataset's are 0 to {class_limit - 1}")
+    return int(label)

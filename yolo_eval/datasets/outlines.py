@@ -46,6 +46,8 @@ def checked_segmentation(given: Any, height: int, width: int) -> Segmentation:
 def _polygons(given: Any, side: int) -> list[list[float]]:
     polygons = []
     for part in given if isinstance(given[0], list) else [given]:
+        if not isinstance(part, list):
+            raise TypeError(part)
         points = np.array(part, np.float64).ravel()
         if len(points) % 2 or not (np.abs(points) <= _FARTHEST * (side or _UNKNOWN_SIDE)).all():
             raise ValueError("a polygon must be x, y pairs in or near the image")

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -36,11 +37,14 @@ def read_bytes(path: str | os.PathLike[str], limit: int) -> bytes:
             content = os.read(descriptor, _FIRST_READ)
             if len(content) < _FIRST_READ:
                 return content
-            if os.fstat(descriptor).st_size > limit:
+            status = os.fstat(descriptor)
+            if not stat.S_ISREG(status.st_mode):
+                raise BadFile(f"{path}: not a regular file")
+            if status.st_size > limit:
                 raise BadFile(f"{path}: larger than the limit of {limit // MIB} MiB")
             os.lseek(descriptor, 0, os.SEEK_SET)
             with open(descriptor, "rb", closefd=False) as file:
-                return file.read(os.fstat(descriptor).st_size)
+                return file.read(status.st_size)
         finally:
             os.close(descriptor)
     except (OSError, ValueError) as error:

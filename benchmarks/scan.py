@@ -1,0 +1,96 @@
+"""Times a dataset's scan beside the reference's first scan and its cached one.
+
+    python benchmarks/scan.py [--images 100000] [--rounds 3]
+
+Each contender is a fresh process that times the scan alone, without its imports. Files are in the page cache for all.
+"""
+
+import argparse
+import os
+import shutil
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from harness import REFERENCE_PYTHON, SHARED, Command, measure
+
+FIRST_SCAN_TARGET = 3.0  # at least this many times faster
+CACHED_SCAN_TARGET = 2.0  # at most this many times slower
+
+
+def make_dataset(folder: Path, count: int) -> None:
+    """coco128's images and labels, repeated. Images are hard links, to spare the disk; every label file is its own."""
+    originals = []
+    for kind in ("originals", "images", "labels"):
+        (folder / kind).mkdir()
+    for label in sorted((SHARED / "datasets/coco128/labels/train2017").glob("*.txt")):
+        image = SHARED / "datasets/coco128/images/train2017" / f"{label.stem}.jpg"
+        if image.exists():
+            originals.append((shutil.copyfile(image, folder / "originals" / image.name), label.read_bytes()))
+    for number in range(count):
+        image, labels = originals[number % len(originals)]
+        os.link(image, folder / "images" / f"{number:07}.jpg")
+        (folder / "labels" / f"{number:07}.txt").write_bytes(labels)
+
+
+def scan(contender: str, folder: Path) -> None:
+    """Print the images found, their labels, and the seconds taken."""
+    if contender == "ours":
+        from yolo_eval.core.settings import Settings
+        from yolo_eval.datasets.batching import plan_batches
+        from yolo_eval.datasets.load import load_dataset
+
+        start = time.perf_counter()
+        samples = load_dataset(Settings(data={"val": str(folder / "images"), "nc": 80})).samples
+        plan_batches(samples, 640, 32, 32)
+        labels = [sample.boxes for sample in samples]
+    else:
+        sys.path.insert(0, str(SHARED / "peers"))
+        import reference
+
+        reference.prepare()
+        from yolov5.utils.dataloaders import LoadImagesAndLabels
+
+        start = time.perf_counter()
+        labels = LoadImagesAndLabels(str(folder / "images"), 640, 32, rect=True, pad=0.5).labels
+    seconds = time.perf_counter() - start
+    print(f"\n{len(labels)} {sum(map(len, labels))} {seconds}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--images", type=int, default=100_000)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--scan", nargs=2, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.scan:
+        return scan(options.scan[0], Path(options.scan[1]))
+
+    seconds: dict[str, list[float]] = {"ours": [], "first": [], "cached": []}
+    found = set()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        make_dataset(folder, options.images)
+        for _ in range(options.rounds):
+            for name, times in seconds.items():
+                python = sys.executable if name == "ours" else REFERENCE_PYTHON
+                command: Command = [python, Path(__file__).resolve(), "--scan", name, folder]
+                images, labels, taken = measure(command, folder).output.splitlines()[-1].split()
+                found.add((int(images), int(labels)))
+                times.append(float(taken))
+            (folder / "labels.cache").unlink()
+    if len(found) != 1:
+        raise SystemExit(f"the contenders disagree on the images and labels: {found}")
+
+    ours, first, cached = map(statistics.median, seconds.values())
+    print("{:,} images, {:,} labels: ours {:.2f} s".format(*found.pop(), ours))
+    verdict = "met" if first / ours >= FIRST_SCAN_TARGET else "MISSED"
+    print(f"reference's first scan  {first:6.2f} s   ours {first / ours:.1f}x faster   target 3x {verdict}")
+    verdict = "met" if ours / cached <= CACHED_SCAN_TARGET else "MISSED"
+    print(f"reference's cached scan {cached:6.2f} s   ours takes {ours / cached:.2f} of its time   target 2 {verdict}")
+
+
+if __name__ == "__main__":
+    main()
