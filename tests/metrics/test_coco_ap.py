@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from metric_cases import scenes
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
@@ -97,6 +98,26 @@ def test_other_detection_limits(shared, max_det, engine):
     figures = ours(truth_file, results, "bbox", max_det=max_det, engine=engine).figures
     assert figures["ap"] == pytest.approx(precision[precision > -1].mean(), abs=1e-9)
     assert figures[f"ar{max_det}"] == pytest.approx(recall[recall > -1].mean(), abs=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("iou_type", FILES)
+def test_engines_agree_where_scores_and_overlaps_tie(iou_type, seed):
+    found, truth = scenes(seed, 70, score_levels=3, grid=(None, 16)[seed % 2])
+    for image in found + truth:
+        corners = image["boxes"][:, [0, 1, 2, 1, 2, 3]]
+        image["masks"] = corners[:, None].tolist()
+        image["keypoints"] = np.dstack([corners.reshape(-1, 3, 2), corners[:, :3] > 60])
+    for image in truth:
+        image["crowd"] = image["difficult"]
+    for image in found[: 40 * (seed // 2)]:
+        image["areas"] = image["boxes"][:, 0] * 100
+    fast, original = (
+        CocoAP(iou_type, engine=engine, max_det=4, sigmas=[0.1, 0.2, 0.05])(found, truth, sizes=[(300, 300)] * 70)
+        for engine in ENGINES
+    )
+    assert fast == pytest.approx(original, abs=1e-12)
+    assert 0.01 < fast["ap"] < 0.9
 
 
 def one_object(**extra):

@@ -11,7 +11,7 @@ from yolo_eval.core.result import CocoScores
 from yolo_eval.metrics.base import Metric
 from yolo_eval.metrics.checks import check_choice
 from yolo_eval.metrics.coco_engines import ENGINES, CocoJob
-from yolo_eval.metrics.coco_inputs import coco_table, image_sizes
+from yolo_eval.metrics.coco_inputs import CocoReader, image_sizes
 from yolo_eval.metrics.instances import Images, Objects
 from yolo_eval.metrics.state import Rows, Values
 from yolo_eval.metrics.table import Table
@@ -65,13 +65,8 @@ class CocoAP(Metric):
     def _measure(self, predictions: Images, labels: Images, sizes: Any = None) -> dict[str, Any]:
         found, truth = Objects(predictions, "predictions"), Objects(labels, "labels")
         sizes = image_sizes(sizes, truth, found) if self.iou_type == "segm" else np.zeros((len(labels), 2), np.int64)
-        detections, targets = (
-            coco_table(objects, self.iou_type, self.box_format, self.class_count, sizes, len(self.sigmas))
-            for objects in (found, truth)
-        )
-        detections.columns["scores"] = found.numbers("scores", dtype=np.float64)
-        targets.columns["crowd"] = truth.flags("crowd")
-        return {"detections": detections, "labels": targets, "sizes": sizes}
+        reader = CocoReader(self.iou_type, self.box_format, self.class_count, len(self.sigmas))
+        return {"detections": reader.detections(found, sizes), "labels": reader.labels(truth, sizes), "sizes": sizes}
 
     def _figures(self, totals: dict[str, Any]) -> dict[str, float | None]:
         return dict(self._scores(totals).figures)

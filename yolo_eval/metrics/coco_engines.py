@@ -1,4 +1,7 @@
-"""The two libraries that run COCO's matching and accumulation."""
+"""The two libraries that run COCO's matching and accumulation.
+
+Each returns precision (IoUs, recalls, classes, sizes, limits), and recall without the second axis; -1 without labels.
+"""
 
 import io
 from contextlib import redirect_stdout
@@ -9,6 +12,8 @@ import numpy as np
 
 from yolo_eval.core.records import Floats, Ints
 from yolo_eval.metrics.table import Table
+
+_IMAGES_AT_ONCE = 64  # hotcoco takes 400 bytes for each detection that it holds, and far less for one it has matched
 
 
 @dataclass(frozen=True)
@@ -29,41 +34,11 @@ class CocoJob:
     def categories(self) -> list[dict[str, Any]]:
         return [{"id": index + 1, "name": str(index)} for index in self.classes.tolist()]
 
-    def dataset(self, table: Table) -> dict[str, Any]:
-        """The detections or labels as the content of a COCO JSON."""
-        columns = table.columns
-        fields = {
-            "id": np.arange(1, len(table.owners) + 1),
-            "image_id": table.owners + 1,
-            "category_id": columns["classes"] + 1,
-            "bbox": columns["boxes"],
-            "area": _areas(table),
-            "iscrowd": columns.get("crowd", np.zeros(len(table.owners))).astype(int),
-            "score": columns.get("scores"),
-            "segmentation": columns.get("masks"),
-        }
-        if (keypoints := columns.get("keypoints")) is not None:
-            fields["keypoints"] = keypoints.reshape(len(keypoints), 3 * len(self.sigmas))
-            fields["num_keypoints"] = (keypoints[..., 2] > 0).sum(axis=1)
-        lists = {name: values.tolist() for name, values in fields.items() if values is not None}
-        annotations = [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
-        return {"images": self.images(), "categories": self.categories(), "annotations": annotations}
-
-
-def _areas(table: Table) -> Floats:
-    stated, boxes = table.columns["areas"], table.columns["boxes"]
-    return np.where(np.isnan(stated), boxes[:, 2] * boxes[:, 3], stated)
-
-
-def _accumulate(evaluation: Any, job: CocoJob) -> tuple[Floats, Floats]:
-    """Precision (IoUs, recalls, classes, sizes, limits), and recall without the second axis; -1 without labels."""
-    evaluation.params.maxDets = job.limits
-    if job.iou_type == "keypoints":
-        evaluation.params.kpt_oks_sigmas = job.sigmas
-    evaluation.evaluate()
-    evaluation.accumulate()
-    accumulated = evaluation.eval
-    return accumulated["precision"], accumulated["recall"]
+    def configure(self, params: Any) -> Any:
+        params.maxDets = self.limits
+        if self.iou_type == "keypoints":
+            params.kpt_oks_sigmas = self.sigmas
+        return params
 
 
 def run_pycocotools(job: CocoJob) -> tuple[Floats, Floats]:
@@ -73,35 +48,59 @@ def run_pycocotools(job: CocoJob) -> tuple[Floats, Floats]:
     with redirect_stdout(io.StringIO()):
         truth, results = COCO(), COCO()
         for index, table in ((truth, job.labels), (results, job.detections)):
-            index.dataset = job.dataset(table)
+            annotations = _annotations(table, slice(None))
+            index.dataset = {"images": job.images(), "categories": job.categories(), "annotations": annotations}
             index.createIndex()
-        return _accumulate(COCOeval(truth, results, job.iou_type), job)
+        evaluation = COCOeval(truth, results, job.iou_type)
+        job.configure(evaluation.params)
+        evaluation.evaluate()
+        return _accumulate(evaluation)
 
 
 def run_hotcoco(job: CocoJob) -> tuple[Floats, Floats]:
-    from hotcoco import COCO, COCOeval
+    from hotcoco import Params, StreamingEval
 
-    if job.iou_type == "keypoints":  # the array constructors take none
-        return _accumulate(
-            COCOeval(COCO(job.dataset(job.labels)), COCO(job.dataset(job.detections)), job.iou_type), job
-        )
-    labels, found = job.labels.columns, job.detections.columns
-    with_masks = job.iou_type == "segm"
-    truth = COCO.from_arrays(
-        job.images(),
-        job.categories(),
-        job.labels.owners + 1,
-        labels["classes"] + 1,
-        labels["boxes"],
-        area=_areas(job.labels),
-        iscrowd=labels["crowd"],
-        segmentation=labels["masks"].tolist() if with_masks else None,
-    )
-    rows = np.column_stack([job.detections.owners + 1, found["boxes"], found["scores"], found["classes"] + 1])
-    results = truth.load_res(rows, segmentation=found["masks"].tolist() if with_masks else None)
-    if with_masks or not np.isnan(found["areas"]).all():
-        results.update_anns(ids=np.arange(1, len(rows) + 1), area=_areas(job.detections))
-    return _accumulate(COCOeval(truth, results, job.iou_type), job)
+    stream = StreamingEval(job.categories(), job.iou_type, params=job.configure(Params(job.iou_type)))
+    images, found = job.images(), job.detections.columns
+    for start in range(0, len(images), _IMAGES_AT_ONCE):
+        batch = slice(start, start + _IMAGES_AT_ONCE)
+        truth, rows = _annotations(job.labels, job.labels.rows(batch)), job.detections.rows(batch)
+        if job.iou_type != "keypoints":  # an array is much faster than dicts, but has no place for keypoints
+            columns = job.detections.owners[rows] + 1, found["boxes"][rows], found["scores"][rows]
+            masks = found["masks"][rows].tolist() if "masks" in found else None
+            stream.update(
+                images[batch], truth, np.column_stack([*columns, found["classes"][rows] + 1]), segmentation=masks
+            )
+        else:
+            stream.update(images[batch], truth, _annotations(job.detections, rows))
+    return _accumulate(stream.finalize())
 
 
 ENGINES = {"hotcoco": run_hotcoco, "pycocotools": run_pycocotools}
+
+
+def _accumulate(evaluation: Any) -> tuple[Floats, Floats]:
+    evaluation.accumulate()
+    accumulated = evaluation.eval
+    return accumulated["precision"], accumulated["recall"]
+
+
+def _annotations(table: Table, rows: slice) -> list[dict[str, Any]]:
+    """Some detections or labels as a COCO JSON lists them."""
+    columns = {name: column[rows] for name, column in table.columns.items()}
+    boxes = columns["boxes"]
+    fields = {
+        "id": np.arange(*rows.indices(len(table.owners))) + 1,
+        "image_id": table.owners[rows] + 1,
+        "category_id": columns["classes"] + 1,
+        "bbox": boxes,
+        "area": columns.get("areas", boxes[:, 2] * boxes[:, 3]),
+        "iscrowd": columns.get("crowd", np.zeros(len(boxes))).astype(int),
+        "score": columns.get("scores"),
+        "segmentation": columns.get("masks"),
+    }
+    if (keypoints := columns.get("keypoints")) is not None:
+        fields["keypoints"] = keypoints.reshape(len(keypoints), 3 * keypoints.shape[1])
+        fields["num_keypoints"] = (keypoints[..., 2] > 0).sum(axis=1)
+    lists = {name: values.tolist() for name, values in fields.items() if values is not None}
+    return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]

@@ -1,10 +1,12 @@
 """Objects as the COCO protocol wants them: x, y, w, h boxes, areas, and run-length masks."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pycocotools import mask as rle
 
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Floats, Ints, Rle
@@ -13,38 +15,60 @@ from yolo_eval.metrics.instances import Objects
 from yolo_eval.metrics.table import Table
 
 
-def coco_table(
-    objects: Objects, iou_type: str, box_format: str, class_count: int | None, sizes: Ints, keypoint_count: int
-) -> Table:
-    """Boxes, classes and areas (NaN where it is the box's), with masks or keypoints where `iou_type` needs them.
+@dataclass(frozen=True)
+class CocoReader:
+    iou_type: str
+    box_format: str
+    class_count: int | None
+    keypoint_count: int
 
-    Unless stated, an area is what pycocotools gives a result: its box's if it has one, else its mask's, else that of
-    its keypoints' extent. A label's mask comes before its box, as in COCO's annotations.
-    """
-    columns: dict[str, NDArray[Any]] = {"classes": objects.classes(class_count)}
-    areas = objects.column("areas", default=np.nan).astype(np.float64)
-    if iou_type == "bbox":
-        boxes = objects.numbers("boxes", (4,), np.float64)
-    else:
-        boxes = objects.column("boxes", (4,), default=np.nan).astype(np.float64)
-    if box_format == "xyxy":
-        boxes[:, 2:] -= boxes[:, :2]
-    if iou_type == "segm":
-        from pycocotools import mask as rle
+    def detections(self, objects: Objects, sizes: Ints) -> Table:
+        """Boxes, classes and scores, with masks or keypoints where `iou_type` needs them.
 
-        masks = columns["masks"] = _run_length_masks(objects, sizes)
-        boxless = np.isnan(boxes[:, 0])
-        unmeasured = np.isnan(areas) & (boxless | (objects.what == "labels"))
-        areas[unmeasured] = [rle.area(mask) for mask in masks[unmeasured]]
-        boxes[boxless] = np.reshape([rle.toBbox(mask) for mask in masks[boxless]], (-1, 4))
-    if iou_type == "keypoints":
-        columns["keypoints"] = objects.numbers("keypoints", (keypoint_count, 3), np.float64)
-        if objects.what == "labels" and np.isnan(boxes).any():
-            raise InputError("labels need `boxes` beside their keypoints: COCO's similarity depends on them")
-        boxes = np.where(np.isnan(boxes), _extents(columns["keypoints"][..., :2]), boxes)
-    if iou_type != "bbox" and not np.isfinite(boxes).all():
-        raise InputError(f"{objects.what} hold `boxes` that are NaN or infinite")
-    return Table(objects.counts, {**columns, "boxes": boxes, "areas": areas})
+        Both engines take a detection's area from its box. For masks and keypoints that is the box's only use, so one
+        whose area is stated, or that has no box, gets a stand-in with the right area: as pycocotools has it, that of
+        the mask or of the keypoints' extent.
+        """
+        columns = self._shapes(objects, sizes, needs_boxes=self.iou_type == "bbox")
+        if self.iou_type != "bbox":
+            boxes, areas = columns["boxes"], _stated_areas(objects)
+            unknown = np.isnan(areas) & np.isnan(boxes[:, 0])
+            if self.iou_type == "segm":
+                areas[unknown] = _mask_areas(columns["masks"][unknown])
+            else:
+                areas[unknown] = np.ptp(columns["keypoints"][unknown, :, :2], axis=1).prod(axis=1)
+            replaced = ~np.isnan(areas)
+            boxes[replaced] = (0, 0, 0, 1)
+            boxes[replaced, 2] = areas[replaced]
+        return Table(objects.counts, {**columns, "scores": objects.numbers("scores", dtype=np.float64)})
+
+    def labels(self, objects: Objects, sizes: Ints) -> Table:
+        """The same with crowd flags and areas: as stated, else the mask's as in COCO's annotations, else the box's."""
+        columns, areas = self._shapes(objects, sizes, needs_boxes=self.iou_type != "segm"), _stated_areas(objects)
+        unknown = np.isnan(areas)
+        if self.iou_type == "segm":
+            areas[unknown] = _mask_areas(columns["masks"][unknown])
+            columns["boxes"] = np.nan_to_num(columns["boxes"])
+        else:
+            areas[unknown] = columns["boxes"][unknown, 2:].prod(axis=1)
+        return Table(objects.counts, {**columns, "areas": areas, "crowd": objects.flags("crowd")})
+
+    def _shapes(self, objects: Objects, sizes: Ints, needs_boxes: bool) -> dict[str, NDArray[Any]]:
+        """Classes, x y w h boxes (NaN where there is none), and masks or keypoints."""
+        if needs_boxes:
+            boxes = objects.numbers("boxes", (4,), np.float64)
+        else:
+            boxes = objects.column("boxes", (4,), default=np.nan).astype(np.float64)
+            boxes[~np.isfinite(boxes).all(axis=1)] = np.nan
+        if self.box_format == "xyxy":
+            for axis in (0, 1):  # a column at a time is several times as fast
+                boxes[:, axis + 2] -= boxes[:, axis]
+        columns: dict[str, NDArray[Any]] = {"classes": objects.classes(self.class_count), "boxes": boxes}
+        if self.iou_type == "segm":
+            columns["masks"] = _run_length_masks(objects, sizes)
+        if self.iou_type == "keypoints":
+            columns["keypoints"] = objects.numbers("keypoints", (self.keypoint_count, 3), np.float64)
+        return columns
 
 
 def image_sizes(sizes: Any, *batches: Objects) -> Ints:
@@ -61,9 +85,12 @@ def image_sizes(sizes: Any, *batches: Objects) -> Ints:
     return found
 
 
-def _extents(points: Floats) -> Floats:
-    low, high = points.min(axis=1), points.max(axis=1)
-    return np.hstack([low, high - low])
+def _stated_areas(objects: Objects) -> Floats:
+    return objects.column("areas", default=np.nan).astype(np.float64)
+
+
+def _mask_areas(masks: NDArray[np.object_]) -> list[int]:
+    return [rle.area(mask) for mask in masks]
 
 
 def _each(masks: Any) -> Any:
@@ -95,9 +122,6 @@ def _encode(mask: Any, size: list[int]) -> Rle:
     """COCO's compressed form of a run-length mask, polygons, or a binary array."""
     if isinstance(mask, Mapping) and list(mask["size"]) == size and isinstance(mask["counts"], str | bytes):
         return {"size": size, "counts": mask["counts"]}
-
-    from pycocotools import mask as rle
-
     if (own_size := _own_size(mask)) not in (None, size):
         raise InputError(f"a mask of size {own_size} does not fit an image of size {size}")
     if isinstance(mask, Mapping):

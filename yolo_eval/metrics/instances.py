@@ -49,8 +49,10 @@ class Objects:
 
     def column(self, name: str, row_shape: tuple[int, ...] = (), default: Any = None) -> NDArray[Any]:
         """A copy of one field of all objects. `default` stands in where an image lacks it."""
-        parts = []
-        for index, (values, count) in enumerate(zip(self.field(name), self.counts.tolist(), strict=True)):
+        given, parts = self.field(name), []
+        if default is not None and all(values is None for values in given):
+            return np.full((self.counts.sum(), *row_shape), default)
+        for index, (values, count) in enumerate(zip(given, self.counts.tolist(), strict=True)):
             if values is None and count and default is None:
                 raise InputError(f"{self.what}[{index}] has no `{name}`")
             if values is None:

@@ -47,6 +47,11 @@ class Table:
         """Each row's sample."""
         return np.repeat(np.arange(len(self.counts)), self.counts)
 
+    def rows(self, samples: slice) -> slice:
+        """The rows of one or more consecutive samples."""
+        first = int(self.starts[samples][0])
+        return slice(first, first + int(self.counts[samples].sum()))
+
     def only(self, *names: str) -> Table:
         """The same rows with fewer columns."""
         return Table(self.counts, {name: self.columns[name] for name in names})
