@@ -71,10 +71,12 @@ def test_floats_are_yolov5s_to_the_bit(shape, given, dtype):
     np.testing.assert_array_equal(fed, expected.transpose(0, 3, 1, 2) if shape == NCHW else expected)
 
 
-@pytest.mark.parametrize(("dtype", "zero_point"), [(np.uint8, 0), (np.int8, -128)])
-def test_quantised_input(dtype, zero_point):
-    fed = feeder(NHWC, dtype, (float(np.float32(1 / 255)), zero_point))(PIXELS)
-    np.testing.assert_array_equal(fed, PIXELS.astype(int) + zero_point)
+def test_quantised_input_is_rounded_except_where_yolov5_truncates():
+    step = float(np.float32(1 / 255))
+    np.testing.assert_array_equal(feeder(NHWC, np.int8, (step, -128))(PIXELS), PIXELS.astype(int) - 128)
+    np.testing.assert_array_equal(feeder(NHWC, np.uint8, (step, 0), scale=(1 / 255,))(PIXELS), PIXELS)
+    truncated = feeder(NHWC, np.uint8, (step, 0))(np.array([[[[6, 7, 255]]]], np.uint8))
+    assert truncated.ravel().tolist() == [6, 6, 254]
 
 
 @pytest.mark.parametrize("shape", [(None, 1, None, None), (None, None, None, 1)])

@@ -55,7 +55,8 @@ class ExportedBackend(Backend):
         kind = self._layout.kind
         self._feed = Feeder(image_input, metadata, kind)
         self.streams = pool.streams
-        self.images_per_call = image_input.batch or pool.images_per_call(settings.for_kind(kind).batch_size)
+        self.fixed_batch = image_input.batch
+        self.images_per_call = self.fixed_batch or pool.images_per_call(settings.for_kind(kind).batch_size)
         self.info = ModelInfo(
             kind=kind,
             class_count=self._layout.class_count,

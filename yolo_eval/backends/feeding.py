@@ -69,6 +69,8 @@ class Feeder:
         self._mean = self._per_channel(mean, "--mean").astype(np.float32)
         # Dividing by 255 and multiplying by its inverse round differently, and YOLOv5 divides.
         self._deviation = (1 / self._per_channel(scale, "--scale")).astype(np.float32)
+        # YOLOv5 truncates into its uint8 exports, which lowers about half of the levels by one, and moves the score.
+        self._truncates = self._dtype == np.uint8 and kind != "classify" and not metadata.scale
         # An 8-bit image has 256 levels, so the arithmetic is done once for each, not for every pixel.
         levels = np.arange(256, dtype=np.float32)[:, None]
         self._table = np.ascontiguousarray(self._convert(levels).T)
@@ -108,7 +110,7 @@ class Feeder:
         values = self._unrounded(pixels)
         if self._dtype.kind != "f":
             limits = np.iinfo(self._dtype)
-            values = np.rint(values).clip(limits.min, limits.max)
+            values = (values if self._truncates else np.rint(values)).clip(limits.min, limits.max)
         return values.astype(self._dtype)
 
     def _normalisation(self, metadata: Metadata, kind: Kind) -> tuple[tuple[float, ...], tuple[float, ...]]:
@@ -135,7 +137,7 @@ class Feeder:
         return np.broadcast_to(np.array(values, np.float64), self._input.channels)
 
     def _require_fit(self, unrounded: Floats) -> None:
-        clipped = np.abs(unrounded.T - self._table) > 1
+        clipped = np.abs(unrounded.T - self._table) > 1.5
         if clipped.mean() > MOST_CLIPPED or min(len(set(levels.tolist())) for levels in self._table) < FEWEST_LEVELS:
             spec, limits = self._input.spec, np.iinfo(self._dtype)
             low, high = ((limit - spec.zero_point) * (spec.scale or 1) for limit in (limits.min, limits.max))

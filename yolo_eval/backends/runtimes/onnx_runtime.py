@@ -18,6 +18,7 @@ from yolo_eval.core.settings import Settings
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 PROVIDERS_ON_CUDA = (CUDA, "TensorrtExecutionProvider")
+REMOTE = "AzureExecutionProvider"
 FATAL_ONLY = 4  # errors reach us as exceptions, and would be printed twice
 NUMPY_NAMES = {"float": "float32", "double": "float64"}
 
@@ -63,6 +64,12 @@ class OnnxRuntime(Runtime):
 
     def run(self, batch: NDArray[Any]) -> Sequence[NDArray[Any]]:
         return self._session.run(None, {self.input.name: batch})
+
+
+def available_providers() -> dict[str, bool]:
+    """The providers that compute on this machine, by short name and with the CPU first, and whether each uses CUDA."""
+    names = [CPU, *import_onnxruntime().get_available_providers()]
+    return {_short_name(name): name in PROVIDERS_ON_CUDA for name in names if name != REMOTE}
 
 
 def _short_name(provider: str) -> str:

@@ -83,7 +83,9 @@ def open_runtime(engine: str, source: Source, settings: Settings, threads: int) 
     except (InputError, MemoryError):
         raise
     except Exception as error:  # the libraries' errors share no narrower base
-        what = f"{source}, which may be truncated or damaged" if isinstance(source, Path) else "the network"
+        what = (
+            f"{source} (it is truncated, damaged, or beyond this engine)" if isinstance(source, Path) else "the network"
+        )
         raise InputError(f"{engine} cannot load {what}: {one_line(error)}") from error
 
 

@@ -1,0 +1,43 @@
+"""The parameters and arithmetic of an ONNX file."""
+
+import math
+from pathlib import Path
+
+from yolo_eval.backends.feeding import ImageInput
+from yolo_eval.backends.runtimes.onnx_file import load_onnx, read_header
+from yolo_eval.core.bench import ModelSize
+
+# The operations that have weights, and which of their inputs those are.
+WEIGHT_INPUT = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3, "ConvTranspose": 1, "Gemm": 1, "MatMul": 1}
+WEIGHT_INPUT |= {"MatMulInteger": 1, "QLinearMatMul": 3, "QGemm": 3}
+
+
+def onnx_size(path: Path, canvas: tuple[int, int]) -> ModelSize:
+    """Parameters are all the file's initialisers. FLOPs are unknown where ONNX cannot infer a layer's shape."""
+    import onnx
+
+    model, image_input = load_onnx(path), ImageInput.of(read_header(path).input)
+    graph, input_shape = model.graph, image_input.shape(1, *canvas)
+    (image,) = (value for value in graph.input if value.name == image_input.spec.name)
+    for axis, size in zip(image.type.tensor_type.shape.dim, input_shape, strict=True):
+        axis.dim_value = size
+    del graph.value_info[:]
+    shapes = {tensor.name: list(tensor.dims) for tensor in graph.initializer}
+    parameters = sum(map(math.prod, shapes.values()))
+    weight_bytes = sum(
+        math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+        for tensor in graph.initializer
+    )
+    inferred = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
+    for value in (*inferred.input, *inferred.value_info, *inferred.output):
+        shapes[value.name] = [axis.dim_value for axis in value.type.tensor_type.shape.dim]  # 0 where it is unknown
+
+    multiply_adds = []
+    for node in (node for node in graph.node if node.op_type in WEIGHT_INPUT):
+        names = (node.input[0], node.input[WEIGHT_INPUT[node.op_type]], node.output[0])
+        taken, weight, given = (shapes.get(name) or [0] for name in names)
+        if node.op_type == "ConvTranspose":
+            multiply_adds.append(math.prod(taken) * math.prod(weight[1:]))
+        else:
+            multiply_adds.append(math.prod(given) * (math.prod(weight[1:]) if "Conv" in node.op_type else taken[-1]))
+    return ModelSize(parameters, weight_bytes, 2 * sum(multiply_adds) // input_shape[0] if all(multiply_adds) else None)

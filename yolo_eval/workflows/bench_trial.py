@@ -1,0 +1,140 @@
+"""Timing one engine, in a process of its own: its peak memory is then its own, and a crash costs only its row."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import pickle
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from yolo_eval.backends.checkpoint import CheckpointOnRuntime
+from yolo_eval.backends.exported import ExportedBackend, open_exported
+from yolo_eval.backends.load import CHECKPOINT_SUFFIXES
+from yolo_eval.backends.protocol import Backend, Streams
+from yolo_eval.backends.runtimes.registry import one_line
+from yolo_eval.core.bench import Figures, Trial, Workload
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.records import Floats
+from yolo_eval.core.settings import Settings
+from yolo_eval.datasets.images import read_image
+from yolo_eval.datasets.letterbox import fit_image
+from yolo_eval.network.load import load_network
+from yolo_eval.ops.arrays import to_host
+
+# Not multiprocessing, whose children would run the caller's script again.
+_WORKER = f"import pickle, sys; sys.path = pickle.load(sys.stdin.buffer); from {__name__} import serve; serve()"
+
+
+@dataclass(frozen=True)
+class Job:
+    trial: Trial
+    path: Path
+    settings: Settings
+    workload: Workload
+    canvas: tuple[int, int] | None = None  # in place of the model's own
+
+
+@dataclass(frozen=True)
+class Outcome:
+    trial: Trial
+    outputs: Mapping[str, Floats] = field(default_factory=dict)  # for the image, with boxes normalised to the canvas
+
+
+def in_own_process(job: Job) -> Outcome:
+    with tempfile.TemporaryDirectory() as folder:
+        answer = Path(folder) / "outcome"  # not stdout, where some runtimes print
+        request = pickle.dumps(sys.path) + pickle.dumps((job, answer))
+        done = subprocess.run([sys.executable, "-c", _WORKER], input=request, capture_output=True)
+        if answer.exists():
+            return pickle.loads(answer.read_bytes())
+    last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    return Outcome(dataclasses.replace(job.trial, failure=f"ended with status {done.returncode}: {last_words}"))
+
+
+def serve() -> None:
+    job, answer = pickle.load(sys.stdin.buffer)
+    try:
+        outcome = _measure(job)
+    except (InputError, FloatingPointError, MemoryError) as error:
+        outcome = Outcome(dataclasses.replace(job.trial, failure=one_line(error, limit=1000)))
+    answer.write_bytes(pickle.dumps(outcome))
+
+
+def timed_call(backend: Backend, inputs: Any) -> float:
+    """Seconds from a prepared input to the finished output."""
+    backend.synchronize()
+    start = time.perf_counter()
+    backend.infer(inputs)
+    backend.synchronize()
+    return time.perf_counter() - start
+
+
+def _open(job: Job) -> Backend:
+    """A checkpoint runs its plain graph on every engine, without the shortcuts that validation takes."""
+    settings, streams = job.settings, Streams(1, job.workload.threads)
+    if job.path.suffix.lower() not in CHECKPOINT_SUFFIXES:
+        return open_exported(job.path, settings, streams)
+    network = load_network(job.path)
+    if settings.engine != "torch":
+        return CheckpointOnRuntime(network, settings.engine, settings, streams)
+    import torch
+
+    from yolo_eval.backends.checkpoint_torch import CheckpointOnTorch
+    from yolo_eval.backends.devices import torch_device
+
+    torch.set_num_threads(streams.threads)
+    torch.backends.cudnn.allow_tf32 = False  # or fp32 would not be
+    return CheckpointOnTorch(network, torch_device(settings.device), job.trial.precision)
+
+
+def _measure(job: Job) -> Outcome:
+    workload = job.workload
+    with closing(_open(job)) as backend:
+        info = backend.info
+        side = math.ceil(job.settings.for_kind(info.kind).imgsz / info.stride) * info.stride
+        height, width = job.canvas or info.input_size or (side, side)
+        fixed_batch = backend.fixed_batch if isinstance(backend, ExportedBackend) else None
+        images = np.empty((fixed_batch or workload.batch_size, height, width, 3), np.uint8)
+        fit_image(read_image(workload.image), images[0], max(height, width), info.fit)
+        images[1:] = images[0]
+        inputs = backend.prepare(backend.upload(images))
+        seconds = np.array([timed_call(backend, inputs) for _ in range(workload.warm_up + workload.runs)])
+        timed = seconds[workload.warm_up :]
+        figures = Figures(
+            shape=(len(images), 3, height, width),
+            first_call_ms=float(1000 * seconds[0]),
+            median_ms=float(1000 * np.median(timed)),
+            p95_ms=float(1000 * np.percentile(timed, 95)),
+            images_per_second=float(len(images) / timed.mean()),
+            peak_memory_mb=_peak_memory_mb(),
+            versions=dict(info.versions),
+        )
+
+        # Imported only now, so that it does not count towards the peak.
+        from yolo_eval.workflows.compare.layers import _output_parts as output_parts
+
+        outputs = {name: to_host(part) for name, part in output_parts(backend, images[:1]).items()}
+    if "boxes" in outputs:
+        outputs["boxes"] = outputs["boxes"] / np.array([width, height] * 2, np.float32)
+    return Outcome(dataclasses.replace(job.trial, precision=info.precision, figures=figures), outputs)
+
+
+def _peak_memory_mb() -> float | None:
+    if sys.platform == "linux":  # where `getrusage` starts from the parent's figure
+        return int(re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
+    if sys.platform == "darwin":
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    return None
