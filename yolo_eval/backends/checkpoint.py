@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from yolo_eval.backends.protocol import IMAGENET_MEAN, IMAGENET_SCALE, Backend, Fit, ModelInfo, Streams
+from yolo_eval.backends.feeding import Feeder, ImageInput, fit_of
+from yolo_eval.backends.metadata import Metadata
+from yolo_eval.backends.protocol import Backend, ModelInfo, Streams
 from yolo_eval.backends.runtimes.pool import RuntimePool
 from yolo_eval.backends.runtimes.registry import open_runtime
 from yolo_eval.core.records import Array, Floats
@@ -27,7 +27,7 @@ def describe(network: Network, engine: str, device: str, precision: str, version
         device=device,
         precision=precision,
         stride=network.stride,
-        fit=Fit("crop" if network.kind == "classify" else "letterbox"),
+        fit=fit_of(Metadata(), network.kind),
         versions=versions,
     )
 
@@ -56,16 +56,11 @@ class CheckpointOnRuntime(Backend):
         self._pool = RuntimePool(lambda: open_runtime(engine, model, settings, streams.threads), streams)
         runtime = self._pool.first
         self.info = describe(network, engine, runtime.device, runtime.precision, runtime.versions)
-        self.streams = self._pool.streams
+        self.streams, self.images_per_call = self._pool.streams, self._pool.images_per_call(settings.batch_size)
+        self._feeder = Feeder(ImageInput.of(runtime.input), Metadata(), network.kind)
 
     def prepare(self, images: Array) -> Floats:
-        planes = np.asarray(images).transpose(0, 3, 1, 2).astype(np.float32, order="C")
-        if self.info.kind == "classify":
-            planes -= np.array(IMAGENET_MEAN, np.float32)[:, None, None]
-            planes *= np.array(IMAGENET_SCALE, np.float32)[:, None, None]
-        else:
-            planes /= 255
-        return planes
+        return self._feeder(images)
 
     def infer(self, inputs: Any) -> Prediction:
         anchors = [level.anchors for level in self._network.levels]

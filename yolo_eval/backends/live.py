@@ -8,7 +8,9 @@ from typing import Any
 
 import torch
 
-from yolo_eval.backends.protocol import Fit, ModelInfo
+from yolo_eval.backends.feeding import fit_of
+from yolo_eval.backends.metadata import Metadata
+from yolo_eval.backends.protocol import ModelInfo
 from yolo_eval.backends.torch_backend import TORCH_VERSIONS, WHOLE_BATCH, TorchBackend
 from yolo_eval.core.settings import Kind, Settings
 from yolo_eval.network.trusted import load_trusted_module
@@ -39,7 +41,7 @@ class LiveModel(TorchBackend):
     def __init__(self, module: torch.nn.Module, kind: Kind, class_count: int, precision: str, augment: bool) -> None:
         names, module = names_of(module), unwrapped(module)
         stride = max(int(torch.as_tensor(getattr(module, "stride", 32)).max()), 32)
-        fit = Fit("crop" if kind == "classify" else "letterbox")
+        fit = fit_of(Metadata(), kind)
         device = str(device_of(module))
         super().__init__(
             ModelInfo(kind, class_count, names, "pt", "torch", device, precision, stride, None, fit, TORCH_VERSIONS)

@@ -55,7 +55,9 @@ class Settings:
     data: str | Mapping[str, Any] = _flag(
         DefaultStr("data/coco128.yaml"), "dataset YAML, archive, or folder of images or classes", metavar="PATH"
     )
-    weights: tuple[str, ...] = _several("model; several .pt files form an ensemble", str, "FILE", (DEFAULT_WEIGHTS["detect"],))
+    weights: tuple[str, ...] = _several(
+        "model; several .pt files form an ensemble", str, "FILE", (DEFAULT_WEIGHTS["detect"],)
+    )
     batch_size: int = _flag(DefaultInt(32), "images that share a canvas (classifiers: 128)", type=int, metavar="N")
     imgsz: int = _flag(
         DefaultInt(640), "image size (classifiers: 224)", type=int, metavar="PIXELS", aliases=("--img", "--img-size")

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from yolo_eval.core.records import Array, Bools, Floats, Ints
+from yolo_eval.core.records import Bools, Floats, Ints
+from yolo_eval.ops import nms_device, nms_host
 from yolo_eval.ops.arrays import namespace, to_host
 from yolo_eval.ops.boxes import centres_to_corners
 from yolo_eval.ops.heads import OBJECTNESS, Prediction, join_rows
-from yolo_eval.ops.suppression import survivors_on_device, survivors_on_host
 
 MAX_CANDIDATES = 30_000
 CLASS_OFFSET = 7680  # added per class in float32; the rounding changes which boxes survive, so it is reproduced
@@ -34,10 +34,7 @@ class Detections:
 
 
 def non_max_suppression(prediction: Prediction, image_count: int, rules: NmsRules) -> list[Detections]:
-    """Each image's detections. Equal scores keep the order of their rows, then of their classes.
-
-    A device is waited for a few times per batch, never per image.
-    """
+    """Each image's detections. A device is waited for a few times per batch, never per image."""
     row_images, rows = join_rows(prediction.heads, rules.confidence)
     xp = namespace(rows)
     weighted = rows[:, OBJECTNESS + 1 :] * rows[:, OBJECTNESS : OBJECTNESS + 1]
@@ -51,14 +48,14 @@ def non_max_suppression(prediction: Prediction, image_count: int, rules: NmsRule
     (flat,) = xp.nonzero(xp.reshape(passing, (-1,)))
     row, classes = flat // class_count, flat % class_count
     scores = class_scores[row, classes]
-    order, counts = _best_first(scores, row_images[row], image_count)
+    kernels = nms_host if isinstance(rows, np.ndarray) else nms_device
+    order, counts = kernels.best_first(scores, row_images[row], image_count, MAX_CANDIDATES)
     row, classes, scores = row[order], classes[order], scores[order]
 
     corners = centres_to_corners(rows[:, :4])
     offsets = xp.astype(classes, xp.float32)[:, None] * (0 if rules.across_classes else CLASS_OFFSET)
     iou = 1.0 if prediction.suppressed else _float32_at_most(rules.iou)
-    survivors = survivors_on_host if isinstance(rows, np.ndarray) else survivors_on_device
-    kept = survivors(corners[row] + offsets, counts, iou, rules.max_det)
+    kept = kernels.survivors(corners[row] + offsets, counts, iou, rules.max_det)
 
     row = row[kept]
     columns = [to_host(column) for column in (corners[row], scores[kept], classes[kept], coefficients[row])]
@@ -66,21 +63,6 @@ def non_max_suppression(prediction: Prediction, image_count: int, rules: NmsRule
     return [
         Detections(*(column[start:end] for column in columns)) for start, end in zip([0, *ends], ends, strict=False)
     ]
-
-
-def _best_first(scores: Array, images: Array, image_count: int) -> tuple[Array, list[int]]:
-    """The indices of each image's `MAX_CANDIDATES` best scores, image after image, and how many each has."""
-    xp = namespace(scores)
-    order = xp.argsort(-scores, stable=True)
-    counts = [len(order)]
-    if image_count > 1:
-        order = order[xp.argsort(images[order], stable=True)]
-        counts = xp.bincount(images, minlength=image_count).tolist()
-    if max(counts) > MAX_CANDIDATES:
-        starts = np.cumsum([0, *counts[:-1]]).tolist()
-        counts = [min(count, MAX_CANDIDATES) for count in counts]
-        order = xp.concat([order[start : start + count] for start, count in zip(starts, counts, strict=True)])
-    return order, counts
 
 
 def _float32_at_most(threshold: float) -> float:

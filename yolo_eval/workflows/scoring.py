@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from yolo_eval.core.console import warn
-from yolo_eval.core.records import Claims, ImageRecord
+from yolo_eval.core.records import Claims, Floats, ImageRecord, Instances
 from yolo_eval.core.result import ClassAP, CocoScores, Counts, Result
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.coco import CocoTruth
 from yolo_eval.metrics import CocoAP, DetectionConfusion, DetectionCounts, SingleProcess, YoloAP, claim_images
+from yolo_eval.metrics.coco_ap import PERSON_SIGMAS
 from yolo_eval.report.predictions import coco_boxes
 
 SINGLE_CLASS_NAME = "item"
@@ -26,38 +27,59 @@ def scored_names(names: Sequence[str], settings: Settings) -> list[str]:
     return [SINGLE_CLASS_NAME] if settings.single_cls and len(names) != 1 else list(names)
 
 
+@dataclasses.dataclass(frozen=True)
+class CocoInput:
+    """What the COCO protocol scores."""
+
+    predictions: Sequence[Instances]  # for each record, with float64 boxes as a JSON holds them: x, y, w, h
+    iou_types: Sequence[str]
+    sigmas: Floats = dataclasses.field(default_factory=PERSON_SIGMAS.copy)
+
+
 def score_records(
-    records: Sequence[ImageRecord], names: Sequence[str], settings: Settings, truth: CocoTruth | None, masks: bool
+    records: Sequence[ImageRecord],
+    names: Sequence[str],
+    settings: Settings,
+    truth: CocoTruth | None,
+    masks: bool,
+    as_saved: CocoInput | None = None,
 ) -> Result:
-    """YOLOv5's protocol, and COCO's where there is a `truth`. Equal scores fall by the order of `records`."""
+    """YOLOv5's protocol, and COCO's where there is a `truth`. Equal scores fall by the order of `records`.
+
+    COCO's takes the detections `as_saved` in a file or, for a live run, rounded as its JSON would be.
+    """
     names = scored_names(names, settings)
     _warn_of_limits(records, settings, truth)
     if truth is None:
         return _score_table(records, names, settings, masks)
     with ThreadPoolExecutor(1) as beside:  # the COCO engine leaves the interpreter free
-        iou_types = ("bbox", "segm") if masks else ("bbox",)
-        coco = beside.submit(score_coco, records, len(names), settings, truth, iou_types)
+        coco = beside.submit(lambda: _score_coco(records, as_saved or _rounded(records, masks), names, settings, truth))
         result = _score_table(records, names, settings, masks)
         return dataclasses.replace(result, coco=coco.result(), coco_ids=truth.ids)
 
 
-def score_coco(
-    records: Sequence[ImageRecord], class_count: int, settings: Settings, truth: CocoTruth, iou_types: Sequence[str]
-) -> dict[str, CocoScores]:
-    """What COCOeval makes of the saved JSON: rounded values, and images by ascending id."""
-    ids = truth.ids.images
-    ordered = sorted(records, key=lambda record: (isinstance(ids[record.sample.key], str), ids[record.sample.key]))
+def _rounded(records: Sequence[ImageRecord], masks: bool) -> CocoInput:
     predictions = []
-    for record in ordered:
+    for record in records:
         boxes, scores = coco_boxes(record.detections)
         predictions.append(dataclasses.replace(record.detections, boxes=boxes, scores=scores))
-    labels = [truth.instances[record.sample.key] for record in ordered]
-    sizes = [(record.sample.height, record.sample.width) for record in ordered]
-    options = {"box_format": "xywh", "max_det": settings.coco_max_det, "engine": settings.coco_engine, **_ALONE}
+    return CocoInput(predictions, ("bbox", "segm") if masks else ("bbox",))
+
+
+def _score_coco(
+    records: Sequence[ImageRecord], given: CocoInput, names: Sequence[str], settings: Settings, truth: CocoTruth
+) -> dict[str, CocoScores]:
+    """COCOeval takes images by ascending id, which settles ties between their detections."""
+    ids = [truth.ids.images[record.sample.key] for record in records]
+    order = sorted(range(len(records)), key=lambda at: (isinstance(ids[at], str), ids[at]))
+    samples, predictions = [records[at].sample for at in order], [given.predictions[at] for at in order]
+    labels = [truth.instances[sample.key] for sample in samples]
+    options = {"box_format": "xywh", "engine": settings.coco_engine, "sigmas": given.sigmas, **_ALONE}
     figures = {}
-    for iou_type in iou_types:
-        metric = CocoAP(iou_type, class_count=class_count, **options)
-        metric.add(predictions, labels, sizes=sizes)
+    for iou_type in given.iou_types:
+        limit = None if iou_type == "keypoints" else settings.coco_max_det
+        metric = CocoAP(iou_type, class_count=len(names), max_det=limit, **options)
+        metric.add(predictions, labels, sizes=[(sample.height, sample.width) for sample in samples])
         figures[iou_type] = metric.scores()
     return figures
 

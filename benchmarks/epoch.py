@@ -1,0 +1,56 @@
+"""An epoch's validation of a live yolov5n, with the reference's loader, loss and hooks: its `run` and ours.
+
+.venv-reference/bin/python benchmarks/epoch.py [--rounds 3]
+"""
+
+import argparse
+import importlib
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from harness import SHARED, stage
+
+import yolo_eval
+
+sys.path.insert(0, str(SHARED / "peers"))
+importlib.import_module("reference").prepare()
+
+HYPERPARAMETERS = {"box": 0.05, "obj": 1.0, "cls": 0.5, "cls_pw": 1.0, "obj_pw": 1.0, "fl_gamma": 0.0, "anchor_t": 4.0}
+TARGET = 2.5
+
+
+def main(rounds: int, scratch: Path) -> None:
+    from yolov5 import val
+    from yolov5.models.experimental import attempt_load
+    from yolov5.utils.callbacks import Callbacks
+    from yolov5.utils.dataloaders import create_dataloader
+    from yolov5.utils.general import check_dataset
+    from yolov5.utils.loss import ComputeLoss
+
+    data = check_dataset(str(stage("coco128", scratch)))
+    model = attempt_load(str(SHARED / "weights" / "yolov5n.pt"), device="cpu", fuse=False)
+    model.hyp = HYPERPARAMETERS
+    loader = create_dataloader(data["val"], 640, 32, 32, pad=0.5, rect=True, workers=2)[0]
+    epoch = {"model": model, "dataloader": loader, "compute_loss": ComputeLoss(model), "callbacks": Callbacks()}
+    times: dict[str, list[float]] = {"ours": [], "reference": []}
+    for _ in range(rounds):
+        for name, run in (("ours", yolo_eval.run), ("reference", val.run)):
+            start = time.perf_counter()
+            scores = run(data, save_dir=scratch, plots=False, **epoch)[0]
+            times[name].append(time.perf_counter() - start)
+            print(f"{name}: {times[name][-1]:.2f} s, {[round(float(score), 6) for score in scores]}")
+    ours, reference = map(statistics.median, times.values())
+    verdict = "met" if reference / ours >= TARGET else "MISSED"
+    print(
+        f"epoch: ours {ours:.2f} s, peer {reference:.2f} s, {reference / ours:.1f}x faster; target {TARGET}x {verdict}"
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    with tempfile.TemporaryDirectory() as folder:
+        main(parser.parse_args().rounds, Path(folder))

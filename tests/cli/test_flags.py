@@ -1,0 +1,131 @@
+"""Flags as people type them, and the messages for those they mistype."""
+
+import inspect
+import subprocess
+import sys
+
+import pytest
+from support import DEMO_DATA, DEMO_FLAGS, DEMO_WEIGHTS, ROOT, run_command
+
+import yolo_eval
+from yolo_eval.backends.devices import parse_devices
+from yolo_eval.cli.flags import settings_from
+from yolo_eval.cli.val import parse_options
+
+
+def parsed(line, kind="detect"):
+    return settings_from(parse_options(line.split(), kind))
+
+
+def test_yolov5s_defaults():
+    settings = parsed("")
+    assert (settings.data, settings.weights, settings.project) == ("data/coco128.yaml", ("yolov5s.pt",), "runs/val")
+    assert (settings.batch_size, settings.imgsz, settings.workers, settings.half) == (32, 640, 8, False)
+    assert (settings.conf_thres, settings.iou_thres, settings.max_det) == (0.001, 0.6, 300)
+
+
+@pytest.mark.parametrize(
+    ("line", "name", "value"),
+    [
+        ("--batch 4", "batch_size", 4),
+        ("--b=4", "batch_size", 4),
+        ("--conf 0.2", "conf_thres", 0.2),
+        ("--c 0.2", "conf_thres", 0.2),
+        ("--iou 0.5", "iou_thres", 0.5),
+        ("--weight a.pt b.pt", "weights", ("a.pt", "b.pt")),
+        ("--dev cpu", "device", "cpu"),
+        ("--pro out", "project", "out"),
+        ("--img 320", "imgsz", 320),
+        ("--im 320", "imgsz", 320),
+        ("--img-size 320", "imgsz", 320),
+        ("--a", "augment", True),
+        ("--e", "exist_ok", True),
+        ("--dn", "dnn", True),
+        ("--ver", "verbose", True),
+        ("--n x", "name", "x"),
+        ("--m 9", "max_det", 9),
+        ("--eng torch", "engine", "torch"),
+        ("--save-hybrid", "save_txt", True),
+        ("--data a/coco.yaml", "save_json", True),
+        ("--data a/coco128.yaml", "save_json", False),
+        ("--fail-under map50=0.1 --fail-under recall=0.2", "fail_under", ("map50=0.1", "recall=0.2")),
+    ],
+)
+def test_spellings(line, name, value):
+    assert getattr(parsed(line), name) == value
+
+
+def test_a_classifier_replaces_only_the_defaults():
+    settings = parsed("--batch-size 32").for_kind("classify")
+    assert (settings.batch_size, settings.imgsz, settings.project) == (32, 224, "runs/val-cls")
+
+
+@pytest.mark.parametrize(
+    ("text", "devices"),
+    [("", [""]), ("CPU", ["cpu"]), ("1", ["cuda:1"]), ("cuda", ["cuda:0"]), ("cuda:0, 1", ["cuda:0", "cuda:1"])],
+)
+def test_devices(text, devices):
+    assert parse_devices(text) == devices
+
+
+def test_run_has_yolov5s_signature():
+    parameters = inspect.signature(yolo_eval.run).parameters
+    assert " ".join(parameters) == (
+        "data weights batch_size imgsz conf_thres iou_thres max_det task device workers single_cls augment verbose "
+        "save_txt save_hybrid save_conf save_json project name exist_ok half dnn model dataloader save_dir plots "
+        "callbacks compute_loss options"
+    )
+    assert [parameters[name].default for name in ("half", "imgsz", "project")] == [True, 640, "runs/val"]
+    with pytest.raises(TypeError, match="did you mean 'imgsz'"):
+        yolo_eval.run(DEMO_DATA, DEMO_WEIGHTS, img_sz=1)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--weights", "nowhere.pt"], "nowhere.pt"),
+        (["--weights", DEMO_DATA], "demo.yaml"),
+        (["--data", "nowhere.yaml"], "nowhere.yaml"),
+        (["--data", DEMO_WEIGHTS], "demo.pt"),
+        (["--task", "test"], "test"),
+        (["--task", "tset"], "tset"),
+        (["--batch-size", 0], "--batch-size must be at least 1"),
+        (["--imgsz", "big"], "--imgsz"),
+        (["--conf-thres", 25], "--conf-thres must be between 0 and 1"),
+        (["--iou-thres", "nan"], "--iou-thres"),
+        (["--device", 99], "--device 99"),
+        (["--device", "tpu"], "--device"),
+        (["--engine", "tourch"], "tourch"),
+        (["--sav"], "ambiguous"),
+        (["--frobnicate"], "--frobnicate"),
+        (["--fail-under", "map=1"], "--fail-under"),
+        (["--weights", DEMO_WEIGHTS, ROOT / "README.md"], "ensemble"),
+    ],
+)
+def test_bad_input_gets_one_message_and_status_2(flags, cause, tmp_path):
+    done = run_command(*DEMO_FLAGS, *flags, cwd=tmp_path)
+    assert (done.returncode, done.stdout, done.stderr.count("error:")) == (2, "", 1)
+    assert cause in done.stderr
+    assert "Traceback" not in done.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def imported_by(*arguments, cwd=ROOT):
+    command = [sys.executable, "-X", "importtime", *map(str, arguments)]
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=True)
+    return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+
+@pytest.mark.parametrize("command", [[], ["score"], ["compare"], ["bench"], ["export"], ["model-eval"]])
+def test_help_loads_no_heavy_library(command):
+    assert not imported_by("val.py", *command, "--help") & {"numpy", "cv2", "torch"}
+
+
+def test_a_cpu_run_needs_no_torch(tmp_path):
+    modules = imported_by("-m", "yolo_eval", *DEMO_FLAGS, "--device", "cpu", cwd=tmp_path)
+    assert "onnxruntime" in modules
+    assert "torch" not in modules
+
+
+def test_the_lower_layers_import_without_torch():
+    assert "torch" not in imported_by("-c", "import yolo_eval.ops.nms; from yolo_eval.metrics import *")

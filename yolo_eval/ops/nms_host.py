@@ -1,0 +1,53 @@
+"""The two kernels of NMS, sorting and greedy suppression, for NumPy arrays. OpenCV leaves the interpreter free."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from yolo_eval.core.records import Floats, Ints
+
+
+def best_first(scores: Floats, images: Ints, image_count: int, most: int) -> tuple[Ints, list[int]]:
+    """The indices of each image's `most` best scores, image after image, and how many each has."""
+    each = [_best(scores, np.flatnonzero(images == image), most) for image in range(image_count)]
+    return np.concatenate(each), [len(order) for order in each]
+
+
+def _best(scores: Floats, own: Ints, most: int) -> Ints:
+    if len(own) > 4 * most:  # an untrained model passes millions, which are not worth sorting
+        own = own[scores[own] >= np.partition(scores[own], -most)[-most]]
+    if not len(own):
+        return own
+    # A quantised model's scores tie all the time, and their order moves its AP. On float64 this is C++'s std::sort,
+    # as is the unstable argsort of torch that YOLOv5 uses, so ties fall the same way.
+    return own[cv2.sortIdx(-scores[own][None].astype(np.float64), cv2.SORT_EVERY_ROW)[0, :most]]
+
+
+def survivors(boxes: Floats, counts: Sequence[int], iou: float, limit: int) -> Ints:
+    """The ascending indices of each image's first `limit` survivors, among (N, 4) corners in `best_first` order.
+
+    A box is suppressed by an earlier survivor whose IoU with it is above `iou`. The survivors among the first n boxes
+    do not depend on later ones, so a short prefix is tried first.
+    """
+    kept, start = [], 0
+    for count in counts:
+        considered = 4 * limit
+        while True:
+            found = _greedy(boxes[start : start + min(considered, count)], iou)
+            if len(found) >= limit or considered >= count:
+                break
+            considered *= 3
+        kept.append(found[:limit] + start)
+        start += count
+    return np.concatenate(kept)
+
+
+def _greedy(boxes: Floats, iou: float) -> Ints:
+    rectangles = boxes.astype(np.float64)
+    rectangles[:, 2:] -= rectangles[:, :2]
+    ranks = np.arange(len(boxes), 0, -1, dtype=np.float32)
+    survives = rectangles[:, 2] * rectangles[:, 3] <= 0  # empty boxes overlap nothing; OpenCV would call two identical
+    (solid,) = np.nonzero(~survives)
+    survives[solid[np.asarray(cv2.dnn.NMSBoxes(rectangles[solid], ranks[solid], 0.0, iou), np.intp)]] = True
+    return np.flatnonzero(survives)
