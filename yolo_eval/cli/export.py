@@ -1,0 +1,62 @@
+"""`yolo-eval export`: a checkpoint to ONNX, in float or INT8."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from yolo_eval.cli.flags import Parser, make_parser
+from yolo_eval.core.settings import Settings
+from yolo_eval.report.text import print_lines
+
+CALIBRATION_IMAGES = 200
+
+
+def _parser() -> Parser:
+    parser = make_parser("yolo-eval export", "Convert a YOLOv5 .pt file to ONNX, in YOLOv5's export layout.", ())
+    add = parser.add_argument
+    add("model", nargs="?", metavar="MODEL.pt", help="a detector, segmenter or classifier")
+    add("--weights", metavar="FILE", help="the same, as YOLOv5 spells it")
+    add("--output", "-o", type=Path, metavar="FILE", help="default: MODEL.onnx or MODEL-int8.onnx, beside the model")
+    add("--exist-ok", action="store_true", help="replace the output if it exists")
+    sizes = "a side, or height and width (default: 640; classifiers: 224)"
+    add("--imgsz", "--img", "--img-size", type=int, nargs="+", metavar="PIXELS", help=sizes)
+    add("--batch-size", type=int, default=1, metavar="N", help="images per call (default: 1)")
+    add("--dynamic", action="store_true", help="leave the batch size, height and width open")
+    add("--int8", action="store_true", help="quantise all but the head and its decoding; needs --data")
+    add("--data", metavar="PATH", help="dataset YAML, or folder of images, to calibrate on")
+    add("--task", choices=("train", "val", "test"), help="its split (default: train where that is at hand, else val)")
+    count = f"calibrate on N images spread over the split (default: {CALIBRATION_IMAGES}; 0: all)"
+    add("--count", type=int, default=CALIBRATION_IMAGES, metavar="N", help=count)
+    return parser
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = _parser()
+    options = parser.parse_args(arguments)
+    sides = options.imgsz or []
+    for wrong, message in (
+        (bool(options.model) == bool(options.weights), "name one .pt file"),
+        (options.batch_size < 1, "--batch-size must be at least 1"),
+        (len(sides) > 2, "--imgsz takes one side, or a height and a width"),
+        (options.int8 and not options.data, "--int8 needs --data: images like those that the model will see"),
+        (options.data and not options.int8, "--data is for calibration, so it needs --int8"),
+        (options.dynamic and options.batch_size != 1, "--dynamic leaves the batch size open: drop --batch-size"),
+    ):
+        if wrong:
+            parser.error(message)
+    settings = Settings(weights=options.model or options.weights, data=options.data, count=options.count)
+    for side in sides:
+        settings.replace(imgsz=side)  # checks its range
+
+    from yolo_eval.workflows.export import export
+
+    path = export(
+        settings.replace(exist_ok=options.exist_ok),
+        options.output,
+        size=(sides[0], sides[-1]) if sides else None,
+        batch=options.batch_size,
+        dynamic=options.dynamic,
+        int8=options.int8,
+        split=options.task,
+    )
+    print_lines([f"Saved {path} ({path.stat().st_size / 1e6:.1f} MB)"])
+    return 0

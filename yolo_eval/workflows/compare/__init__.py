@@ -1,0 +1,1 @@
+"""Several models on the same pixels: what the later ones lose against the first, and why."""

@@ -1,0 +1,132 @@
+"""The models of a comparison, opened so that all see the same canvases."""
+
+from __future__ import annotations
+
+import dataclasses
+import statistics
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from yolo_eval.backends.formats import model_file
+from yolo_eval.backends.protocol import Backend
+from yolo_eval.backends.runtimes.onnx_file import load_onnx
+from yolo_eval.core.comparison import Entry
+from yolo_eval.core.console import notice
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.records import ClassRecord, ImageRecord, Pixels, Sample
+from yolo_eval.core.result import Result
+from yolo_eval.core.settings import Settings
+from yolo_eval.datasets.downloads import find_weights
+from yolo_eval.datasets.images import read_image
+from yolo_eval.datasets.letterbox import fit_image
+from yolo_eval.workflows.validation import open_model, validate
+
+TIMED_CALLS = (3, 20)  # the fewest and the most; between them, as many as fit in a second
+
+
+@dataclass(frozen=True)
+class Model:
+    """An open model that has been scored."""
+
+    path: Path
+    backend: Backend
+    entry: Entry
+
+    @property
+    def result(self) -> Result:
+        return self.entry.result
+
+    def canvas_of(self, sample: Sample) -> Pixels:
+        return _canvas_of(sample, self.backend, self.result)
+
+
+def records_of(result: Result) -> Sequence[ImageRecord | ClassRecord]:
+    return result.class_records or result.records
+
+
+class Lineup:
+    """Opens every model before any runs, since one export's fixed input decides the canvas of all."""
+
+    def __init__(self, settings: Settings, stack: ExitStack) -> None:
+        self._paths = [model_file(find_weights(name, settings.root)) for name in settings.weights]
+        self._names = _unique_names(settings.weights)
+        self._backends = [
+            stack.enter_context(closing(open_model(settings.replace(weights=path)))) for path in self._paths
+        ]
+        kinds = {backend.info.kind: name for name, backend in zip(self._names, self._backends, strict=True)}
+        if len(kinds) > 1:
+            tasks = " and ".join(f"{name} is for {kind}" for kind, name in kinds.items())
+            raise InputError(f"only models of one task can be compared, but {tasks}")
+        self.kind = next(iter(kinds))
+        converted = any(backend.info.format != "pt" for backend in self._backends)
+        self._settings = settings.replace(rect="square") if converted else settings
+        self._share_preprocessing()
+        if converted and self.kind != "classify" and any(backend.info.format == "pt" for backend in self._backends):
+            notice("The .pt runs on the converted model's canvas here, so it may score otherwise than on its own")
+
+    def _share_preprocessing(self) -> None:
+        """The first converted model's resize rule and the first fixed input size apply wherever they can."""
+        infos = [backend.info for backend in self._backends]
+        fit = next((info for info in infos if info.format != "pt"), infos[0]).fit
+        size = next((info.input_size for info in infos if info.input_size), None)
+        stride = max(info.stride for info in infos)
+        for name, backend, info in zip(self._names, self._backends, infos, strict=True):
+            if info.fit != fit:
+                notice(
+                    f"{name} takes the resize rule of the first converted model, so its score may differ from its own"
+                )
+            fits = size and (self.kind == "classify" or not (size[0] % info.stride or size[1] % info.stride))
+            own_size = info.input_size or (size if fits else None)
+            backend.info = dataclasses.replace(info, fit=fit, stride=stride, input_size=own_size)
+
+    def score(self) -> list[Model]:
+        return list(map(self._score, self._names, self._paths, self._backends))
+
+    def _score(self, name: str, path: Path, backend: Backend) -> Model:
+        result = validate(self._settings.replace(weights=path), backend)
+        pixels = _canvas_of(records_of(result)[0].sample, backend, result)
+        one_canvas = backend.info.input_size or self.kind == "classify" or self._settings.rect == "square"
+        canvas = (pixels.shape[1], pixels.shape[2]) if one_canvas else None
+        return Model(path, backend, Entry(name, str(path), result, canvas, _size(path), _latency_ms(backend, pixels)))
+
+
+def _unique_names(weights: Sequence[str]) -> list[str]:
+    """File names; whole paths where two are alike; and numbers in front where those are too."""
+    choices = ([Path(name).name for name in weights], list(weights))
+    numbered = [f"{number}:{Path(name).name}" for number, name in enumerate(weights, 1)]
+    return next((names for names in choices if len(set(names)) == len(names)), numbered)
+
+
+def _canvas_of(sample: Sample, backend: Backend, result: Result) -> Pixels:
+    """One image as a batch, on the model's fixed or square canvas."""
+    side = result.settings.imgsz
+    pixels = np.empty((1, *(backend.info.input_size or (side, side)), 3), np.uint8)
+    fit_image(read_image(sample.path), pixels[0], side, backend.info.fit)
+    return pixels
+
+
+def _size(path: Path) -> int:
+    """Bytes on disk, with the weights that lie in other files."""
+    files = {path, path.with_suffix(".bin")} if path.suffix.lower() == ".xml" else {path}
+    if path.suffix.lower() == ".onnx":
+        entries = (entry for tensor in load_onnx(path).graph.initializer for entry in tensor.external_data)
+        files |= {path.parent / entry.value for entry in entries if entry.key == "location"}
+    return sum(file.stat().st_size for file in files if file.is_file())
+
+
+def _latency_ms(backend: Backend, pixels: Pixels) -> float:
+    inputs = backend.prepare(backend.upload(pixels))
+    backend.infer(inputs)  # this shape and this thread may be new to it
+    seconds: list[float] = []
+    while len(seconds) < TIMED_CALLS[0] or (len(seconds) < TIMED_CALLS[1] and sum(seconds) < 1):
+        backend.synchronize()
+        start = time.perf_counter()
+        backend.infer(inputs)
+        backend.synchronize()
+        seconds.append(time.perf_counter() - start)
+    return 1000 * statistics.median(seconds)

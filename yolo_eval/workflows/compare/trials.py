@@ -1,0 +1,160 @@
+"""Finding a mismatch by experiment: run a few images with one repair, and see if the baseline's answers come back."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from yolo_eval.backends.protocol import IMAGENET_MEAN, IMAGENET_SCALE, Backend
+from yolo_eval.core.comparison import Cause
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.records import Array, ClassRecord, Floats, Instances
+from yolo_eval.datasets.images import read_image
+from yolo_eval.ops.arrays import to_host
+from yolo_eval.ops.boxes import corners_to_centres
+from yolo_eval.ops.heads import ListedRows, Prediction, join_rows
+from yolo_eval.ops.matching import claim_labels
+from yolo_eval.workflows.compare.changes import confident
+from yolo_eval.workflows.compare.models import Model, records_of
+from yolo_eval.workflows.loop import run_loop
+from yolo_eval.workflows.quantise import spread
+from yolo_eval.workflows.task import task_class
+from yolo_eval.workflows.validation import open_model
+
+TRIAL_IMAGES = 12
+TRIAL_CONFIDENCE = 0.1
+CLOSE_ENOUGH = 0.95  # agreement that needs no explaining
+# A repair is named when it leaves at most this share of the disagreement, and the models then mostly agree.
+LEFT_BY_A_REPAIR, LEAST_AFTER_REPAIR = 0.65, 0.5
+
+NORMALISATIONS = {
+    "pixels in 0 to 1": ((0,), (1 / 255,)),
+    "pixels in 0 to 255": ((0,), (1,)),
+    "pixels in -1 to 1": ((127.5,), (1 / 127.5,)),
+    "ImageNet's mean and deviation": (IMAGENET_MEAN, IMAGENET_SCALE),
+}
+BOX_FORMATS: dict[str, Callable[[Floats], Floats]] = {
+    "x1, y1, x2, y2": corners_to_centres,
+    "left, top, width, height": lambda boxes: np.hstack([boxes[:, :2] + boxes[:, 2:] / 2, boxes[:, 2:]]),
+    "cy, cx, height, width": lambda boxes: boxes[:, [1, 0, 3, 2]],
+}
+
+
+def agreement(first: Sequence[Any], second: Sequence[Any], by_class: bool = True) -> float:
+    """From 0 to 1: the share of their confidence that two models put on the same answers, image by image."""
+    shared = total = 0.0
+    for records in zip(first, second, strict=True):
+        if isinstance(records[0], ClassRecord):
+            one, other = (dict(zip(record.top_classes, record.top_scores, strict=True)) for record in records)
+            shared += 2 * sum(min(score, other.get(index, 0)) for index, score in one.items())
+            total += sum(one.values()) + sum(other.values())
+            continue
+        sides: list[Any] = [confident(record.detections, TRIAL_CONFIDENCE) for record in records]
+        sides = [Instances(side.boxes, side.classes * by_class, side.scores.clip(max=1)) for side in sides]
+        for asking, asked in (sides, sides[::-1]):
+            claims = claim_labels(asking, asked)
+            shared += claims.ious @ np.minimum(asking.scores, np.append(asked.scores, 0)[claims.labels])
+            total += asking.scores.sum()
+    return float(shared / total) if total else 1.0
+
+
+class Trials:
+    """A converted model against the baseline, on a few images where the baseline is sure of something."""
+
+    def __init__(self, baseline: Model, model: Model) -> None:
+        self._model, everything = model, records_of(baseline.result)
+        telling = [record for record in baseline.result.records if len(confident(record.detections, TRIAL_CONFIDENCE))]
+        self.expected: list[Any] = spread(telling or everything, TRIAL_IMAGES)
+        self.given = self._in_order(records_of(model.result))
+        self._before = agreement(self.expected, self.given)
+        self._read = functools.cache(read_image)
+
+    @property
+    def needed(self) -> bool:
+        return self._before < CLOSE_ENOUGH
+
+    def repairs(self, after: float) -> bool:
+        return after >= LEAST_AFTER_REPAIR and 1 - after <= LEFT_BY_A_REPAIR * (1 - self._before)
+
+    def outcome(self, after: float) -> str:
+        return f"its agreement with the baseline on {len(self.expected)} images rises from {self._before:.0%} to {after:.0%}"
+
+    def input_mismatch(self) -> Iterator[Cause]:
+        """The channel order and normalisation, among the usual ones, under which the models agree best."""
+        tried = [(self._with_flags(flags), what, flags) for what, flags in _feeding_choices()]
+        after, what, flags = max(tried, key=lambda trial: trial[0])
+        if self.repairs(after):
+            words = " ".join(f"--{name.replace('_', '-')} {_words(value)}" for name, value in flags.items())
+            evidence = f"It is fed wrongly. Given {what}, {self.outcome(after)}."
+            yield Cause("input-mismatch", evidence, f"Pass {words}, or store those keys in its metadata.")
+
+    def box_mismatch(self, rows: Floats, canvas: Sequence[int]) -> Iterator[Cause]:
+        """`rows` are all of the model's for one image. A dense head's centres average half the canvas."""
+        readings = {f"as {name}": repair for name, repair in BOX_FORMATS.items()}
+        if len(rows) and (rows[:, :2].mean(axis=0) > 0).all():
+            factors = np.array(canvas[::-1], np.float32) / 2 / rows[:, :2].mean(axis=0, dtype=np.float64)
+            scaled = f"with x multiplied by about {factors[0]:.3g} and y by about {factors[1]:.3g}"
+            readings[scaled] = lambda boxes: boxes * np.tile(factors, 2)
+        after, reading = max((self._run(_Repaired(self._model.backend, fix)), name) for name, fix in readings.items())
+        if self.repairs(after):
+            evidence = f"Its boxes are in the wrong units or format. With them read {reading}, {self.outcome(after)}."
+            remedy = "Export cx, cy, width and height in the input's pixels or in 0 to 1, and check --box-units."
+            yield Cause("box-units", evidence, remedy)
+
+    def _with_flags(self, flags: dict[str, Any]) -> float:
+        shared = self._model.backend.info
+        try:
+            with closing(open_model(self._model.result.settings.replace(**flags))) as backend:
+                backend.info = shared
+                return self._run(backend)
+        except (InputError, FloatingPointError):  # its input cannot hold such values, or they overflow inside
+            return 0
+
+    @functools.cached_property
+    def _job(self) -> tuple[Any, Any]:
+        info = self._model.backend.info
+        settings = self._model.result.settings.replace(conf_thres=TRIAL_CONFIDENCE)
+        dataset, class_map, _ = task_class(info.kind).open_dataset(settings, info)
+        task = task_class(info.kind)(settings, info, class_map)
+        return task, task.plan(dataclasses.replace(dataset, samples=[record.sample for record in self.expected]))
+
+    def _run(self, backend: Backend) -> float:
+        records = run_loop(backend, *self._job, {}, lambda _: None, self._read).records
+        return agreement(self.expected, self._in_order(records))
+
+    def _in_order(self, records: Sequence[Any]) -> list[Any]:
+        by_key = {record.sample.key: record for record in records}
+        return [by_key[record.sample.key] for record in self.expected]
+
+
+def _feeding_choices() -> Iterator[tuple[str, dict[str, Any]]]:
+    for order, step in (("rgb", 1), ("bgr", -1)):
+        for what, (mean, scale) in NORMALISATIONS.items():
+            flags = {"pixel_format": order, "mean": mean[::step], "scale": scale[::step]}
+            yield f"{order.upper()} channels and {what}", flags
+
+
+def _words(value: str | Sequence[float]) -> str:
+    return value if isinstance(value, str) else " ".join(f"{number:.7g}" for number in value)
+
+
+class _Repaired(Backend):
+    """A model whose boxes pass through `repair` before NMS."""
+
+    def __init__(self, inner: Backend, repair: Callable[[Floats], Floats]) -> None:
+        self._inner, self._repair = inner, repair
+        self.info, self.streams, self.images_per_call = inner.info, inner.streams, inner.images_per_call
+
+    def prepare(self, images: Array) -> Any:
+        return self._inner.prepare(images)
+
+    def infer(self, inputs: Any) -> Prediction:
+        prediction = self._inner.infer(inputs)
+        images, rows = map(to_host, join_rows(prediction.heads, TRIAL_CONFIDENCE))
+        rows[:, :4] = self._repair(rows[:, :4])
+        return dataclasses.replace(prediction, heads=[ListedRows(images, rows)])
