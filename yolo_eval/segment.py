@@ -49,9 +49,9 @@ def run(
     """YOLOv5's `segment.val.run`: `((four box scores, four mask scores, four losses), box AP + mask AP, times)`.
 
     With `model`, that live module is validated on `dataloader`, whose masks are an index map per image if `overlap`.
-    `options` are our own settings, as in `yolo_eval.evaluate`.
+    As in YOLOv5, no hook of `callbacks` fires. `options` are our own settings, as in `yolo_eval.evaluate`.
     """
-    result = result_of_call("segment", locals())
+    result = result_of_call("segment", locals() | {"callbacks": None})
     from yolo_eval.workflows.tuples import segmentation_tuple
 
     return segmentation_tuple(result)

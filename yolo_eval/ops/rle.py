@@ -1,5 +1,7 @@
 """COCO's compressed run-length encoding, for many masks at once."""
 
+import itertools
+
 import numpy as np
 
 from yolo_eval.core.records import Ints, Rle
@@ -32,7 +34,7 @@ def encode(masks: Runs) -> list[Rle]:
 
     text, offsets = _characters(numbers, spans)
     size = [height, width]
-    return [{"size": size, "counts": text[start:stop]} for start, stop in zip(offsets, offsets[1:], strict=False)]
+    return [{"size": size, "counts": text[start:stop]} for start, stop in itertools.pairwise(offsets)]
 
 
 def _characters(numbers: Ints, marks: Ints) -> tuple[bytes, list[int]]:
