@@ -16,8 +16,12 @@ def on_onnxruntime(graph, images):
 
 
 def on_torch(graph, images, packed=False):
-    with torch.no_grad():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # on a busy machine, threads wait for one another at every small layer
+    try:
         return [output.numpy() for output in to_torch(graph, packed=packed)(torch.from_numpy(images))]
+    finally:
+        torch.set_num_threads(threads)
 
 
 def on_packed_torch(graph, images):
