@@ -6,6 +6,7 @@ import pytest
 from support import REFERENCE_PYTHON, SHARED, need
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # for the reference and the oracles; the product sets it itself
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # tests run side by side, and spinning threads would starve them
 
 
 @pytest.fixture(scope="session")

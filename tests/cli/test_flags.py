@@ -55,6 +55,12 @@ def test_spellings(line, name, value):
     assert getattr(parsed(line), name) == value
 
 
+def test_coco_yaml_implies_json_for_detectors_alone():
+    implied, asked = parsed("--data coco.yaml"), parsed("--data coco.yaml --save-json")
+    assert [implied.for_kind(kind).save_json for kind in ("detect", "segment")] == [True, False]
+    assert asked.for_kind("segment").save_json
+
+
 def test_a_classifier_replaces_only_the_defaults():
     settings = parsed("--batch-size 32").for_kind("classify")
     assert (settings.batch_size, settings.imgsz, settings.project) == (32, 224, "runs/val-cls")

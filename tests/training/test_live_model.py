@@ -123,6 +123,16 @@ def test_a_module_that_needs_contiguous_input(loader, standalone):
     assert run(Viewing(), loader)[0][:4] == pytest.approx(standalone, abs=1e-5)
 
 
+def test_the_wrong_kind_of_model_names_the_right_run(loader):
+    class Segmenter(Detector):
+        def forward(self, images):
+            rows, raw = super().forward(images)
+            return rows, torch.zeros(len(images), 2, 8, 8), raw
+
+    with pytest.raises(yolo_eval.InputError, match=r"yolo_eval\.segment\.run"):
+        run(Segmenter(), loader)
+
+
 def test_a_diverged_model_warns_and_scores_zero(loader, capsys, tmp_path):
     class Diverging(Detector):
         def forward(self, images):

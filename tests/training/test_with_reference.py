@@ -58,7 +58,7 @@ def test_two_epochs_of_its_training_log_the_same_numbers(reference_python, share
         assert output.count("validated by") == (3 if name == "ours" else 0)  # each epoch, and best.pt at the end
         rows = list(csv.reader((tmp_path / "runs" / name / "results.csv").read_text().splitlines()))[1:]
         logs[name] = [float(cell) for row in rows for cell in row]
-        assert len(rows) == 2
+        assert len(rows) == 3
     assert logs["ours"] == pytest.approx(logs["theirs"], abs=2e-5)
     assert {"PR_curve.png", "confusion_matrix.png", "val_batch0_pred.jpg"} <= {
         path.name for path in (tmp_path / "runs/ours").iterdir()

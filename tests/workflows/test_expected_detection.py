@@ -8,7 +8,8 @@ from support import expected_case, run_command
 
 from yolo_eval.workflows.validation import validate
 
-CASES = ["coco128", "coco", "coco-batch1", "coco-320", "coco-896", "coco-single-cls", "coco-conf25", "corn-pest", "coco-augment"]
+CASES = ["coco128", "coco", "corn-pest"]
+CASES += [f"coco-{variant}" for variant in ("batch1", "320", "896", "single-cls", "conf25", "augment")]
 
 
 def assert_matches(metrics, maps, expected):

@@ -12,11 +12,13 @@ from yolo_eval.backends.feeding import fit_of
 from yolo_eval.backends.metadata import Metadata
 from yolo_eval.backends.protocol import ModelInfo
 from yolo_eval.backends.torch_backend import TORCH_VERSIONS, WHOLE_BATCH, TorchBackend
+from yolo_eval.core.errors import InputError
 from yolo_eval.core.settings import Kind, Settings
 from yolo_eval.network.trusted import load_trusted_module
 from yolo_eval.ops.heads import DecodedRows, Prediction
 
 CPU_IMAGES_PER_CALL = 2  # a whole batch's activations would fall out of the cache and into page faults
+_RUNS = {"detect": "yolo_eval.run", "segment": "yolo_eval.segment.run", "classify": "yolo_eval.classify.run"}
 
 
 def unwrapped(module: torch.nn.Module) -> torch.nn.Module:
@@ -55,7 +57,9 @@ class LiveModel(TorchBackend):
         self._memory_format = torch.channels_last
 
     def infer(self, inputs: torch.Tensor) -> Prediction:
-        first, *rest = _as_sequence(self._call(inputs))
+        first, *rest = outputs = _as_sequence(self._call(inputs))
+        if (kind := _kind_of(outputs, self.info.kind)) != self.info.kind:
+            raise InputError(f"the model's outputs are those of a model to {kind}: validate it with {_RUNS[kind]}")
         if self.info.kind == "classify":
             return Prediction(logits=self.for_nms(first), for_loss=first)
         heads = [DecodedRows(self.for_nms(first))]
@@ -86,13 +90,22 @@ def open_fork(path: Path, folder: Path, device: str, precision: str, settings: S
     module = load_trusted_module(path, folder)
     side = 2 * max(int(torch.as_tensor(module.stride).max()), 32)
     with torch.no_grad():
-        first, *rest = _as_sequence(module(torch.zeros(1, 3, side, side)))
-    kind: Kind = "classify" if first.ndim == 2 else "detect"
-    class_count = first.shape[-1] - (5 if kind == "detect" else 0)
-    if rest and isinstance(rest[0], torch.Tensor) and rest[0].ndim == 4:
-        kind, class_count = "segment", class_count - rest[0].shape[1]
+        outputs = _as_sequence(module(torch.zeros(1, 3, side, side)))
+    kind = _kind_of(outputs, "segment")
+    class_count = outputs[0].shape[-1] - 5 * (kind != "classify") - (outputs[1].shape[1] if kind == "segment" else 0)
     augment = settings.augment and kind == "detect"
     return LiveModel(module.to(device), kind, class_count, precision, augment)
+
+
+def _kind_of(outputs: Sequence[Any], likeliest: Kind) -> Kind:
+    """Rows with just one map are ambiguous: it may be prototypes, or what a custom detector's loss takes."""
+    first, second = (*outputs, None)[:2]
+    if not isinstance(first, torch.Tensor) or first.ndim not in (2, 3):
+        raise InputError("in eval mode the model must return (B, N, 5 + classes) rows first, or (B, classes) logits")
+    if first.ndim == 2:
+        return "classify"
+    has_map = isinstance(second, torch.Tensor) and second.ndim == 4
+    return "segment" if has_map and (len(outputs) == 3 or likeliest == "segment") else "detect"
 
 
 def _as_sequence(output: Any) -> Sequence[Any]:

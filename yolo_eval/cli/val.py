@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from yolo_eval import __version__
 from yolo_eval.cli.flags import make_parser, settings_from
-from yolo_eval.core.settings import DEFAULT_WEIGHTS, DefaultStr, Kind
+from yolo_eval.core.settings import DEFAULT_WEIGHTS, IMPLIED, DefaultStr, Kind
 
 if TYPE_CHECKING:
     from yolo_eval.core.result import Result
@@ -40,7 +40,8 @@ def parse_options(arguments: Sequence[str] | None, kind: Kind) -> argparse.Names
     if kind == "segment":
         parser.set_defaults(data=DefaultStr("data/coco128-seg.yaml"))
     options = parser.parse_args(arguments)
-    options.save_json |= kind == "detect" and options.data.endswith("coco.yaml")
+    if options.data.endswith("coco.yaml") and not options.save_json:
+        options.save_json = IMPLIED
     options.save_txt |= options.save_hybrid
     return options
 

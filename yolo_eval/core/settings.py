@@ -31,10 +31,16 @@ class DefaultStr(Default, str):
     """A `str` that the user did not choose."""
 
 
+IMPLIED = DefaultInt(True)  # `save_json` where only the name coco.yaml asks for it, which holds for detectors alone
 KIND_DEFAULTS: dict[Kind, dict[str, Any]] = {
-    "detect": {},
-    "segment": {"project": DefaultStr("runs/val-seg")},
-    "classify": {"project": DefaultStr("runs/val-cls"), "batch_size": DefaultInt(128), "imgsz": DefaultInt(224)},
+    "detect": {"save_json": True},
+    "segment": {"save_json": False, "project": DefaultStr("runs/val-seg")},
+    "classify": {
+        "save_json": False,
+        "project": DefaultStr("runs/val-cls"),
+        "batch_size": DefaultInt(128),
+        "imgsz": DefaultInt(224),
+    },
 }
 
 

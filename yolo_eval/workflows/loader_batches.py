@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Placement, Sample
 from yolo_eval.datasets.batch import Batch
 from yolo_eval.ops.arrays import to_host
@@ -31,6 +32,9 @@ def as_batch(
 ) -> LoaderBatch:
     """YOLOv5's `(images, targets, paths, shapes[, masks])`. Nothing in it is changed."""
     rows = to_host(targets).astype(np.float32).reshape(-1, 6)
+    if masks is not None and len(masks) != (len(images) if overlap else len(rows)):
+        wanted = "an index map per image" if overlap else "a mask per label"
+        raise InputError(f"the dataloader's masks are not {wanted}: `overlap` must be what the loader was made with")
     owned = [np.flatnonzero(rows[:, 0] == index) for index in range(len(images))]
     samples, placements = [], []
     for own, path, ((height, width), ((gain, _), pad)) in zip(owned, paths, shapes, strict=True):

@@ -1,0 +1,76 @@
+"""Time and memory as the job grows: in images, and in objects per image. Each should stay linear.
+
+python benchmarks/scale.py [--most-images 50000]
+"""
+
+import argparse
+import itertools
+import tempfile
+from pathlib import Path
+
+import cv2
+import numpy as np
+from harness import OURS, ROOT, Command, measure
+
+DEMO = ROOT / "data" / "demo"
+NAMES = "names: [circle, square, triangle, star, cross]\n"
+CELL = 28  # pixels per object in a dense scene
+
+
+def empty_dataset(folder: Path) -> Path:
+    for part in ("images", "labels"):
+        (folder / part).mkdir(parents=True)
+    (folder / "data.yaml").write_text(f"path: {folder}\nval: images\n{NAMES}")
+    return folder / "data.yaml"
+
+
+def many_images(folder: Path, count: int) -> Path:
+    data = empty_dataset(folder)
+    for index, labels in zip(range(count), itertools.cycle(sorted((DEMO / "labels" / "val").iterdir()))):
+        (folder / "labels" / f"{index}.txt").symlink_to(labels)
+        (folder / "images" / f"{index}.jpg").symlink_to(DEMO / "images" / "val" / f"{labels.stem}.jpg")
+    return data
+
+
+def dense_scenes(folder: Path, objects: int, images: int = 100, side: int = 1280) -> Path:
+    """Circles and squares on a grid, which the demo's model finds."""
+    data, random, across = empty_dataset(folder), np.random.default_rng(0), side // CELL
+    for index in range(images):
+        pixels, rows = np.full((side, side, 3), 60, np.uint8), []
+        for cell in random.permutation(across**2)[:objects].tolist():
+            x, y, radius, shape = cell % across * CELL + 14, cell // across * CELL + 14, 10, cell % 2
+            colour = random.integers(130, 256, 3).tolist()
+            if shape:
+                cv2.rectangle(pixels, (x - radius, y - radius), (x + radius, y + radius), colour, -1)
+            else:
+                cv2.circle(pixels, (x, y), radius, colour, -1)
+            rows.append(f"{shape} {x / side} {y / side} {2 * radius / side} {2 * radius / side}\n")
+        cv2.imwrite(str(folder / "images" / f"{index}.jpg"), pixels)
+        (folder / "labels" / f"{index}.txt").write_text("".join(rows))
+    return data
+
+
+def report(work: str, units: int, data: Path, flags: Command) -> None:
+    cost = measure(
+        [*OURS, "--data", data, "--weights", DEMO.with_suffix(".pt"), "--project", data.parent.parent, *flags], ROOT
+    )
+    print(
+        f"{work:<28} {cost.seconds:7.1f} s {cost.peak_mb:6.0f} MB   "
+        f"per thousand: {1000 * cost.seconds / units:6.2f} s {1000 * cost.peak_mb / units:6.1f} MB",
+        flush=True,
+    )
+
+
+def main(most_images: int, scratch: Path) -> None:
+    for count in (most_images // 25, most_images // 5, most_images):
+        report(f"{count} images", count, many_images(scratch / f"images{count}", count), ["--imgsz", 256])
+    for objects in (250, 500, 1000, 2000):
+        data = dense_scenes(scratch / f"objects{objects}", objects)
+        report(f"{objects} objects per image", objects, data, ["--imgsz", 1280, "--max-det", 3000])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--most-images", type=int, default=50_000)
+    with tempfile.TemporaryDirectory() as folder:
+        main(parser.parse_args().most_images, Path(folder))
