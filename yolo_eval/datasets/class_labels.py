@@ -1,5 +1,7 @@
 """A classifier's `--label-file`: lines of `name id`, or of `id` alone for the images in sorted order."""
 
+from __future__ import annotations
+
 import os
 import re
 from collections import defaultdict
@@ -11,16 +13,16 @@ from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Skipped
 from yolo_eval.datasets.classes import folded
 from yolo_eval.datasets.listing import IMAGE_SUFFIXES, MAX_LIST_BYTES, is_image
-from yolo_eval.datasets.locate import loosely, parts_of
+from yolo_eval.datasets.locate import loosely, native, parts_of
 from yolo_eval.datasets.reading import read_text
 
 SUFFIXES = (*IMAGE_SUFFIXES, ".ppm", ".pgm")  # YOLOv5's classifiers read two more than its detectors
 
-_WHOLE_NUMBER = re.compile(r"[+-]?\d{1,18}([.,]0*)?")
+_NUMBER = re.compile(r"[+-]?\d{1,18}(\.\d*(e[+-]?\d\d?)?|,00?)?", re.IGNORECASE)
 _PADDING = " \t,;|\"'\ufeff\x1a\xa0"  # a spreadsheet's empty cells and quotes, and what joining files leaves
 # A name that ends in an image's suffix may hold any separator, and so may the class after it.
 _AFTER_SUFFIX = re.compile(rf"""(.*(?:{"|".join(map(re.escape, SUFFIXES))}))["']?[\s,;|]+(.+)""", re.IGNORECASE)
-_LAST_FIELD = re.compile(r"(.*)[\t,;|](.+)|(.*)\s(.+)")
+_LAST_FIELD = re.compile(r"(.*)[\t;|](.+)|(.*),(.+)|(.*)\s(.+)")
 
 
 class Labelled(NamedTuple):
@@ -38,18 +40,18 @@ def read_label_file(
     file: Path, images: Sequence[str], root: Path, split: Path, names: Sequence[str] | None, count: int
 ) -> list[Labelled | Skipped]:
     """The images that `file` labels, in its order. `images` are all under `root`, sorted; `split` settles a doubt."""
-    lines = list(_lines(file, names, count))
+    finder = _Finder(images, root, split)
+    lines = list(_lines(file, finder, names, count))
     if not lines:
         raise InputError(f"{file}: holds no labels. Write lines of `name id`, or of `id`")
     if odd := next((line for line in lines if bool(line.name) != bool(lines[0].name)), None):
         raise InputError(f"{odd.place}: some lines are `name id` and others `id` alone; write them all one way")
     if not lines[0].name:
         return _in_sorted_order(file, lines, [path for path in images if path.startswith(f"{split}{os.sep}")], split)
-    finder = _Finder(images, root, split)
     entries: list[Labelled | Skipped] = []
     first_said: dict[str, _Line] = {}
     for line in lines:
-        paths = finder.find(line)
+        paths = finder.find(line.name, line.place)
         if not paths:
             entries.append(Skipped(line.name, f"{line.place}: no image {line.name} under {root}"))
         for path in paths:
@@ -61,7 +63,7 @@ def read_label_file(
     return entries
 
 
-def _lines(file: Path, names: Sequence[str] | None, count: int) -> Iterator[_Line]:
+def _lines(file: Path, finder: _Finder, names: Sequence[str] | None, count: int) -> Iterator[_Line]:
     by_name: dict[str, list[int]] = defaultdict(list)
     for index, name in enumerate(names or ()):
         by_name[folded(name)].append(index)
@@ -69,30 +71,27 @@ def _lines(file: Path, names: Sequence[str] | None, count: int) -> Iterator[_Lin
     for number, line in enumerate(read_text(file, MAX_LIST_BYTES).splitlines(), 1):
         if not (text := line.strip(_PADDING)) or (text.startswith("#") and not _AFTER_SUFFIX.fullmatch(text)):
             continue
-        place, (name, word) = f"{file}:{number}", _fields(text)
-        if _WHOLE_NUMBER.fullmatch(word):
-            label = int(re.split("[.,]", word)[0])
-            if not 0 <= label < count:
-                hint = "; ids count from 0" if label == count else ""
-                raise InputError(f"{place}: class {label} is out of range: the model's are 0 to {count - 1}{hint}")
+        place, (name, word) = f"{file}:{number}", ("", text) if folded(text) in by_name else _fields(text)
+        if _NUMBER.fullmatch(word) and (value := float(word.replace(",", "."))).is_integer():
+            label = int(value)
         elif len(indices := by_name.get(folded(word), [])) == 1:
             label = indices[0]
-        elif not started and not (is_image(name, SUFFIXES) or is_image(word, SUFFIXES)):
-            continue  # a title, or a table's header
-        else:
+        elif started or any(is_image(field, SUFFIXES) or finder.has_image(field) for field in (name, word)):
             raise InputError(f"{place}: {word[:60]!r} is neither a class id nor the name of one of the model's classes")
+        else:
+            continue  # a title, or a table's header
+        if not 0 <= label < count:
+            hint = "; ids count from 0" if label == count else ""
+            raise InputError(f"{place}: class {label} is out of range: the model's are 0 to {count - 1}{hint}")
         started = True
         yield _Line(place, name, label)
 
 
 def _fields(text: str) -> tuple[str, str]:
     """A line's name, which may be empty, and its class."""
-    if not _WHOLE_NUMBER.fullmatch(text.replace(",", " ")) and (
-        match := _AFTER_SUFFIX.fullmatch(text) or _LAST_FIELD.fullmatch(text)
-    ):
-        name, word = (field.strip(_PADDING) for field in match.groups() if field is not None)
-        return name, word
-    return "", text
+    match = _AFTER_SUFFIX.fullmatch(text) or _LAST_FIELD.fullmatch(text)
+    name, word = (field.strip(_PADDING) for field in match.groups() if field is not None) if match else ("", text)
+    return name, word
 
 
 def _in_sorted_order(file: Path, lines: Sequence[_Line], images: list[str], folder: Path) -> list[Labelled | Skipped]:
@@ -129,14 +128,17 @@ class _Finder:
         for folder in self._contents:
             self._folders[loosely(os.path.basename(folder))].append(folder)
 
-    def find(self, line: _Line) -> list[str]:
-        *above, last = parts_of(line.name) or ("",)
-        if path := self._only(self._files.get(loosely(last), []), above, last, line):
+    def has_image(self, name: str) -> bool:
+        return loosely(os.path.basename(native(name))) in self._files
+
+    def find(self, name: str, place: str) -> list[str]:
+        *above, last = parts_of(name) or ("",)
+        if path := self._only(self._files.get(loosely(last), []), above, last, place):
             return [path]
-        folder = self._only(self._folders.get(loosely(last), []), above, last, line)
+        folder = self._only(self._folders.get(loosely(last), []), above, last, place)
         return self._contents[folder] if folder else []
 
-    def _only(self, paths: list[str], above: list[str], last: str, line: _Line) -> str | None:
+    def _only(self, paths: list[str], above: list[str], last: str, place: str) -> str | None:
         paths = [path for path in paths if self._agree(os.path.dirname(path), above)]
         for preferred in (
             lambda path: path == os.path.join(self._root, *above, last),
@@ -145,7 +147,7 @@ class _Finder:
         ):
             paths = paths if len(paths) < 2 else list(filter(preferred, paths)) or paths
         if len(paths) > 1:
-            raise InputError(f"{line.place}: {line.name} may be {paths[0]} or {paths[1]}; give more of its path")
+            raise InputError(f"{place}: {last} may be {paths[0]} or {paths[1]}; give more of its path")
         return paths[0] if paths else None
 
     def _agree(self, folder: str, above: list[str]) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias
 
+import cv2
 import numpy as np
 
 from yolo_eval.backends.protocol import ModelInfo
@@ -40,7 +41,8 @@ class ClassificationTask(Task):
 
     def select(self, prediction: Prediction, batch: Batch) -> Sequence[Ranking]:
         logits = require_finite(to_host(prediction.logits).astype(np.float32, copy=False))
-        best = np.argsort(-logits, axis=1, kind="stable")[:, :TOP].copy()  # the lower index wins a tie
+        # A quantised model's logits often tie. OpenCV's sort of doubles leaves ties as torch's does for YOLOv5.
+        best = cv2.sortIdx(-logits.astype(np.float64), cv2.SORT_EVERY_ROW)[:, :TOP].astype(np.int64)
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
         probabilities = np.take_along_axis(odds, best, axis=1) / odds.sum(axis=1, keepdims=True)
         kept = logits.copy() if self.settings.keep_logits else [None] * len(logits)

@@ -1,0 +1,45 @@
+"""Saved predictions as they were read: columns with a row for each object, not yet joined to any truth."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from yolo_eval.core.records import Bools, Floats, Ints
+from yolo_eval.datasets.coco_json import Id
+from yolo_eval.datasets.reading import BadFile
+
+
+@dataclass(frozen=True)
+class Coded:
+    """A column of few distinct values."""
+
+    values: Sequence[Id]
+    codes: Ints  # (N,) indices into `values`
+
+
+@dataclass(frozen=True)
+class SavedColumns:
+    """Rows are in the order of the file, or of the sorted files."""
+
+    source: Path
+    form: str  # "json" (COCO's ids, pixels), "txt" (file names, class indices, normalised) or "masks" (file names)
+    place: Callable[[int], str]  # where a row stands, for a message
+    images: Coded
+    classes: Coded
+    boxes: Floats  # (N, 4) float64 left, top, width, height; NaN where only a mask or keypoints are given
+    scores: Floats  # (N,) float64; NaN where none is given
+    masks: Sequence[Any] | None = None  # unchecked: COCO's `segmentation`, a mask image's `Path`, or None
+    keypoints: Floats | None = None  # (N, K, 3)
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def refuse(self, faulty: Bools, cause: str) -> None:
+        """Raise for the first row that is `faulty` in any column."""
+        if faulty.any():
+            rows = np.flatnonzero(faulty.reshape(len(faulty), -1).any(axis=1))
+            others = f" (and {len(rows) - 1} more)" if len(rows) > 1 else ""
+            raise BadFile(f"{self.place(int(rows[0]))}: {cause}{others}")

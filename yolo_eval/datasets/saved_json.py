@@ -1,0 +1,158 @@
+"""A COCO results file, read straight into columns: a million dicts would take longer than scoring them."""
+
+import codecs
+import dataclasses
+import itertools
+import json
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import msgspec
+import numpy as np
+
+from yolo_eval.core.records import Floats, Ints
+from yolo_eval.datasets.coco_json import MAX_JSON_BYTES, Id
+from yolo_eval.datasets.locate import native
+from yolo_eval.datasets.reading import BadFile, collector_paused, read_bytes
+from yolo_eval.datasets.saved_columns import Coded, SavedColumns
+
+_CHUNK_BYTES = 1 << 16  # the objects made of this much stay in the cache, which halves the time
+_BETWEEN_ENTRIES = re.compile(rb"\}\s*(,)\s*\{")
+_NO_BOX = (math.nan,) * 4
+_SHAPE = 'an entry is like {"image_id": 1, "category_id": 1, "bbox": [left, top, width, height], "score": 0.9}'
+
+
+class _Entry(msgspec.Struct, gc=False):
+    image_id: int | float | str
+    category_id: int | float | str
+    score: float
+    bbox: tuple[float, ...] | None = None
+    segmentation: Any = None
+    keypoints: list[float] | None = None
+
+
+def read_saved_json(path: Path) -> SavedColumns:
+    """Raises `BadFile` with the number of the first entry that is wrong."""
+    with collector_paused():
+        if path.is_file() and path.stat().st_size <= MAX_JSON_BYTES:
+            with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError, OSError), path.open("rb") as file:
+                return _columns(path, _chunks(file))
+        return _columns(path, [_whole(path, read_bytes(path, MAX_JSON_BYTES))])
+
+
+def _chunks(file: BinaryIO) -> Iterator[list[_Entry]]:
+    """The entries, some at a time. A cut inside a string or a nested list leaves a piece that does not decode."""
+    decode = msgspec.json.Decoder(list[_Entry], strict=False).decode
+    pending = bytearray(file.read(len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8))
+    while block := file.read(_CHUNK_BYTES):
+        if cut := _BETWEEN_ENTRIES.search(block):
+            yield decode(pending + block[: cut.start(1)] + b"]")
+            pending, block = bytearray(b"["), block[cut.end(1) :]
+        pending += block
+    yield decode(pending)
+
+
+def _whole(path: Path, content: bytes) -> list[_Entry]:
+    """The slow way, which can say which entry is at fault: Python's parser takes the NaN that its writer gives."""
+    try:
+        document = json.loads(content)
+    except json.JSONDecodeError as error:
+        raise BadFile(f"{path}:{error.lineno}:{error.colno}: not valid JSON: {error.msg}") from None
+    except (ValueError, RecursionError):
+        raise BadFile(f"{path}: not JSON in UTF-8. Predictions are a COCO JSON, or a folder of txt files") from None
+    if not isinstance(document, list):
+        annotated = isinstance(document, dict) and "annotations" in document
+        hint = "; this is an annotation file, which goes after --annotations" if annotated else ""
+        raise BadFile(f"{path}: COCO results are a list, and {_SHAPE}{hint}")
+    entries = []
+    for number, item in enumerate(document, 1):
+        try:
+            entry = msgspec.convert(item, _Entry, strict=False)
+        except msgspec.ValidationError as error:
+            raise BadFile(f"{path}: entry {number}: {str(error).replace('$.', '')}; {_SHAPE}") from None
+        entries.append(entry)
+    return entries
+
+
+class _Coder:
+    """Numbers the distinct ids in the order of their first appearance."""
+
+    def __init__(self) -> None:
+        self._codes: dict[Any, int] = defaultdict(itertools.count().__next__)
+        self._parts: list[Ints] = []
+
+    def add(self, ids: list[Id | float]) -> None:
+        self._parts.append(np.fromiter(map(self._codes.__getitem__, ids), np.int32, len(ids)))
+
+    def column(self) -> Coded:
+        return Coded(list(self._codes), np.concatenate(self._parts))
+
+
+def _columns(path: Path, chunks: Iterable[list[_Entry]]) -> SavedColumns:
+    images, classes = _Coder(), _Coder()
+    boxes: list[Floats] = []
+    scores: list[Floats] = []
+    odd_boxes: dict[int, int] = {}  # by row, the length of a `bbox` that is not four numbers
+    masks: dict[int, Any] = {}
+    keypoints: dict[int, Any] = {}
+    done = 0
+    for entries in chunks:
+        images.add([entry.image_id for entry in entries])
+        classes.add([entry.category_id for entry in entries])
+        scores.append(np.fromiter([entry.score for entry in entries], np.float64, len(entries)))
+        given = [entry.bbox or () for entry in entries]
+        if set(map(len, given)) - {4}:
+            odd_boxes |= {row: len(box) for row, box in enumerate(given, done) if len(box) != 4}
+            given = [box if len(box) == 4 else _NO_BOX for box in given]
+        boxes.append(np.fromiter(itertools.chain.from_iterable(given), np.float64, 4 * len(given)))
+        if [entry for entry in entries if entry.segmentation or entry.keypoints]:
+            masks |= {row: entry.segmentation for row, entry in enumerate(entries, done) if entry.segmentation}
+            keypoints |= {row: entry.keypoints for row, entry in enumerate(entries, done) if entry.keypoints}
+        done += len(entries)
+    image_ids = images.column()
+    saved = SavedColumns(
+        path,
+        "json",
+        lambda row: f"{path}: entry {row + 1} (image {image_ids.values[image_ids.codes[row]]!r})",
+        image_ids,
+        classes.column(),
+        np.concatenate(boxes).reshape(-1, 4),
+        np.concatenate(scores),
+        [_beside(path, masks.get(row)) for row in range(done)] if masks else None,
+    )
+    _check_numbers(saved, odd_boxes, masks.keys() | keypoints.keys())
+    return dataclasses.replace(saved, keypoints=_keypoints(saved, keypoints)) if keypoints else saved
+
+
+def _beside(file: Path, segmentation: Any) -> Any:
+    """A string names a mask image, from the file's own folder."""
+    return file.parent / native(segmentation) if isinstance(segmentation, str) else segmentation
+
+
+def _check_numbers(saved: SavedColumns, odd_boxes: dict[int, int], shaped: set[int]) -> None:
+    for row, length in odd_boxes.items():
+        if length:
+            raise BadFile(f"{saved.place(row)}: `bbox` has {length} numbers, not left, top, width and height")
+        if row not in shaped:
+            raise BadFile(f"{saved.place(row)}: has no `bbox`, `segmentation` or `keypoints`")
+    unusable = ~np.isfinite(saved.boxes)
+    unusable[list(odd_boxes)] = False
+    saved.refuse(unusable, "`bbox` holds NaN or infinity")
+    saved.refuse(~np.isfinite(saved.scores), "`score` is NaN or infinite")
+
+
+def _keypoints(saved: SavedColumns, given: dict[int, Any]) -> Floats:
+    count = len(next(iter(given.values())))
+    for row in range(len(saved)):
+        if len(given.get(row, ())) != count or count % 3:
+            amount = len(given.get(row, ()))
+            raise BadFile(
+                f"{saved.place(row)}: `keypoints` has {amount} numbers; every entry needs an x, y and visibility "
+                "for each keypoint"
+            )
+    return np.array(list(given.values()), np.float64).reshape(len(saved), -1, 3)

@@ -1,0 +1,116 @@
+"""Saved predictions against the truth: the records that a live run would have made, through the same scoring."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from yolo_eval.core.console import notice, warn
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.records import Floats, Instances
+from yolo_eval.core.result import Result
+from yolo_eval.core.settings import Default, Settings
+from yolo_eval.datasets.coco import CocoTruth, coco_truth
+from yolo_eval.datasets.coco_json import read_json
+from yolo_eval.datasets.dataset import Dataset
+from yolo_eval.datasets.load import load_annotations, load_dataset
+from yolo_eval.datasets.reading import collector_paused
+from yolo_eval.datasets.saved_columns import SavedColumns
+from yolo_eval.datasets.saved_predictions import join_predictions, read_predictions
+from yolo_eval.metrics.coco_ap import PERSON_SIGMAS
+from yolo_eval.report.gates import check_gates, validate_gates
+from yolo_eval.workflows.score_records import saved_records, split_by_image, with_previews
+from yolo_eval.workflows.scoring import CocoInput, score_records, scored_names
+
+
+def score_saved(settings: Settings, iou_types: Sequence[str] = (), sigmas: Sequence[float] = ()) -> Result:
+    """Score the predictions that `settings.weights` names, printing and writing nothing.
+
+    `iou_types` are scored beside boxes; without any, all that the predictions and the truth both have.
+    """
+    with collector_paused():
+        result = _score(settings, iou_types, sigmas)
+    return dataclasses.replace(result, gates=check_gates(result))
+
+
+def _score(settings: Settings, asked: Sequence[str], sigmas: Sequence[float]) -> Result:
+    saved = read_predictions(settings.weights[0], "keypoints" in asked if asked else None)
+    _refuse_overwriting(saved.source, settings)
+    settings = _with_size_of_run(saved.source, settings)
+    dataset, truth, iou_types = _open_truth(saved, settings, asked)
+    masks = "segm" in iou_types
+    names = scored_names(dataset.names, settings)
+    validate_gates(settings.fail_under, "segment" if masks else "detect", names, settings.eval_ious)
+    spreads = _keypoint_sigmas(saved, truth, sigmas) if "keypoints" in iou_types else PERSON_SIGMAS
+
+    joined = join_predictions(saved, dataset, truth.ids, settings, iou_types)
+    samples = [dataset.samples[place] for place in joined.images.tolist()]
+    imgsz = None if isinstance(settings.imgsz, Default) else settings.imgsz
+    records = saved_records(samples, joined.counts, joined.rows, imgsz)
+    if settings.plots and dataset.sources:
+        records = with_previews(records, dataset.samples, settings)
+    as_saved = CocoInput(split_by_image(joined.rows, joined.counts), iou_types, spreads)
+    result = score_records(records, dataset.names, settings, truth, masks, as_saved)
+    return dataclasses.replace(result, skipped=dataset.skipped, relocated=dataset.relocated)
+
+
+def _refuse_overwriting(source: Path, settings: Settings) -> None:
+    written = os.path.realpath(settings.project_dir / settings.name / "labels")
+    if settings.save_txt and settings.exist_ok and Path(os.path.realpath(source)).is_relative_to(written):
+        raise InputError(f"--save-txt would replace the predictions in {source}; choose another --name")
+
+
+def _with_size_of_run(source: Path, settings: Settings) -> Settings:
+    """Predictions that still lie in their run's folder get its --imgsz, and so its table."""
+    results = source.absolute().parent / "results.json"
+    if isinstance(settings.imgsz, Default) and results.is_file():
+        with suppress(InputError, LookupError, TypeError):  # another tool's file of that name
+            run = read_json(results)
+            if run["format_version"] and run["speed"] and run["settings"]["resize"] in (None, "letterbox"):
+                settings = settings.replace(imgsz=run["settings"]["imgsz"])
+                notice(f"Placing the labels as the run that saved these predictions did: --imgsz {settings.imgsz}")
+    return settings
+
+
+def _open_truth(saved: SavedColumns, settings: Settings, asked: Sequence[str]) -> tuple[Dataset, CocoTruth, list[str]]:
+    """The truth, and what can be scored against it."""
+    held = ["segm"] * (saved.masks is not None) + ["keypoints"] * (saved.keypoints is not None)
+    further = [iou_type for iou_type in ("segm", "keypoints") if iou_type in (asked or held)]
+    if len(saved) and (lacking := [iou_type for iou_type in further if iou_type not in held]):
+        raise InputError(f"--iou-type {lacking[0]}: {saved.source} holds no {lacking[0].replace('segm', 'masks')}")
+
+    def load(shapes: list[str]) -> tuple[Dataset, CocoTruth, list[str]]:
+        masks = "segm" in shapes
+        if isinstance(settings.data, Default):
+            dataset = load_annotations(settings, outlines=masks)
+        else:
+            dataset = load_dataset(settings, outlines=masks)
+        return dataset, coco_truth(dataset, settings, masks=masks, keypoints="keypoints" in shapes), ["bbox", *shapes]
+
+    try:
+        return load(further)
+    except InputError as error:
+        if asked or not further:
+            raise
+        boxes_alone = load([])  # which raises again if the shapes were not the cause
+        warn(f"only boxes are scored: {error}")
+        return boxes_alone
+
+
+def _keypoint_sigmas(saved: SavedColumns, truth: CocoTruth, given: Sequence[float]) -> Floats:
+    sigmas = np.array(given) if given else PERSON_SIGMAS
+    if not (np.isfinite(sigmas) & (sigmas > 0)).all():
+        raise InputError("--sigmas must be positive numbers")
+    sides: list[Instances | SavedColumns] = [saved, *truth.instances.values()]
+    counts = {side.keypoints.shape[1] for side in sides if side.keypoints is not None and len(side)}
+    if len(counts) > 1:
+        raise InputError(f"the predictions and the truth must all have as many keypoints, not {sorted(counts)}")
+    if counts - {len(sigmas)}:
+        known = f"--sigmas has {len(sigmas)}" if given else f"COCO's sigmas are for a person's {len(sigmas)}"
+        raise InputError(f"objects have {counts.pop()} keypoints, and {known}: give --sigmas with one for each")
+    return sigmas
