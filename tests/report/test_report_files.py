@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from made_up import AWKWARD_NAMES, detection_result, record, result_of, saved, small_result
 from hotcoco import mask as coco_mask
+from made_up import AWKWARD_NAMES, detection_result, record, result_of, saved, small_result
 
 from yolo_eval.core.errors import OutputError
 from yolo_eval.core.records import Skipped
@@ -169,6 +169,7 @@ def test_a_reused_folder_keeps_nothing_that_contradicts_the_new_run(tmp_path):
 
 def test_txt_files_that_no_run_of_ours_wrote_are_kept(tmp_path):
     (tmp_path / "labels").mkdir()
+    (tmp_path / "results.json").write_text('{ "made by": "another program" }')
     for name in ("mine.txt", "empty.txt"):
         (tmp_path / "labels" / name).write_text("0 0.5 0.5 1 1\n")
     saved(small_result(save_txt=True, plots=False), tmp_path)

@@ -18,7 +18,7 @@ from yolo_eval.metrics.ranking import envelope, rank_by_class
 from yolo_eval.ops.matching import true_positives
 
 FEWEST_RESAMPLES, MOST_RESAMPLES = 200, 1000
-_WORK = 200_000_000  # resamples x detections, between those bounds
+_WORK = 200_000_000  # resamples x (images + objects), between those bounds
 _CELLS_AT_ONCE = 1 << 21  # of a thread's (resamples, detections) arrays
 _MAX_THREADS = 8
 _SEED = 0
@@ -74,7 +74,7 @@ def resampled_scores(result: Result, weights: Ints) -> dict[str, Floats]:
             name: _ratio(weights[:, column].sum(axis=1), weights.sum(axis=1), np.nan)
             for name, column in zip(("top1", "top5"), right, strict=True)
         }
-    figures = {}
+    figures: dict[str, Floats] = {}
     for prefix, scores in (("", result.boxes), ("mask_", result.masks)):
         if scores is not None:
             means = _detector_scores(result.records, scores, weights, masks=bool(prefix))
@@ -89,7 +89,7 @@ def _records(result: Result) -> Sequence[ImageRecord | ClassRecord]:
 
 def _draw_weights(results: Sequence[Result]) -> Ints:
     images = len(_records(results[0]))
-    size = max(images + sum(len(record.detections) for record in result.records) for result in results)
+    size = images + max(sum(len(each.detections) + len(each.labels) for each in result.records) for result in results)
     random = np.random.default_rng(_SEED)
     weights = np.empty((np.clip(_WORK // max(size, 1), FEWEST_RESAMPLES, MOST_RESAMPLES), images), np.uint8)
     for row in weights:

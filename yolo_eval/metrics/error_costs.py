@@ -1,4 +1,4 @@
-"""What each kind of error costs in box AP50, as TIDE defines it (Bolya and others, ECCV 2020).
+"""What each kind of error costs in box AP50, as TIDE defines it.
 
 A cost is the AP gained by mending that kind alone. The matching and the AP are TIDE's, not YOLOv5's: a detection takes
 the best label still free, and the mean covers every class that has labels or detections.

@@ -11,8 +11,7 @@ import orjson
 
 from yolo_eval.core.files import write_bytes
 from yolo_eval.core.result import Result
-from yolo_eval.report.figures import class_rows, scored_shapes
-from yolo_eval.report.results_json import matrix_names
+from yolo_eval.report.figures import class_rows, matrix_names, scored_shapes
 from yolo_eval.report.text import printable, spreadsheet_text
 
 CURVE_DECIMALS = 5

@@ -55,11 +55,12 @@ def _ap_at_ious(scored: Scored) -> dict[str, Any]:
 
 def overall_figures(result: Result) -> dict[str, float]:
     """The table's `all` row, then mean F1 and the mAP at further thresholds."""
-    further = {}
+    figures = dict(result.metrics)
     for scored in scored_shapes(result):
         columns = {"f1": scored.scores.f1} | {f"map{suffix}": ap for suffix, ap in _ap_at_ious(scored).items()}
-        further |= {scored.prefix + name: column.mean() if len(column) else 0 for name, column in columns.items()}
-    return {name: float(value) for name, value in ({**result.metrics} | further | {**result.metrics}).items()}
+        for name, column in columns.items():
+            figures.setdefault(scored.prefix + name, column.mean() if len(column) else 0)
+    return {name: float(value) for name, value in figures.items()}
 
 
 def _shape_columns(scored: Scored, class_count: int) -> dict[str, list[Any]]:
@@ -128,6 +129,11 @@ def class_rows(result: Result) -> list[Row]:
 
 def image_count(result: Result) -> int:
     return len(result.records) + len(result.class_records)
+
+
+def matrix_names(result: Result) -> list[str]:
+    """The names of the confusion matrix's rows, and of its columns."""
+    return [*result.names] + ["background"] * (result.kind != "classify")
 
 
 def most_confused(confusion: Confusion, count: int) -> Ints:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from pathlib import PurePath
+from typing import cast
 
 import cv2
 import numpy as np
@@ -33,7 +34,7 @@ def make_preview(batch_number: int, rgb_canvas: Pixels, placement: Placement) ->
     pixels = cv2.resize(rgb_canvas, size, interpolation=cv2.INTER_LINEAR if scale >= 0.5 else cv2.INTER_AREA)
     x, y, old = size[0] / width, size[1] / height, placement
     moved = Placement(old.height, old.width, old.gain_x * x, old.gain_y * y, old.pad_x * x, old.pad_y * y)
-    return Preview(batch_number, pixels, moved)
+    return Preview(batch_number, cast(Pixels, pixels), moved)
 
 
 def mosaic_makers(result: Result) -> dict[str, Callable[[], Canvas]]:
@@ -59,7 +60,7 @@ def _mosaic(tiles: Sequence[tuple[ImageRecord | ClassRecord, Preview]], names: l
     canvas = Canvas.blank(columns * step_x + _GAP, math.ceil(len(tiles) / columns) * step_y + _GAP)
     for position, (record, preview) in enumerate(tiles):
         left, top = _GAP + position % columns * step_x, _GAP + position // columns * step_y + heading
-        tile = Canvas(cv2.cvtColor(preview.pixels, cv2.COLOR_RGB2BGR))
+        tile = Canvas(cast(Pixels, cv2.cvtColor(preview.pixels, cv2.COLOR_RGB2BGR)))
         height, width = tile.pixels.shape[:2]
         if isinstance(record, ImageRecord):
             _draw_objects(tile, record, preview.placement, names, predicted)

@@ -25,9 +25,10 @@ def _rings(mask: Floats | Segmentation, sample: Sample) -> list[Floats]:
         from hotcoco import mask as coco_mask
 
         # The mask decodes column by column, so its transpose is traced without a copy.
-        contours, _ = cv2.findContours(coco_mask.decode(mask).T, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+        contours, _ = cv2.findContours(coco_mask.decode(dict(mask)).T, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
         rings = [contour[:, 0, ::-1] + 0.5 for contour in contours]
     else:
         rings = [np.reshape(polygon, (-1, 2)) for polygon in mask]
     tolerance = max(sample.width, sample.height) * _DETAIL
-    return [cv2.approxPolyDP(ring.astype(np.float32), tolerance, closed=True)[:, 0] for ring in rings if len(ring) > 2]
+    simple = (cv2.approxPolyDP(ring.astype(np.float32), tolerance, closed=True) for ring in rings if len(ring) > 2)
+    return [ring[:, 0].astype(float) for ring in simple]

@@ -9,9 +9,8 @@ from yolo_eval.core.records import Floats, Ints
 from yolo_eval.core.result import ClassAP, Result
 from yolo_eval.report.canvas import ACCENT, INK, PALETTE, Canvas, colour
 from yolo_eval.report.charts import Axis, Series, heat_map, line_chart
-from yolo_eval.report.figures import most_confused, scored_shapes
+from yolo_eval.report.figures import matrix_names, most_confused, scored_shapes
 from yolo_eval.report.lettering import legible_names
-from yolo_eval.report.results_json import matrix_names
 
 MATRIX_CLASSES = 100  # more names than this cannot be read, so only the most confused are drawn
 _MOST_CONFUSED = 50

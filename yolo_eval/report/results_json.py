@@ -4,13 +4,14 @@ import dataclasses
 import json
 import platform
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import yolo_eval
 from yolo_eval.core.result import Result
-from yolo_eval.report.figures import class_rows, image_count, number, overall_figures, scored_shapes
+from yolo_eval.report.figures import class_rows, image_count, matrix_names, number, overall_figures, scored_shapes
 
 FORMAT_VERSION = 1
 
@@ -41,9 +42,9 @@ def result_as_json(result: Result) -> str:
     return json_text(result_as_data(result))
 
 
-def matrix_names(result: Result) -> list[str]:
-    """The names of the confusion matrix's rows, and of its columns."""
-    return [*result.names] + ["background"] * (result.kind != "classify")
+def is_results_file(path: Path) -> bool:
+    """Whether a run wrote `path`, as opposed to some other program that chose the same name."""
+    return path.is_file() and path.read_bytes().split(maxsplit=2)[:2] == [b"{", b'"format_version":']
 
 
 def _settings(result: Result) -> dict[str, Any]:

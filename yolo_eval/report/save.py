@@ -11,7 +11,7 @@ from yolo_eval.core.files import write_bytes, writing
 from yolo_eval.core.result import Result
 from yolo_eval.core.threads import ordered_map, usable_cores
 from yolo_eval.report import data_files, predictions
-from yolo_eval.report.results_json import result_as_json
+from yolo_eval.report.results_json import is_results_file, result_as_json
 
 if TYPE_CHECKING:
     from yolo_eval.report.canvas import Canvas
@@ -27,9 +27,9 @@ def save_result(result: Result, *, training: bool = False) -> None:
     """Write into `result.save_dir`. A training loop's folder gets only what YOLOv5 puts there: txt, JSON and plots."""
     folder = result.save_dir
     assert folder is not None
-    after_earlier_run = not training and (folder / "results.json").is_file()
-    if after_earlier_run:
-        with writing(folder):
+    with writing(folder):
+        after_earlier_run = not training and is_results_file(folder / "results.json")
+        if after_earlier_run:
             for stale in [path for pattern in _EXPLANATIONS for path in folder.glob(pattern)]:
                 stale.unlink(missing_ok=True)
     if not training:  # first, so that a disk that fills up keeps the scores

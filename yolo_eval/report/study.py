@@ -32,7 +32,7 @@ def save_study(
     for index, (stem, rows) in enumerate(rows_by_model.items()):
         table = np.array(rows, float)
         inference_ms, map50_95 = table[:, -2], table[:, 3]
-        best = f"{map50_95.max():.3f} at {sizes[map50_95.argmax()]} px"
+        best = f"{map50_95.max():.3f} at {sizes[int(map50_95.argmax())]} px"
         series.append(Series(inference_ms, map50_95, class_colour(index), 3, stem, best, range(len(table))))
     times, scores = np.concatenate([line.x for line in series]), np.concatenate([line.y for line in series])
     x = Axis.covering("Inference (ms per image)", 0, times.max())

@@ -54,7 +54,7 @@ def _add_cell_examples(chosen: dict[int, None], cells: Ints, images: Ints, side:
 
 def gallery_entries(result: Result, verdicts: Verdicts, budget: int) -> list[tuple[Sample, dict[str, Any]]]:
     """The chosen images' objects, until their JSON would pass `budget` bytes."""
-    entries = []
+    entries: list[tuple[Sample, dict[str, Any]]] = []
     for index in choose_images(verdicts):
         sample = (result.class_records or result.records)[index].sample
         entry = _entry(verdicts, index, sample)

@@ -48,7 +48,7 @@ class ComparisonSummary:
 
 def save_report(result: Result, path: Path) -> None:
     weights = ", ".join(Path(file).name for file in result.settings.weights)
-    _save_page(path, {weights if result.speed else "Saved predictions": result}, None)
+    _save_page(path, {weights: result}, None)
 
 
 def save_comparison_report(path: Path, results: Mapping[str, Result], summary: ComparisonSummary) -> None:

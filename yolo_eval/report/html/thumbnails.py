@@ -47,8 +47,8 @@ def _data_url(sample: Sample, side: int) -> str | None:
     if sample.width and (height, width) != (sample.height, sample.width):
         return None
     scale = min(side / max(height, width), 1)
-    pixels = cv2.resize(
+    small = cv2.resize(
         pixels, (max(round(width * scale), 1), max(round(height * scale), 1)), interpolation=cv2.INTER_AREA
     )
-    jpeg = cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, _QUALITY, cv2.IMWRITE_JPEG_OPTIMIZE, 1])[1]
+    jpeg = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, _QUALITY, cv2.IMWRITE_JPEG_OPTIMIZE, 1])[1]
     return "data:image/jpeg;base64," + base64.b64encode(jpeg.tobytes()).decode()

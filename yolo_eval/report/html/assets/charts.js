@@ -22,14 +22,22 @@ function lineChart(xLabel, yLabel, lines, { cursor, dots = [] } = {}) {
     svg("text", { x: x(0.5), y: 278, "text-anchor": "middle" }, xLabel),
     svg("text", { transform: `translate(11 ${y(0.5)}) rotate(-90)`, "text-anchor": "middle" }, yLabel),
     lines.map((line) => {
-      const points = line.points.filter(known).map(([across, up]) => `${x(across)},${y(up)}`).join(" ");
+      const points = line.points
+        .filter(known)
+        .map(([across, up]) => `${x(across)},${y(up)}`)
+        .join(" ");
       return svg("polyline", { points, stroke: line.paint, "stroke-width": line.width ?? 2 });
     }),
     cursor === undefined ? null : svg("path", { class: "cursor", d: `M${x(cursor)} ${y(0)}V${y(1)}` }),
-    dots.filter((dot) => known(dot.point)).map(({ point, paint }) =>
-      svg("circle", { cx: x(point[0]), cy: y(point[1]), r: 4.5, fill: paint, stroke: "#fff" })),
+    dots
+      .filter((dot) => known(dot.point))
+      .map(({ point, paint }) =>
+        svg("circle", { cx: x(point[0]), cy: y(point[1]), r: 4.5, fill: paint, stroke: "#fff" }),
+      ),
   );
-  const keys = lines.filter((line) => line.name).map((line) => html("span", { class: "key", style: `--paint: ${line.paint}` }, line.name));
+  const keys = lines
+    .filter((line) => line.name)
+    .map((line) => html("span", { class: "key", style: `--paint: ${line.paint}` }, line.name));
   return [chart, html("figcaption", { class: "legend" }, keys)];
 }
 

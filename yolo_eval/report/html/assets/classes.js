@@ -1,8 +1,15 @@
 // The table of classes.
 
 const CLASS_SCORES = {
-  top1: "Top-1", top5: "Top-5", ap50: "AP50", ap75: "AP75", ap50_95: "AP50-95",
-  ap_small: "Small", ap_medium: "Medium", ap_large: "Large", best_f1_confidence: "Best F1 at",
+  top1: "Top-1",
+  top5: "Top-5",
+  ap50: "AP50",
+  ap75: "AP75",
+  ap50_95: "AP50-95",
+  ap_small: "Small",
+  ap_medium: "Medium",
+  ap_large: "Large",
+  best_f1_confidence: "Best F1 at",
 };
 const CLASS_COUNTS = { tp: "TP", fp: "FP", fn: "FN" };
 const CLASS_FIGURES = { precision: "P", recall: "R", f1: "F1" };
@@ -13,7 +20,9 @@ function drawClasses(state) {
   const figures = classFigures(state);
   const prefix = view === "masks" ? "mask_" : "";
   const stored = new Map(model.classes.map((row) => [row.class, row]));
-  const live = (cell) => ([key, title]) => ({ title, value: (index) => figures[index][key], cell });
+  const live =
+    (cell) =>
+    ([key, title]) => ({ title, value: (index) => figures[index][key], cell });
   const choose = (name, scope) => link(name, () => showExamples({ scope, cell: null }));
   const columns = [
     { title: "Class", text: true, value: (index) => model.names[index], cell: choose },

@@ -1,7 +1,7 @@
 // Several models side by side, each against the first.
 
-function change(value, isClear = true) {
-  return html("span", { class: isClear && value ? (value > 0 ? "better" : "worse") : undefined }, signed(value));
+function change(value, isClear) {
+  return html("span", { class: isClear ? (value > 0 ? "better" : "worse") : undefined }, signed(value));
 }
 
 function figuresTable(models, differences) {
@@ -12,7 +12,10 @@ function figuresTable(models, differences) {
     const cell = (value, [key]) => {
       if (!hasValue(value)) return "n/a";
       const { low, high } = differences[index][key];
-      return [change(value, low > 0 || high < 0), html("span", { class: "muted" }, ` (${signed(low)} to ${signed(high)})`)];
+      return [
+        change(value, low > 0 || high < 0),
+        html("span", { class: "muted" }, ` (${signed(low)} to ${signed(high)})`),
+      ];
     };
     columns.push({ title: changeTitle(models, index), value: ([key]) => differences[index][key]?.value, cell });
   });
@@ -30,29 +33,75 @@ function classChangeTable(models, key) {
   models.forEach((model, index) => {
     const score = (row) => scores[index].get(row.class) ?? NaN;
     columns.push({ title: model.name, value: score });
-    if (index > 0) columns.push({ title: changeTitle(models, index), value: (row) => score(row) - row[key], cell: (value) => change(value) });
+    if (index > 0)
+      columns.push({ title: changeTitle(models, index), value: (row) => score(row) - row[key], cell: signed });
   });
-  return sortableTable(columns, models[0].classes.filter((row) => row.labels), { title: changeTitle(models, 1) });
+  return sortableTable(
+    columns,
+    models[0].classes.filter((row) => row.labels),
+    { title: changeTitle(models, 1) },
+  );
 }
 
 function summaryTable({ title, header, rows, note }) {
-  const cell = (value) => (typeof value === "string" ? value : Number.isInteger(value) ? whole(value) : decimal(value, 4));
-  const columns = header.map((heading, index) => ({ title: heading, text: index === 0, value: (row) => row[index], cell }));
-  return html("section", {}, html("h2", {}, title), html("div", { class: "scroll" }, sortableTable(columns, rows)),
-    html("p", { class: "muted" }, note));
+  const cell = (value) =>
+    typeof value === "string" ? value : Number.isInteger(value) ? whole(value) : decimal(value, 4);
+  const columns = header.map((heading, index) => ({
+    title: heading,
+    text: index === 0,
+    value: (row) => row[index],
+    cell,
+  }));
+  return html(
+    "section",
+    {},
+    html("h2", {}, title),
+    html("div", { class: "scroll" }, sortableTable(columns, rows)),
+    html("p", { class: "muted" }, note),
+  );
 }
 
 function drawComparison(models, { differences, findings, tables }) {
   const isClassifier = models[0].kind === "classify";
-  const curves = models.map((model, index) => ({ points: meanCurve(model.views.boxes?.curves ?? {}), paint: paintOf(index), name: model.name }));
+  const curves = models.map((model, index) => ({
+    points: meanCurve(model.views.boxes?.curves ?? {}),
+    paint: paintOf(index),
+    name: model.name,
+  }));
   show(
     "comparison",
-    html("section", {}, html("h2", {}, "Side by side"), html("div", { class: "scroll" }, figuresTable(models, differences)),
-      html("p", { class: "muted" }, "Each change has its paired 95% interval, and is coloured where that excludes zero."),
-      findings.length ? [html("h3", {}, "Findings"), html("ul", {}, findings.map((finding) => html("li", {}, finding)))] : null),
-    html("section", {}, html("h2", {}, isClassifier ? "Top-1 by class" : "Box AP50-95 by class"),
-      html("div", { class: "beside" }, html("div", { class: "scroll" }, classChangeTable(models, isClassifier ? "top1" : "ap50_95")),
-        isClassifier ? null : html("figure", {}, lineChart("Recall", "Precision at IoU 0.5", curves)))),
+    html(
+      "section",
+      {},
+      html("h2", {}, "Side by side"),
+      html("div", { class: "scroll" }, figuresTable(models, differences)),
+      html(
+        "p",
+        { class: "muted" },
+        "Each change has its paired 95% interval, and is coloured where that excludes zero.",
+      ),
+      findings.length
+        ? [
+            html("h3", {}, "Findings"),
+            html(
+              "ul",
+              {},
+              findings.map((finding) => html("li", {}, finding)),
+            ),
+          ]
+        : null,
+    ),
+    html(
+      "section",
+      {},
+      html("h2", {}, isClassifier ? "Top-1 by class" : "Box AP50-95 by class"),
+      html(
+        "div",
+        { class: "beside" },
+        html("div", { class: "scroll" }, classChangeTable(models, isClassifier ? "top1" : "ap50_95")),
+        isClassifier ? null : html("figure", {}, lineChart("Recall", "Precision at IoU 0.5", curves)),
+      ),
+    ),
     tables.map(summaryTable),
   );
 }

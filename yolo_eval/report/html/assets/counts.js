@@ -19,7 +19,9 @@ function figuresOf(tp, fp, labels) {
 /** Each class's figures at one step. */
 function classFigures({ model, view, step }) {
   const counts = countsAt(model.views[view].changes, step);
-  return model.labelCounts.map((labels, index) => figuresOf(counts.get(2 * index) ?? 0, counts.get(2 * index + 1) ?? 0, labels));
+  return model.labelCounts.map((labels, index) =>
+    figuresOf(counts.get(2 * index) ?? 0, counts.get(2 * index + 1) ?? 0, labels),
+  );
 }
 
 /** Each step's figures for one class, or for all pooled. */
@@ -27,7 +29,8 @@ function stepFigures({ model, view, scope }) {
   const [keys, levels, amounts] = model.views[view].changes;
   const totals = [new Array(DATA.steps + 1).fill(0), new Array(DATA.steps + 1).fill(0)];
   keys.forEach((key, index) => {
-    if (levels[index] > 0 && (scope === ALL_CLASSES || key >> 1 === scope)) totals[key & 1][levels[index] - 1] += amounts[index];
+    if (levels[index] > 0 && (scope === ALL_CLASSES || key >> 1 === scope))
+      totals[key & 1][levels[index] - 1] += amounts[index];
   });
   for (const total of totals) for (let step = DATA.steps - 1; step >= 0; step--) total[step] += total[step + 1];
   const labels = scope === ALL_CLASSES ? sum(model.labelCounts) : model.labelCounts[scope];

@@ -24,7 +24,10 @@ function show(id, ...children) {
 
 /** Fill a select from [value, text] pairs. With nothing to choose between, it is hidden. */
 function offer(id, options, chosen) {
-  show(id, options.map(([value, text]) => html("option", { value }, text)));
+  show(
+    id,
+    options.map(([value, text]) => html("option", { value }, text)),
+  );
   byId(id).value = chosen;
   byId(id).parentElement.hidden = options.length < 2;
 }
@@ -59,7 +62,11 @@ function sortableTable(columns, rows, order = {}) {
       table.querySelectorAll("th button")[index].focus();
     };
     const direction = order.descending ? "descending" : "ascending";
-    return html("th", { class: alignment(column), "aria-sort": isSorted ? direction : undefined }, link(column.title, sort));
+    return html(
+      "th",
+      { class: alignment(column), "aria-sort": isSorted ? direction : undefined },
+      link(column.title, sort),
+    );
   }
 
   function draw() {
@@ -67,11 +74,25 @@ function sortableTable(columns, rows, order = {}) {
     const sorted = key ? [...rows].sort((first, second) => compare(key.value(first), key.value(second))) : rows;
     const cell = (column, row) => {
       const value = column.value(row);
-      return html("td", { class: alignment(column) }, column.cell ? column.cell(value, row) : column.text ? value : decimal(value));
+      return html(
+        "td",
+        { class: alignment(column) },
+        column.cell ? column.cell(value, row) : column.text ? value : decimal(value),
+      );
     };
     table.replaceChildren(
       html("thead", {}, html("tr", {}, columns.map(heading))),
-      html("tbody", {}, sorted.map((row) => html("tr", {}, columns.map((column) => cell(column, row))))),
+      html(
+        "tbody",
+        {},
+        sorted.map((row) =>
+          html(
+            "tr",
+            {},
+            columns.map((column) => cell(column, row)),
+          ),
+        ),
+      ),
     );
   }
 

@@ -11,7 +11,14 @@ const GALLERY_KINDS = {
   suspect: { title: "likely label mistakes", fits: (object) => object.suspect > 0 },
 };
 
-const rowsOf = (columns) => columns.class.map((_, row) => Object.fromEntries(Object.keys(columns).map((key) => [key, columns[key][row]])));
+/** Columns as a list of objects. The slider judges every stored image at every step, so the list is made once. */
+function rowsOf(columns) {
+  const entries = Object.entries(columns);
+  columns.rows ??= columns.class.map((_, row) =>
+    Object.fromEntries(entries.map(([key, values]) => [key, values[row]])),
+  );
+  return columns.rows;
+}
 
 /**
  * An image's detections and labels at one step. Each has a `kind` (none for a label that was found) and the matrix
@@ -19,12 +26,17 @@ const rowsOf = (columns) => columns.class.map((_, row) => Object.fromEntries(Obj
  */
 function judgedObjects(image, { model, view, step }) {
   const background = model.names.length;
-  const labels = rowsOf(image.labels).map((label) => ({ ...label, kind: "miss", predicted: background, actual: label.class }));
+  const labels = rowsOf(image.labels);
+  for (const label of labels) Object.assign(label, { kind: "miss", predicted: background, actual: label.class });
   const detections = rowsOf(image.detections).filter((detection) => detection.level > step);
   for (const detection of detections) {
     const found = labels[detection[view]];
     const partner = detection.displaced <= step ? labels[detection.partner] : undefined;
-    Object.assign(detection, { kind: found ? "hit" : "alarm", predicted: detection.class, actual: partner?.class ?? background });
+    Object.assign(detection, {
+      kind: found ? "hit" : "alarm",
+      predicted: detection.class,
+      actual: partner?.class ?? background,
+    });
     if (found) found.kind = null;
     if (partner) partner.predicted = null;
   }
@@ -44,10 +56,13 @@ function galleryItems(state) {
     const boldest = wanted.reduce((best, object) => Math.max(best, object.score ?? 0), 0);
     return { image, objects, wanted, boldest, count: state.kind === "suspect" && !state.cell ? 0 : wanted.length };
   });
-  return items.filter((item) => item.wanted.length).sort((first, second) => second.count - first.count || second.boldest - first.boldest);
+  return items
+    .filter((item) => item.wanted.length)
+    .sort((first, second) => second.count - first.count || second.boldest - first.boldest);
 }
 
-const captionOf = (object, model) => model.names[object.class] + (hasValue(object.score) ? ` ${decimal(object.score, 2)}` : "");
+const captionOf = (object, model) =>
+  model.names[object.class] + (hasValue(object.score) ? ` ${decimal(object.score, 2)}` : "");
 
 function drawing({ image, objects, wanted }, { model, view, kind, scope, cell }, isEnlarged) {
   const [width, height] = image.size ?? [1000, 1000];
@@ -70,9 +85,15 @@ function drawing({ image, objects, wanted }, { model, view, kind, scope, cell },
       isCaptioned ? svg("text", { x, y: Math.max(top - font / 4, font), "font-size": font }, caption) : null,
     );
   };
-  const photograph = image.picture === null
-    ? svg("rect", { class: "blank", width, height })
-    : svg("image", { href: DATA.pictures[image.picture], width, height, preserveAspectRatio: image.size ? "none" : undefined });
+  const photograph =
+    image.picture === null
+      ? svg("rect", { class: "blank", width, height })
+      : svg("image", {
+          href: DATA.pictures[image.picture],
+          width,
+          height,
+          preserveAspectRatio: image.size ? "none" : undefined,
+        });
   const drawn = objects.filter((object) => object.box && (object.kind || focus.has(object)));
   return svg("svg", { viewBox: `0 0 ${width} ${height}` }, photograph, drawn.map(drawObject));
 }
@@ -85,28 +106,44 @@ function describeItem({ image, objects, wanted }, { model, kind, cell }) {
   const count = (wantedKind) => objects.filter((object) => object.kind === wantedKind).length;
   const boldest = wanted[wanted.length - 1];
   if (kind === "suspect" && !cell) return [`${captionOf(boldest, model)}: ${SUSPICIONS[boldest.suspect]}`];
-  return [`${counted(count("hit"), "hit")}, ${counted(count("alarm"), "false alarm")}, ${counted(count("miss"), "miss", "misses")}`];
+  return [
+    `${counted(count("hit"), "hit")}, ${counted(count("alarm"), "false alarm")}, ${counted(count("miss"), "miss", "misses")}`,
+  ];
 }
 
 function card(item, state) {
   const lines = describeItem(item, state);
   const enlarge = () => {
-    show("enlarged-image", html("strong", {}, item.image.name), html("span", { class: "muted" }, ` ${lines.join(". ")}`), drawing(item, state, true));
+    show(
+      "enlarged-image",
+      html("strong", {}, item.image.name),
+      html("span", { class: "muted" }, ` ${lines.join(". ")}`),
+      drawing(item, state, true),
+    );
     byId("enlarged").showModal();
   };
-  return html("button", { type: "button", class: "card", click: enlarge }, drawing(item, state, false),
-    html("span", { class: "name" }, item.image.name), lines.map((line) => html("span", { class: "muted" }, line)));
+  return html(
+    "button",
+    { type: "button", class: "card", click: enlarge },
+    drawing(item, state, false),
+    html("span", { class: "name" }, item.image.name),
+    lines.map((line) => html("span", { class: "muted" }, line)),
+  );
 }
 
 function galleryNote({ model, kind, cell }, step, count) {
   const stored = model.gallery.length;
-  const sentences = [stored < model.imageCount
-    ? `${whole(count)} of the ${whole(stored)} images stored here fit; the run scored ${whole(model.imageCount)}.`
-    : `${whole(count)} of ${counted(stored, "image")} fit.`];
-  if (kind === "suspect" && !cell) sentences.push("These are confident answers that the labels contradict: check the labels first.");
-  if (step < model.lowestGalleryStep) sentences.push(`They are drawn at confidence ${confidenceOf(model.lowestGalleryStep)}, the lowest stored.`);
+  const sentences = [
+    stored < model.imageCount
+      ? `${whole(count)} of the ${whole(stored)} images stored here match; the run scored ${whole(model.imageCount)}.`
+      : `${whole(count)} of ${counted(stored, "image")} match.`,
+  ];
+  if (kind === "suspect" && !cell)
+    sentences.push("These are confident answers that the labels contradict: check the labels first.");
+  if (step < model.lowestGalleryStep)
+    sentences.push(`They are drawn at confidence ${confidenceOf(model.lowestGalleryStep)}, the lowest stored.`);
   const blank = model.gallery.filter((image) => image.picture === null).length;
-  if (blank) sentences.push(`${whole(blank)} have no picture, for lack of the file or of room.`);
+  if (blank) sentences.push(`No picture is stored for ${counted(blank, "image")}, for lack of the file or of room.`);
   return sentences.join(" ");
 }
 
@@ -114,9 +151,17 @@ function drawGallery(current) {
   const state = { ...current, step: Math.max(current.step, current.model.lowestGalleryStep) };
   const { model, cell, cards } = state;
   const items = galleryItems(state);
-  show("gallery", items.slice(0, cards).map((item) => card(item, state)));
+  show(
+    "gallery",
+    items.slice(0, cards).map((item) => card(item, state)),
+  );
   show("gallery-note", galleryNote(state, current.step, items.length));
-  show("cell-filter", cell ? html("button", { type: "button", click: () => update({ cell: null }) }, `${describeCell(model, cell)} ✕`) : null);
+  show(
+    "cell-filter",
+    cell
+      ? html("button", { type: "button", click: () => update({ cell: null }) }, `${describeCell(model, cell)} ✕`)
+      : null,
+  );
   byId("more").hidden = items.length <= cards;
   byId("gallery-legend").hidden = model.kind === "classify";
 }

@@ -1,6 +1,14 @@
 // The reader's choices, and redrawing when one changes.
 
-const state = { model: null, view: null, step: 0, scope: ALL_CLASSES, kind: "errors", cell: null, cards: CARDS_AT_ONCE };
+const state = {
+  model: null,
+  view: null,
+  step: 0,
+  scope: ALL_CLASSES,
+  kind: "errors",
+  cell: null,
+  cards: CARDS_AT_ONCE,
+};
 
 function update(changes) {
   Object.assign(state, { cards: CARDS_AT_ONCE }, changes);
@@ -18,7 +26,11 @@ function showExamples(changes) {
 function chooseModel(model) {
   const views = Object.keys(model.views);
   const view = views.includes(state.view) ? state.view : views[0];
-  offer("view", views.map((name) => [name, name]), view);
+  offer(
+    "view",
+    views.map((name) => [name, name]),
+    view,
+  );
   offer("scope", [[ALL_CLASSES, "all classes"], ...model.names.entries()], state.scope);
   update({ model, view, step: model.start });
   drawSummary(state);
@@ -29,10 +41,25 @@ function start() {
   const [first] = models;
   document.title = models.map((model) => model.name).join(" vs ") + (first.dataset ? ` on ${first.dataset}` : "");
   show("title", document.title);
-  show("subtitle", [counted(first.imageCount, "image"), counted(sum(first.labelCounts), "label"), counted(first.names.length, "class", "classes")].join(" · "));
+  show(
+    "subtitle",
+    [
+      counted(first.imageCount, "image"),
+      counted(sum(first.labelCounts), "label"),
+      counted(first.names.length, "class", "classes"),
+    ].join(" · "),
+  );
   if (comparison) drawComparison(models, comparison);
-  offer("model", models.map((model, index) => [index, model.name]), 0);
-  offer("kind", Object.entries(GALLERY_KINDS).map(([kind, { title }]) => [kind, title]), state.kind);
+  offer(
+    "model",
+    models.map((model, index) => [index, model.name]),
+    0,
+  );
+  offer(
+    "kind",
+    Object.entries(GALLERY_KINDS).map(([kind, { title }]) => [kind, title]),
+    state.kind,
+  );
   byId("slider").max = DATA.steps;
 
   const on = (id, event, act) => byId(id).addEventListener(event, ({ target }) => act(target));

@@ -16,14 +16,24 @@ function drawMatrix(state) {
   const { model } = state;
   const cells = matrixCells(state);
   const choose = (cell) => () => showExamples({ cell, scope: ALL_CLASSES });
-  const errors = cells.filter((cell) => cell.predicted !== cell.actual).sort((first, second) => second.count - first.count);
-  show("mix-ups", errors.slice(0, MIX_UPS_LISTED).map((cell) =>
-    html("li", {}, link(`${describeCell(model, cell)}: ${whole(cell.count)}`, choose(cell)))));
+  const errors = cells
+    .filter((cell) => cell.predicted !== cell.actual)
+    .sort((first, second) => second.count - first.count);
+  show(
+    "mix-ups",
+    errors
+      .slice(0, MIX_UPS_LISTED)
+      .map((cell) => html("li", {}, link(`${describeCell(model, cell)}: ${whole(cell.count)}`, choose(cell)))),
+  );
   show("matrix", matrixPicture(model, cells, choose));
   const pairing = model.kind === "classify" ? "" : ` Boxes pair with labels of any class above an IoU of ${model.iou}.`;
   const shown = model.matrix.shown.length;
-  const part = shown < model.names.length ? ` These are the ${shown} most confused of ${whole(model.names.length)} classes.` : "";
-  show("matrix-note", `At the slider's confidence, shaded by share of the true class.${pairing}${part} Click a cell for examples.`);
+  const part =
+    shown < model.names.length ? ` These are the ${shown} most confused of ${whole(model.names.length)} classes.` : "";
+  show(
+    "matrix-note",
+    `At the slider's confidence, shaded by share of the true class.${pairing}${part} Click a cell for examples.`,
+  );
 }
 
 function matrixPicture(model, cells, choose) {
@@ -42,18 +52,35 @@ function matrixPicture(model, cells, choose) {
     const share = cell.count / totals[cell.actual];
     const marks = { "data-predicted": cell.predicted, "data-actual": cell.actual, "data-count": cell.count };
     const fill = `hsl(214 72% ${91 - 66 * share}%)`;
-    const place = { x: x + size / 2, y: y + size / 2, dy: "0.35em", "text-anchor": "middle", "font-size": Math.min(size / 2.8, 14) };
+    const place = {
+      x: x + size / 2,
+      y: y + size / 2,
+      dy: "0.35em",
+      "text-anchor": "middle",
+      "font-size": Math.min(size / 2.8, 14),
+    };
     return [
-      svg("rect", { class: "cell", x, y, width: size, height: size, fill, click: choose(cell), ...marks },
-        svg("title", {}, `${describeCell(model, cell)}: ${whole(cell.count)} (${Math.round(100 * share)}%)`)),
-      shown.length > MOST_NUMBERED_CLASSES ? null : svg("text", { class: share > 0.5 ? "count light" : "count", ...place }, cell.count),
+      svg(
+        "rect",
+        { class: "cell", x, y, width: size, height: size, fill, click: choose(cell), ...marks },
+        svg("title", {}, `${describeCell(model, cell)}: ${whole(cell.count)} (${Math.round(100 * share)}%)`),
+      ),
+      shown.length > MOST_NUMBERED_CLASSES
+        ? null
+        : svg("text", { class: share > 0.5 ? "count light" : "count", ...place }, cell.count),
     ];
   };
-  const rules = [...shown.keys(), shown.length].map((position) => `M${position * size} 0V${side}M0 ${position * size}H${side}`);
-  const label = (text, transform, anchor, fontSize) => svg("text", { transform, dy: "0.35em", "text-anchor": anchor, "font-size": fontSize }, text);
+  const rules = [...shown.keys(), shown.length].map(
+    (position) => `M${position * size} 0V${side}M0 ${position * size}H${side}`,
+  );
+  const label = (text, transform, anchor, fontSize) =>
+    svg("text", { transform, dy: "0.35em", "text-anchor": anchor, "font-size": fontSize }, text);
   return svg(
     "svg",
-    { viewBox: `${-margin} -1 ${margin + side + 1} ${margin + side + 1}`, style: `max-width: ${(margin + side) * 1.1}px` },
+    {
+      viewBox: `${-margin} -1 ${margin + side + 1} ${margin + side + 1}`,
+      style: `max-width: ${(margin + side) * 1.1}px`,
+    },
     cells.filter((cell) => positions.has(cell.predicted) && positions.has(cell.actual)).map(drawCell),
     svg("path", { d: rules.join(""), stroke: "#e1e5ea", "stroke-width": 0.6, "pointer-events": "none" }),
     names.map((name, position) => [

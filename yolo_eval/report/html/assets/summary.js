@@ -1,6 +1,13 @@
 // What the slider does not change: the headline figures, the costs of errors, and the run's notes.
 
-const FIGURE_TITLES = { map50_95: "mAP50-95", map50: "mAP50", precision: "Precision", recall: "Recall", top1: "Top-1", top5: "Top-5" };
+const FIGURE_TITLES = {
+  map50_95: "mAP50-95",
+  map50: "mAP50",
+  precision: "Precision",
+  recall: "Recall",
+  top1: "Top-1",
+  top5: "Top-5",
+};
 const ERROR_KINDS = {
   class: ["Wrong class", "IoU of 0.5 or more with a label of another class"],
   location: ["Poor location", "the right class, with an IoU from 0.1 to 0.5"],
@@ -12,19 +19,35 @@ const ERROR_KINDS = {
 
 /** A model's headline figures as [key, title], boxes before masks. */
 function headlineFigures(model) {
-  const shapes = "masks" in model.views ? [["", "Box "], ["mask_", "Mask "]] : [["", ""]];
+  const shapes =
+    "masks" in model.views
+      ? [
+          ["", "Box "],
+          ["mask_", "Mask "],
+        ]
+      : [["", ""]];
   return shapes
     .flatMap(([prefix, shape]) => Object.entries(FIGURE_TITLES).map(([key, title]) => [prefix + key, shape + title]))
     .filter(([key]) => key in model.intervals);
 }
 
 function drawSummary({ model }) {
-  show("headline", headlineFigures(model).map(([key, title]) => {
-    const { value, low, high } = model.intervals[key];
-    return html("div", { class: "tile", "data-figure": key }, title, html("strong", {}, decimal(value)),
-      html("span", { class: "muted" }, `95% interval ${decimal(low)} to ${decimal(high)}`));
-  }));
-  const intervals = "Intervals come from resampling the images: they show how far a figure would move with another draw of as many.";
+  show(
+    "headline",
+    headlineFigures(model).map(([key, title]) => {
+      const { value, low, high } = model.intervals[key];
+      const spread = low < high ? `95% interval ${decimal(low)} to ${decimal(high)}` : "the same in every resample";
+      return html(
+        "div",
+        { class: "tile", "data-figure": key },
+        DATA.comparison ? `${title} of ${model.name}` : title,
+        html("strong", {}, decimal(value)),
+        html("span", { class: "muted" }, spread),
+      );
+    }),
+  );
+  const intervals =
+    "Intervals come from resampling the images: they show how far a figure would move with another draw of as many.";
   show("notes", [...model.notes, intervals, `Made by yolo_eval ${DATA.version}`].join("\n"));
   byId("errors").hidden = !model.errors;
   if (model.errors) drawErrorCosts(model.errors);
@@ -40,6 +63,9 @@ function drawErrorCosts({ ap50, costs, counts }) {
     { title: "AP50 gained if mended", text: true, value: (kind) => costs[kind], cell: bar },
   ];
   show("error-costs", sortableTable(columns, Object.keys(costs), { title: columns[3].title, descending: true }));
-  show("errors-note", `TIDE's analysis of the boxes at every confidence, mending one kind at a time. It starts from its own AP50 of ${decimal(ap50)}, ` +
-    "which matches as COCO does and counts a class that has detections but no labels as 0.");
+  show(
+    "errors-note",
+    `TIDE's analysis of the boxes at every confidence, mending one kind at a time. It starts from its own AP50 of ${decimal(ap50)}, ` +
+      "which matches as COCO does and counts a class that has detections but no labels as 0.",
+  );
 }
