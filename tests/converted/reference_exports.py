@@ -21,6 +21,7 @@ import torch  # noqa: E402
 from yolov5 import export  # noqa: E402
 from yolov5.models.experimental import attempt_load  # noqa: E402
 
+torch.set_num_threads(1)
 images = torch.from_numpy(np.load(folder / "images.npy")).permute(0, 3, 1, 2) / 255
 size = list(images.shape[2:])
 for name, checkpoint, options in [

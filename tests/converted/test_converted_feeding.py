@@ -135,6 +135,10 @@ def test_metadata_survives_being_written():
     assert parse_metadata(metadata.as_text()) == metadata
 
 
+def test_another_tools_keys_are_passed_over():
+    assert parse_metadata({"task": "image-classification", "head": "Detect", "license": "MIT"}) == Metadata()
+
+
 def test_metadata_is_never_evaluated(tmp_path):
     witness = tmp_path / "ran"
     with pytest.raises(InputError, match="`names` must be a list of names"):

@@ -168,7 +168,7 @@ def test_a_classifiers_probabilities_are_not_squashed_twice(exports, images, tmp
         ([dense_table(3 * CELLS, 5)], {}, "leaves 0 classes"),
         ([dense_table(3 * CELLS, 117)], {"task": "segment"}, "task detect, but its metadata says segment"),
         ([dense_table(3 * CELLS, 85)], {"output_layout": "logits"}, "--output-layout can be rows or"),
-        ([dense_table(CELLS, 56).swapaxes(1, 2)], {"task": "pose"}, "`task` must be one of detect, segment, classify"),
+        ([dense_table(CELLS, 56).swapaxes(1, 2)], {"author": "Ultralytics", "task": "pose"}, "pose models are not"),
         ([dense_table(CELLS, 4), dense_table(CELLS, 80)], {}, r"gives \(1, 1260, 4\), \(1, 1260, 80\) .* is not"),
         ([np.zeros((1, 21, HEIGHT, WIDTH))], {}, "is not decoded rows"),
         ([np.zeros((100, 7))], {}, "is not decoded rows"),

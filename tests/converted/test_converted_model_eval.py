@@ -84,7 +84,7 @@ def test_a_list_of_images_for_a_classifier(model_eval, shared, exports, tmp_path
     ids = [str(record.label) for record in chosen]
     listed, label_lines = {
         "ids": (paths, ids),
-        "names and ids": (paths, [f"{each.sample.path.rpartition('/')[2]} {each.label}" for each in records]),
+        "names and ids": (paths, [f"{each.sample.path.removeprefix(f'{folder}/')} {each.label}" for each in records]),
         "in the list": (map(" ".join, zip(paths, ids, strict=True)), None),
     }[labels]
     (tmp_path / "list.txt").write_text("\n".join(listed))
@@ -96,6 +96,14 @@ def test_a_list_of_images_for_a_classifier(model_eval, shared, exports, tmp_path
     hits = sum(record.top_classes[0] == record.label for record in chosen)
     assert (result["images"]["scored"], result["metrics"]["top1"]) == (len(chosen), pytest.approx(hits / len(chosen)))
     assert (tmp_path / result["settings"]["label_file"]).is_file()
+
+
+def test_a_name_with_two_classes_is_refused(model_eval, shared, exports, tmp_path):
+    image = next((shared / "datasets/corn-cls/val").rglob("*.jpg"))
+    (tmp_path / "list.txt").write_text(str(image))
+    (tmp_path / "labels.txt").write_text(f"{image.name} 0\n{image.name} 1\n")
+    with pytest.raises(InputError, match="is class 1 here, 0 at"):
+        model_eval("--model_file", exports / "classify.onnx", "--data_list", "list.txt", "--label_file", "labels.txt")
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,7 @@ def test_their_classifiers_get_their_preprocessing(later, images):
 
 def test_other_tasks_are_refused_with_or_without_metadata(later):
     described, bare = as_exported_and_bare(later / "11-pose.onnx")
-    with pytest.raises(InputError, match="not 'pose'"):
+    with pytest.raises(InputError, match="pose models are not supported"):
         open_model(described)
     with pytest.raises(InputError, match="not decoded boxes with scores in 0-1"):
         open_model(bare)

@@ -16,6 +16,7 @@ import torch  # noqa: E402
 from ultralytics import YOLO, settings  # noqa: E402
 
 settings.update(sync=False)
+torch.set_num_threads(1)
 pixels = np.load("images.npy")
 images = torch.from_numpy(pixels).permute(0, 3, 1, 2).contiguous() / 255
 
@@ -53,7 +54,8 @@ for name, architecture, options in [
     ("11-pose", "yolo11n-pose", {}),
 ]:
     model = lively(architecture)
-    exported = Path(model.export(**{"format": "onnx", "imgsz": size, "simplify": False, **options}))
+    as_onnx = {} if "format" in options else {"format": "onnx", "simplify": False}
+    exported = Path(model.export(**{"imgsz": size, **as_onnx, **options}))
     exported = exported.rename(name + exported.suffix)
     if name == "11-cls":
         expected = YOLO(exported).predict(np.ascontiguousarray(pixels[0, ..., ::-1]), imgsz=96)[0].probs.data

@@ -61,7 +61,7 @@ class Feeder:
 
     def __init__(self, image_input: ImageInput, metadata: Metadata, kind: Kind) -> None:
         self._input = image_input
-        self._dtype = np.dtype(image_input.spec.dtype)
+        self._dtype: np.dtype[Any] = np.dtype(image_input.spec.dtype)
         self._pixel_format = metadata.pixel_format or ("gray" if image_input.channels == 1 else "rgb")
         if (self._pixel_format == "gray") != (image_input.channels == 1):
             raise InputError(f"--pixel-format {self._pixel_format} does not fit {image_input.channels} input channels")

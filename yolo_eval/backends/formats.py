@@ -6,7 +6,7 @@ from yolo_eval.backends.runtimes.onnx_file import require_local_weights
 from yolo_eval.backends.runtimes.registry import BUILT_IN, engine_suffixes, plugins
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.settings import Settings
-from yolo_eval.network.checkpoint import _what_else
+from yolo_eval.network.checkpoint import failed_download
 
 # How the names of formats without a built-in runtime end.
 REFUSED = {
@@ -87,8 +87,3 @@ def choose_engine(path: Path, settings: Settings) -> str:
 def _refused(path: Path) -> str | None:
     name = "saved_model.pb" if (path / "saved_model.pb").is_file() else path.name.lower()
     return next((what for ending, what in REFUSED.items() if name.endswith(ending)), None)
-
-
-def failed_download(start: bytes) -> str | None:
-    cause = _what_else(start)
-    return cause if cause.startswith(("is empty", "is a Git LFS", "is a web page")) else None

@@ -12,7 +12,7 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, get_args
 
 from yolo_eval.core.console import warn
 from yolo_eval.core.errors import InputError
@@ -21,6 +21,7 @@ from yolo_eval.core.settings import Kind, Settings, flag_name
 MAX_METADATA_BYTES = 8 << 20  # ImageNet-21k's names take a tenth of this
 # Width, height in pixels, at strides 8, 16 and 32.
 YOLOV5_ANCHORS = (10, 13, 16, 30, 33, 23, 30, 61, 62, 45, 59, 119, 116, 90, 156, 198, 373, 326)
+TASKS = get_args(Kind)
 _FLAGS = {setting.name: setting for setting in dataclasses.fields(Settings)}
 
 
@@ -93,7 +94,7 @@ def _choice_of_flag(setting: str) -> Any:
 class Metadata:
     """Every key that is understood; None where nothing was said."""
 
-    task: Kind | None = _key(_one_of("detect", "segment", "classify"))
+    task: Kind | None = _key(_one_of(*TASKS))
     names: list[str] | None = _key(_names)
     stride: int | None = _key(_largest(1, 1024, int))
     output_layout: str | None = _choice_of_flag("output_layout")
@@ -116,7 +117,7 @@ class Metadata:
 
 def parse_metadata(stored: Mapping[str, Any], settings: Settings | None = None) -> Metadata:
     """The keys of `stored` that are understood, with the flags of `settings` in front."""
-    stored = {**_implied(stored), **stored}
+    stored = _translated(stored)
     values: dict[str, Any] = {}
     for key in dataclasses.fields(Metadata):
         name, read = key.name, key.metadata["read"]
@@ -139,19 +140,21 @@ def _read(read: Callable[[Any], Any], value: Any, source: str) -> Any:
         raise InputError(f"{source} must be {expected}, not {str(value)[:80]!r}") from None
 
 
-def _implied(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """Our keys, from what other exporters write."""
+def _translated(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """`stored` with what other exporters mean, in our keys."""
     implied: dict[str, Any] = {}
+    task = str(stored.get("task")).lower()
     if stored.get("onnx.infer") == "onnxruntime.quant":
         implied["precision"] = "int8"
-    if stored.get("author") != "Ultralytics":
-        return implied
-    if stored.get("head") == "RTDETRDecoder":
-        raise InputError("RT-DETR exports are not supported: save their predictions, and run `yolo-eval score`")
-    export_options = literal(stored.get("args"))
-    with_nms = isinstance(export_options, Mapping) and str(export_options.get("nms")).lower() == "true"
-    if stored.get("task") == "classify":
-        implied.update(mean=0, scale=1 / 255, interpolation="pil-bilinear")
-    elif with_nms or str(stored.get("end2end")).lower() == "true":
-        implied["output_layout"] = "end-to-end"
-    return implied
+    if stored.get("author") == "Ultralytics":
+        if task not in (*TASKS, "none") or stored.get("head") == "RTDETRDecoder":
+            what = "RT-DETR" if task in TASKS else task[:20]
+            raise InputError(f"Ultralytics' {what} models are not supported; `yolo-eval score` takes saved predictions")
+        export_options = literal(stored.get("args"))
+        with_nms = isinstance(export_options, Mapping) and str(export_options.get("nms")).lower() == "true"
+        if task == "classify":
+            implied.update(mean=0, scale=1 / 255, interpolation="pil-bilinear")
+        elif with_nms or str(stored.get("end2end")).lower() == "true":
+            implied["output_layout"] = "end-to-end"
+    # Other tools write `task` in words of their own, and the outputs show it anyway.
+    return {**implied, **stored, "task": task if task in TASKS else None}

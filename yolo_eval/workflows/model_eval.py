@@ -6,13 +6,15 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+from yolo_eval.backends.protocol import ModelInfo
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.files import write_bytes
 from yolo_eval.core.result import Result
 from yolo_eval.core.settings import Settings
-from yolo_eval.datasets.listing import MAX_LIST_BYTES, is_image
-from yolo_eval.datasets.locate import native, parts_of
-from yolo_eval.datasets.reading import read_text
+from yolo_eval.datasets.class_labels import Labelled, read_label_file
+from yolo_eval.datasets.listing import MAX_LIST_BYTES, is_image, walk_images
+from yolo_eval.datasets.locate import native
+from yolo_eval.datasets.reading import read_text, some
 from yolo_eval.report.run_folder import create_run_folder
 from yolo_eval.workflows.standalone import publish
 from yolo_eval.workflows.validation import open_model, validate
@@ -41,7 +43,7 @@ def model_eval(settings: Settings, dataset_type: str | None, postprocess: str | 
         settings = settings.replace(conf_thres=None)  # NMS plays no part
         if not data_list:
             return publish(validate(settings, backend))
-        folder, labels = _listed_with_labels(Path(data_list), settings)
+        folder, labels = _listed_with_labels(Path(data_list), settings, backend.info)
         with tempfile.TemporaryDirectory() as scratch:
             write_bytes(Path(scratch, "labels.txt"), labels)
             result = validate(settings.replace(data=folder, label_file=Path(scratch, "labels.txt")), backend)
@@ -56,7 +58,7 @@ def _lines(file: Path) -> list[str]:
     return list(filter(None, map(str.strip, read_text(file, MAX_LIST_BYTES).splitlines())))
 
 
-def _listed_with_labels(data_list: Path, settings: Settings) -> tuple[str, bytes]:
+def _listed_with_labels(data_list: Path, settings: Settings, info: ModelInfo) -> tuple[Path, bytes]:
     """The folder of the listed images, and a label file of `name id` for exactly those."""
     entries = _lines(data_list)
     if not settings.label_file:  # the list may carry the ids itself
@@ -64,34 +66,29 @@ def _listed_with_labels(data_list: Path, settings: Settings) -> tuple[str, bytes
             raise InputError(f"{data_list} needs --label_file, or a class id after each image")
         entries, ids = map(list, zip(*(entry.rsplit(maxsplit=1) for entry in entries), strict=True))
     else:
-        ids = _ids_of(entries, Path(settings.label_file), data_list)
-    homes = [Path(str(settings.data)), data_list.parent, Path()]
-    paths = []
-    for entry in entries:
-        places = [home / native(entry) for home in homes]
-        if not (found := next(filter(os.path.isfile, places), None)):
-            raise InputError(f"{data_list}: there is no image {entry}; --dataset says where relative paths start")
-        paths.append(os.path.abspath(found))
-    folder = os.path.commonpath([os.path.dirname(path) for path in paths])
+        ids = _lines(Path(settings.label_file))
+    by_line = not settings.label_file or all(map(str.isdecimal, ids))
+    if not entries or (by_line and len(ids) != len(entries)):
+        raise InputError(f"{settings.label_file} has {len(ids)} ids for the {len(entries)} images of {data_list}")
+    paths = [_find(entry, data_list, Path(str(settings.data))) for entry in entries]
+    folder = Path(os.path.commonpath([os.path.dirname(path) for path in paths]))
+    if not by_line:
+        root = Path(os.path.commonpath([folder, os.path.abspath(str(settings.data) or folder)]))
+        ids = _ids_by_name(paths, root, Path(str(settings.label_file)), info)
     lines = (f"{os.path.relpath(path, folder)} {label}\n" for path, label in zip(paths, ids, strict=True))
     return folder, "".join(lines).encode(errors="surrogateescape")
 
 
-def _ids_of(entries: list[str], label_file: Path, data_list: Path) -> list[str]:
-    """Ids alone go with the list line by line; `name id` goes by the file's name."""
-    fields = [line.rsplit(maxsplit=1) for line in _lines(label_file)]
-    if all(len(line) == 1 for line in fields):
-        if not 0 < len(fields) == len(entries):
-            raise InputError(f"{label_file} has {len(fields)} ids for the {len(entries)} images of {data_list}")
-        return [label for (label,) in fields]
-    by_path = {line[0]: line[-1] for line in fields}
-    by_name: dict[str, set[str]] = {}
-    for path, label in by_path.items():
-        by_name.setdefault(parts_of(path)[-1], set()).add(label)
-    ids = []
-    for entry in entries:
-        found = {by_path[entry]} if entry in by_path else by_name.get(parts_of(entry)[-1], set())
-        if len(found) != 1:
-            raise InputError(f"{label_file} gives {len(found)} classes for {entry}, which {data_list} lists")
-        ids += found
-    return ids
+def _find(entry: str, data_list: Path, dataset: Path) -> str:
+    for home in (dataset, data_list.parent, Path()):
+        if os.path.isfile(path := home / native(entry)):
+            return os.path.abspath(path)
+    raise InputError(f"{data_list}: there is no image {entry}; --dataset says where relative paths start")
+
+
+def _ids_by_name(paths: list[str], root: Path, label_file: Path, info: ModelInfo) -> list[str]:
+    entries = read_label_file(label_file, sorted(walk_images(root)), root, root, info.names, info.class_count)
+    labels = {entry.path: str(entry.label) for entry in entries if isinstance(entry, Labelled)}
+    if unlabelled := [path for path in paths if path not in labels]:
+        raise InputError(f"{label_file} gives no class for {len(unlabelled)} listed image(s): {some(unlabelled, 3)}")
+    return [labels[path] for path in paths]

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from yolo_eval.backends.devices import gpu_count
 from yolo_eval.backends.runtimes.options import cuda_index, only_input, require_precision
 from yolo_eval.backends.runtimes.protocol import Runtime, Source, TensorSpec
 from yolo_eval.core.errors import InputError
@@ -37,8 +38,10 @@ class OnnxRuntime(Runtime):
 
     def __init__(self, source: Source, settings: Settings, threads: int) -> None:
         ort = import_onnxruntime()
-        gpu = cuda_index(settings, self.engine)
-        providers = _providers(settings, gpu, ort.get_available_providers())
+        available, gpu = ort.get_available_providers(), cuda_index(settings, self.engine)
+        if not (settings.device or settings.providers) and CUDA in available and gpu_count():
+            gpu = 0
+        providers = _providers(settings, gpu, available)
         options = ort.SessionOptions()
         options.intra_op_num_threads = threads
         options.inter_op_num_threads = 1
@@ -91,7 +94,8 @@ def _providers(settings: Settings, gpu: int | None, available: Sequence[str]) ->
 
 
 def _provider_options(provider: str, gpu: int) -> dict[str, str]:
-    return {"device_id": str(gpu)} if provider in PROVIDERS_ON_CUDA else {}
+    exact = {"use_tf32": "0"} if provider == CUDA else {}  # on by default, with a mantissa of 10 bits
+    return {"device_id": str(gpu), **exact} if provider in PROVIDERS_ON_CUDA else {}
 
 
 def _spec(tensor: Any) -> TensorSpec:

@@ -22,6 +22,8 @@ def _constants(prefix: str) -> dict[str, int]:
 
 def available_targets() -> dict[str, list[str]]:
     """The targets of each backend that this build of OpenCV can use here."""
+    if int(cv2.__version__.split(".")[0]) >= 5:  # its engine lists other targets, and then runs them on the CPU
+        return {"default": ["cpu"], "opencv": ["cpu"]}
     target_names = {value: name for name, value in _constants("DNN_TARGET_").items()}
     found = {name: cv2.dnn.getAvailableTargets(value) for name, value in _constants("DNN_BACKEND_").items()}
     return {name: [target_names[target] for target in targets] for name, targets in found.items() if len(targets)}

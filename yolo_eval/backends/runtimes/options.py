@@ -1,6 +1,7 @@
 """The settings that every runtime has to honour or refuse."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TypeVar
 
 from yolo_eval.backends.devices import parse_devices
@@ -28,6 +29,11 @@ def require_precision(settings: Settings, engine: str, *possible: str) -> None:
         raise InputError(
             f"the {engine} engine runs this model in {' or '.join(possible)}, not --precision {settings.precision}"
         )
+
+
+def require_trust(settings: Settings, file: Path, what: str) -> None:
+    if settings.trusted_code is None:
+        raise InputError(f"{file} is {what}, which holds code. If you trust its author, pass --trust-code")
 
 
 def only_input(inputs: Sequence[Tensor]) -> Tensor:

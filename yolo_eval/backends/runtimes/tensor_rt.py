@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from yolo_eval.backends.devices import torch_device
 from yolo_eval.backends.metadata import MAX_METADATA_BYTES, parse_metadata
 from yolo_eval.backends.runtimes.onnx_file import OnnxHeader, read_header
-from yolo_eval.backends.runtimes.options import only_input, require_precision
+from yolo_eval.backends.runtimes.options import only_input, require_precision, require_trust
 from yolo_eval.backends.runtimes.protocol import Runtime, Source, TensorSpec
 from yolo_eval.core.console import notice, warn
 from yolo_eval.core.errors import InputError
@@ -39,14 +39,15 @@ class TensorRt(Runtime):
         with torch.cuda.device(self.device):
             trt.init_libnvinfer_plugins(LOGGER, "")
             if isinstance(source, Path) and source.suffix.lower() == ".engine":
+                require_trust(settings, source, "a TensorRT engine")  # NVIDIA calls them executable artifacts
                 self.metadata, plan = _split_metadata(source.read_bytes())
             else:
                 header = read_header(source)
                 self.metadata, plan = header.metadata, _build(source, header, settings)
-            self._runtime = trt.Runtime(LOGGER)  # which by default refuses a plan that holds host code
+            self._runtime = trt.Runtime(LOGGER)
             self._engine = self._runtime.deserialize_cuda_engine(plan)
             if self._engine is None:
-                raise InputError(f"{source} is damaged, or was not built for this GPU and TensorRT {trt.__version__}")
+                raise InputError(f"the plan is damaged, or was not built for this GPU and TensorRT {trt.__version__}")
             self._context = self._engine.create_execution_context()
             self._stream = torch.cuda.Stream()
         names = [self._engine.get_tensor_name(index) for index in range(self._engine.num_io_tensors)]

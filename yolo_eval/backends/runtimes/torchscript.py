@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 
 from yolo_eval.backends.devices import torch_device
 from yolo_eval.backends.runtimes.archives import zipped_metadata
-from yolo_eval.backends.runtimes.options import require_precision
+from yolo_eval.backends.runtimes.options import require_precision, require_trust
 from yolo_eval.backends.runtimes.protocol import Runtime, Source, TensorSpec
-from yolo_eval.core.errors import InputError
 from yolo_eval.core.settings import Settings
 
 
@@ -22,8 +21,7 @@ class TorchScript(Runtime):
 
     def __init__(self, source: Source, settings: Settings, threads: int) -> None:
         assert isinstance(source, Path), "only a file can hold TorchScript"
-        if settings.trusted_code is None:
-            raise InputError(f"{source} is TorchScript, which holds code. If you trust its author, pass --trust-code")
+        require_trust(settings, source, "TorchScript")
         import torch
 
         self.device = torch_device(settings.device)
