@@ -77,7 +77,7 @@ def classification_races(rng: np.random.Generator) -> Iterator[Race]:
         scores = rng.random((samples, classes), np.float32)
         scores[np.arange(samples), labels] += rng.random(samples, np.float32)
         as_torch = tensors(in_batches(scores, labels, size))
-        unchecked = {"num_classes": classes, "validate_args": False}
+        unchecked: dict[str, Any] = {"num_classes": classes, "validate_args": False}
         for form, batches in forms(in_batches(scores, labels, size)):
             work = f"{classes} classes, batches of {size}, {form}"
             for k in (1, 5):
@@ -158,7 +158,7 @@ def coco_images() -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
 
 def coco_races() -> Iterator[Race]:
     found, truth = coco_images()
-    renamed = [
+    their_found, their_truth = [
         [
             {**image, "bboxes": image["boxes"], "img_id": index, "width": 640, "height": 640}
             for index, image in enumerate(images)
@@ -177,7 +177,7 @@ def coco_races() -> Iterator[Race]:
                 f"COCO AP, 80 images, batches of {size}, {form}",
                 [
                     Contender("ours", metrics.CocoAP, batches, "ap"),
-                    Contender("MMEval", oracle, in_batches(*renamed, size), "bbox_mAP"),
+                    Contender("MMEval", oracle, in_batches(their_found, their_truth, size), "bbox_mAP"),
                     *(
                         Contender(
                             f"torchmetrics ({backend})",

@@ -70,6 +70,12 @@ def scenes(seed, count, *, classes=3, score_levels=None, grid=None):
     return predictions, labels
 
 
+def by_score(images):
+    """Each image's detections by falling score, as NMS leaves them."""
+    orders = [np.argsort(-image["scores"], kind="stable") for image in images]
+    return [{key: values[order] for key, values in image.items()} for image, order in zip(images, orders, strict=True)]
+
+
 def rotated(images):
     """The same objects as rotated boxes, with an angle that varies over the image."""
     turned = []

@@ -91,15 +91,24 @@ def test_figures_and_summary_equal_pycocotools(shared, capfd, iou_type, with_box
 
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("max_det", [1, 3, 300])
-def test_other_detection_limits(shared, max_det, engine):
+def test_other_detection_limits(shared, capfd, max_det, engine):
     truth_file, results = load(shared, "bbox")
     expected = original(truth_file, results, "bbox", [max_det]).eval
     precision, recall = expected["precision"][..., 0, 0], expected["recall"][..., 0, 0]
+    capfd.readouterr()
     figures = ours(truth_file, results, "bbox", max_det=max_det, engine=engine).figures
+    assert capfd.readouterr() == ("", "")
     assert figures["ap"] == pytest.approx(precision[precision > -1].mean(), abs=1e-9)
     assert figures[f"ar{max_det}"] == pytest.approx(recall[recall > -1].mean(), abs=1e-9)
 
 
+@pytest.fixture
+def small_batches(monkeypatch):
+    """Make a few dozen images reach hotcoco in several batches."""
+    monkeypatch.setattr("yolo_eval.metrics.coco_engines._PAIRS_AT_ONCE", 5000)
+
+
+@pytest.mark.usefixtures("small_batches")
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("iou_type", FILES)
 def test_engines_agree_where_scores_and_overlaps_tie(iou_type, seed):
@@ -118,6 +127,17 @@ def test_engines_agree_where_scores_and_overlaps_tie(iou_type, seed):
     )
     assert fast == pytest.approx(original, abs=1e-12)
     assert 0.01 < fast["ap"] < 0.9
+
+
+@pytest.mark.usefixtures("small_batches")
+def test_engines_agree_on_dense_images():
+    found, truth = scenes(0, 600, score_levels=20)
+    for images in (found, truth):  # the objects of 100 images fall into one, twice
+        for start in (0, 500):
+            group = images[start : start + 100]
+            images[start] = {key: np.concatenate([image[key] for image in group]) for key in group[0]}
+    fast, original = (CocoAP(engine=engine, max_det=12)(found[:520:10], truth[:520:10]) for engine in ENGINES)
+    assert fast == pytest.approx(original, abs=1e-12)
 
 
 def one_object(**extra):
@@ -161,6 +181,8 @@ def test_every_form_of_mask_is_the_same_mask(engine):
         (np.ones((1, 30, 30), bool), one_object()["masks"], r"size \[30, 30\] does not fit"),
         (np.full((1, 60, 60), 0.3), one_object()["masks"], "threshold them first"),
         ([[[0, 0, 9, 0, 9, 9]]], [[[0, 0, 9, 0, 9, 9]]], "give `sizes`"),
+        ([[0, 0, 9, 0, 9, 9]], one_object()["masks"], "list of lists of finite x, y pairs"),
+        ([[[0, 0, 9, 0, 9, np.nan]]], one_object()["masks"], "list of lists of finite x, y pairs"),
         (None, one_object()["masks"], "0 `masks` for 1 objects"),
     ],
 )

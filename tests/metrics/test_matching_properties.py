@@ -4,7 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from metric_cases import scenes
+from metric_cases import by_score, scenes
 
 from yolo_eval.core.records import Instances
 from yolo_eval.metrics import YOLO_IOUS, DetectionConfusion, DetectionCounts, YoloAP, ap_per_class, claim_images
@@ -16,10 +16,7 @@ SEEDS = range(24)
 def scene(seed):
     """Sorted detections and labels; some seeds have ties in score, in IoU, or in both."""
     found, truth = scenes(seed, 1 + seed, score_levels=(None, 5)[seed % 2], grid=(None, None, 30)[seed % 3])
-    ranked = [
-        {key: values[np.argsort(-image["scores"], kind="stable")] for key, values in image.items()} for image in found
-    ]
-    return [Instances(**image) for image in ranked], [Instances(**image) for image in truth]
+    return [Instances(**image) for image in by_score(found)], [Instances(**image) for image in truth]
 
 
 def iou(a, b):

@@ -119,6 +119,22 @@ def test_gradients_in_jax_under_jit(name):
     assert (np.asarray(gradient) * direction).sum() == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.parametrize("name", [*DIFFERENTIABLE, "pck", "auc"])
+def test_a_call_stays_on_the_device(name):
+    batch = CASES[name].batch([0, 1], lambda array: torch.from_numpy(array).to("meta"))  # it has no data to copy
+    assert [value.device.type for value in CASES[name].make()(**batch).values()] == ["meta"]
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("name", ARRAY_CASES)
+def test_nothing_is_made_on_the_default_device(name):
+    import array_api_strict as xp
+
+    device = xp.Device("device1")  # mixing it with another is an error
+    figures = CASES[name].make()(**CASES[name].batch(EVERYTHING, lambda array: xp.asarray(array, device=device)))
+    assert {value.device for value in figures.values()} == {device}
+
+
 def test_exact_and_invalid_points_have_zero_gradient():
     predictions = torch.tensor([[[0.0, 0.0], [3.0, 4.0], [1.0, 1.0]]], requires_grad=True)
     labels = torch.tensor([[[0.0, 0.0], [0.0, 0.0], [torch.nan, torch.inf]]])

@@ -200,6 +200,8 @@ IMAGES = np.zeros((2, 8, 8, 3))
         (lambda: m.Accuracy()([[np.nan, 1]], [0]), "NaN"),
         (lambda: m.Accuracy(2)([[1, 2, np.nan]], [2]), "NaN"),
         (lambda: m.Accuracy(5)([0, 1], [0, 1]), "top-5 accuracy needs scores"),
+        (lambda: m.DetectionConfusion(0), "class_count must be"),
+        (lambda: m.MeanIoU(["road", "sky"]), "class_count must be"),
         (lambda: m.Accuracy(0), "top_k must be"),
         (lambda: m.Accuracy(class_count=4)(SCORES, LABELS), "the 4 classes on axis 1"),
         (lambda: m.Accuracy()(["cat"], ["cat"]), "array of numbers"),

@@ -10,7 +10,7 @@ from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Array
 from yolo_eval.metrics.array_metric import ArrayMetric
 from yolo_eval.metrics.arrays import device_of, namespace, ratio
-from yolo_eval.metrics.checks import check_counts
+from yolo_eval.metrics.checks import check_class_count, check_counts
 from yolo_eval.metrics.classes import best_classes, check_no_nan, class_indices, scored_classes
 from yolo_eval.metrics.kernels import bincount, row_counts
 from yolo_eval.metrics.state import Count
@@ -30,7 +30,9 @@ class Accuracy(ArrayMetric):
         self, top_k: int | Sequence[int] = 1, *, class_count: int | None = None, ranked: bool = False, **options: Any
     ) -> None:
         super().__init__(**options)
-        self.top_k, self.class_count, self.ranked = check_counts("top_k", top_k), class_count, ranked
+        self.top_k = check_counts("top_k", top_k)
+        self.class_count = check_class_count(class_count)
+        self.ranked = ranked
 
     def per_class(self) -> dict[str, NDArray[Any]]:
         """`labels` (how many each class has) and each figure by class; NaN for a class without labels."""

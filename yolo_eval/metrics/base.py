@@ -37,6 +37,7 @@ class Metric(ABC):
     """
 
     STATE: ClassVar[Mapping[str, type[State]]]
+    _totals: dict[str, Any] | None
 
     def __init__(self, *, communicator: Communicator | None = None, dataset_size: int | None = None) -> None:
         self._communicator = communicator
@@ -82,7 +83,7 @@ class Metric(ABC):
     def reset(self) -> None:
         """Forget what was added."""
         self._share = _Share({name: kind() for name, kind in self.STATE.items()})
-        self._totals: dict[str, Any] | None = None
+        self._totals = None
 
     @abstractmethod
     def _measure(self, *batch: Any, **extras: Any) -> Mapping[str, Any]:

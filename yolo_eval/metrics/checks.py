@@ -1,7 +1,7 @@
 """Checks of arguments that several metrics share."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,8 @@ from yolo_eval.metrics.arrays import namespace
 from yolo_eval.metrics.kernels import all_below
 
 CLASS_LIMIT = 1 << 24  # classes index arrays; this also keeps keys of (image, class, position) within 64 bits
+
+_ClassCount = TypeVar("_ClassCount", bound=int | None)
 
 
 def check_range(indices: Array, count: int | None, what: str, advice: str = "") -> None:
@@ -41,6 +43,12 @@ def check_choice(name: str, value: str, choices: Sequence[str]) -> str:
     if value not in choices:
         raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
     return value
+
+
+def check_class_count(class_count: _ClassCount) -> _ClassCount:
+    if class_count is not None and not (isinstance(class_count, int | np.integer) and 0 < class_count <= CLASS_LIMIT):
+        raise InputError(f"class_count must be a whole number from 1 to {CLASS_LIMIT}, not {class_count!r}")
+    return class_count
 
 
 def check_counts(name: str, counts: int | Sequence[int]) -> list[int]:

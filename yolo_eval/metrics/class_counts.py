@@ -9,7 +9,7 @@ from yolo_eval.core.records import Array
 from yolo_eval.core.result import Confusion
 from yolo_eval.metrics.array_metric import ArrayMetric
 from yolo_eval.metrics.arrays import as_float, mean_where, namespace, ratio
-from yolo_eval.metrics.checks import check_choice, check_same_shape
+from yolo_eval.metrics.checks import check_choice, check_class_count, check_same_shape
 from yolo_eval.metrics.classes import (
     binary_labels,
     check_no_nan,
@@ -32,7 +32,8 @@ class PrecisionRecallF1(ArrayMetric):
 
     def __init__(self, class_count: int | None = None, *, average: str = "macro", **options: Any) -> None:
         super().__init__(**options)
-        self.class_count, self.average = class_count, check_choice("average", average, ("macro", "weighted", "micro"))
+        self.class_count = check_class_count(class_count)
+        self.average = check_choice("average", average, ("macro", "weighted", "micro"))
 
     def per_class(self) -> dict[str, NDArray[Any]]:
         """`labels` (how many each class has) and each figure by class."""
@@ -87,7 +88,8 @@ class ClassConfusion(ArrayMetric):
 
     def __init__(self, class_count: int | None = None, *, ranked: bool = False, **options: Any) -> None:
         super().__init__(**options)
-        self.class_count, self.ranked = class_count, ranked
+        self.class_count = check_class_count(class_count)
+        self.ranked = ranked
 
     def confusion(self) -> Confusion:
         matrix = self._gather()["matrix"]

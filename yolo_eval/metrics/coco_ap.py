@@ -9,7 +9,7 @@ from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Floats, Ints
 from yolo_eval.core.result import CocoScores
 from yolo_eval.metrics.base import Metric
-from yolo_eval.metrics.checks import check_choice
+from yolo_eval.metrics.checks import check_choice, check_class_count
 from yolo_eval.metrics.coco_engines import ENGINES, CocoJob
 from yolo_eval.metrics.coco_inputs import CocoReader, image_sizes
 from yolo_eval.metrics.instances import Images, Objects
@@ -53,7 +53,8 @@ class CocoAP(Metric):
         self.iou_type = check_choice("iou_type", iou_type, ("bbox", "segm", "keypoints"))
         self.box_format = check_choice("box_format", box_format, ("xyxy", "xywh"))
         self.engine = check_choice("engine", engine, tuple(ENGINES))
-        self.class_count, self.sigmas = class_count, np.asarray(sigmas, np.float64)
+        self.class_count = check_class_count(class_count)
+        self.sigmas = np.asarray(sigmas, np.float64)
         self.max_det = (20 if iou_type == "keypoints" else 100) if max_det is None else max_det
         if self.max_det < 1:
             raise InputError(f"max_det must be at least 1, not {max_det}")

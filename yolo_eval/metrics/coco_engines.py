@@ -10,10 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from yolo_eval.core.records import Floats, Ints
+from yolo_eval.core.records import Bools, Floats, Ints
+from yolo_eval.metrics.checks import CLASS_LIMIT
 from yolo_eval.metrics.table import Table
+from yolo_eval.ops.matching import bounded_slices
 
-_IMAGES_AT_ONCE = 64  # hotcoco takes 400 bytes for each detection that it holds, and far less for one it has matched
+# While it matches a batch, hotcoco holds the IoU of every pair, and as much for a detection as for 50 pairs.
+_PAIRS_AT_ONCE = 1 << 20
+_PAIRS_PER_DETECTION = 50
+_DENSE = 1 << 15  # pairs in one image
 
 
 @dataclass(frozen=True)
@@ -61,22 +66,35 @@ def run_hotcoco(job: CocoJob) -> tuple[Floats, Floats]:
     from hotcoco import Params, StreamingEval
 
     stream = StreamingEval(job.categories(), job.iou_type, params=job.configure(Params(job.iou_type)))
-    images, found = job.images(), job.detections.columns
-    for start in range(0, len(images), _IMAGES_AT_ONCE):
-        batch = slice(start, start + _IMAGES_AT_ONCE)
-        truth, rows = _annotations(job.labels, job.labels.rows(batch)), job.detections.rows(batch)
+    detections = _within_limit(job.detections, job.detections.counts * job.labels.counts > _DENSE, job.limits[-1])
+    images, found = job.images(), detections.columns
+    for batch in bounded_slices(detections.counts * (job.labels.counts + _PAIRS_PER_DETECTION), _PAIRS_AT_ONCE):
+        truth, rows = _annotations(job.labels, job.labels.rows(batch)), detections.rows(batch)
         if job.iou_type != "keypoints":  # an array is much faster than dicts, but has no place for keypoints
-            columns = job.detections.owners[rows] + 1, found["boxes"][rows], found["scores"][rows]
+            columns = detections.owners[rows] + 1, found["boxes"][rows], found["scores"][rows]
             masks = found["masks"][rows].tolist() if "masks" in found else None
             stream.update(
                 images[batch], truth, np.column_stack([*columns, found["classes"][rows] + 1]), segmentation=masks
             )
         else:
-            stream.update(images[batch], truth, _annotations(job.detections, rows))
+            stream.update(images[batch], truth, _annotations(detections, rows))
     return _accumulate(stream.finalize())
 
 
 ENGINES = {"hotcoco": run_hotcoco, "pycocotools": run_pycocotools}
+
+
+def _within_limit(detections: Table, images: Bools, limit: int) -> Table:
+    """Without those detections of some images that rank past `limit` in their class, which hotcoco drops only late."""
+    if not images.any():
+        return detections
+    rows = np.flatnonzero(images[detections.owners])
+    groups = detections.owners[rows] * CLASS_LIMIT + detections.columns["classes"][rows]
+    order = np.lexsort((-detections.columns["scores"][rows], groups))
+    groups = groups[order]
+    late = rows[order[limit:][groups[limit:] == groups[:-limit]]]
+    counts = detections.counts - np.bincount(detections.owners[late], minlength=len(detections))
+    return Table(counts, {name: np.delete(column, late, axis=0) for name, column in detections.columns.items()})
 
 
 def _accumulate(evaluation: Any) -> tuple[Floats, Floats]:

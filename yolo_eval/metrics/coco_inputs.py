@@ -112,13 +112,13 @@ def _run_length_masks(objects: Objects, sizes: Ints) -> NDArray[np.object_]:
         if len(masks) != count:
             raise InputError(f"{objects.what}[{index}] has {len(masks)} `masks` for {count} objects")
         try:
-            encoded.extend(_encode(mask, size) for mask in masks)
+            encoded.extend(encode_mask(mask, size) for mask in masks)
         except InputError as error:
             raise InputError(f"{objects.what}[{index}]: {error}") from None
     return np.fromiter(encoded, object, len(encoded))
 
 
-def _encode(mask: Any, size: list[int]) -> Rle:
+def encode_mask(mask: Any, size: list[int]) -> Rle:
     """COCO's compressed form of a run-length mask, polygons, or a binary array."""
     if isinstance(mask, Mapping) and list(mask["size"]) == size and isinstance(mask["counts"], str | bytes):
         return {"size": size, "counts": mask["counts"]}
@@ -129,8 +129,11 @@ def _encode(mask: Any, size: list[int]) -> Rle:
     if isinstance(mask, Sequence):
         if not all(size):
             raise InputError("polygons need the image's (height, width): give `sizes`")
+        outlines = [as_numpy(polygon).astype(np.float64) for polygon in mask]
+        if not all(outline.ndim and outline.size % 2 == 0 and np.isfinite(outline).all() for outline in outlines):
+            raise InputError("a mask's polygons must be a list of lists of finite x, y pairs")
         # pycocotools would read a two-point polygon as a box, and fails on none.
-        polygons = [np.ravel(polygon).tolist() for polygon in mask if np.size(polygon) >= 6]
+        polygons = [outline.ravel().tolist() for outline in outlines if outline.size >= 6]
         return rle.merge(rle.frPyObjects(polygons or [[0.0] * 6], *size))
     pixels = as_numpy(mask)
     if pixels.shape != tuple(size) or (pixels.dtype.kind == "f" and ((pixels != 0) & (pixels != 1)).any()):

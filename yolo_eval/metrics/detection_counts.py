@@ -8,20 +8,27 @@ import numpy as np
 from yolo_eval.core.records import Bools, Claims, Ints
 from yolo_eval.core.result import Confusion, Counts
 from yolo_eval.metrics.base import Metric
-from yolo_eval.metrics.checks import check_thresholds
+from yolo_eval.metrics.checks import check_class_count, check_thresholds
 from yolo_eval.metrics.instances import Images, read_boxes, read_claims
 from yolo_eval.metrics.state import Count, Values
 from yolo_eval.ops.matching import best_overlaps, run_starts, true_positives
 
 
-class DetectionConfusion(Metric):
+class _AtOperatingPoint(Metric):
+    def __init__(self, class_count: int, conf: float, iou: float, **options: Any) -> None:
+        super().__init__(**options)
+        self.class_count = check_class_count(class_count)
+        self.conf = float(conf)
+        self.iou = check_thresholds([iou]).item()
+
+
+class DetectionConfusion(_AtOperatingPoint):
     """YOLOv5's confusion `matrix`: detections above `conf` are paired with labels of any class above `iou`."""
 
     STATE: ClassVar = {"matrix": Count}
 
     def __init__(self, class_count: int, conf: float = 0.25, iou: float = 0.45, **options: Any) -> None:
-        super().__init__(**options)
-        self.class_count, self.conf, self.iou = class_count, float(conf), check_thresholds([iou]).item()
+        super().__init__(class_count, conf, iou, **options)
 
     def confusion(self) -> Confusion:
         """Rows are predicted classes and columns true ones, with background last."""
@@ -47,14 +54,13 @@ class DetectionConfusion(Metric):
         return {"matrix": totals["matrix"]}
 
 
-class DetectionCounts(Metric):
+class DetectionCounts(_AtOperatingPoint):
     """`tp`, `fp` and `fn` of the detections above `conf`, by the matching of `YoloAP` at one `iou`."""
 
     STATE: ClassVar = {"per_class": Count, "per_image": Values}
 
     def __init__(self, class_count: int, conf: float = 0.25, iou: float = 0.5, **options: Any) -> None:
-        super().__init__(**options)
-        self.class_count, self.conf, self.iou = class_count, float(conf), check_thresholds([iou]).item()
+        super().__init__(class_count, conf, iou, **options)
 
     def counts(self) -> Counts:
         """TP, FP and FN for each class and each image."""

@@ -49,7 +49,8 @@ class NME(EndPointError):
         if self.between is not None:
             if not all(0 <= index < labels.shape[1] for index in self.between):
                 raise InputError(f"between={self.between} is not among the {labels.shape[1]} keypoints")
-            scale, _ = _distances(*(labels[:, index, :] for index in self.between), None, None)
+            first, second = (labels[:, index, :] for index in self.between)
+            scale, _ = _distances(first, second, None, None)
         return _totals(*_distances(predictions, labels, valid, scale))
 
 

@@ -71,7 +71,7 @@ def _pair_off(rows: Ints, label_rows: Ints, ious: Floats) -> Floats:
     """The IoUs of a greedy pairing. Each round takes every pair that is the best left for both its members."""
     taken = [ious[:0]]
     while len(ious):
-        firsts = np.intersect1d(*(np.unique(side, return_index=True)[1] for side in (rows, label_rows)))
+        firsts = np.intersect1d(np.unique(rows, return_index=True)[1], np.unique(label_rows, return_index=True)[1])
         taken.append(ious[firsts])
         free = ~np.isin(rows, rows[firsts]) & ~np.isin(label_rows, label_rows[firsts])
         rows, label_rows, ious = rows[free], label_rows[free], ious[free]

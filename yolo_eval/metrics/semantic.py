@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from yolo_eval.core.records import Array
 from yolo_eval.metrics.array_metric import ArrayMetric
 from yolo_eval.metrics.arrays import as_float, device_of, mean_where, namespace, ratio
+from yolo_eval.metrics.checks import check_class_count
 from yolo_eval.metrics.classes import class_tallies, predicted_classes
 from yolo_eval.metrics.state import Count
 
@@ -23,7 +24,8 @@ class MeanIoU(ArrayMetric):
 
     def __init__(self, class_count: int | None = None, ignore_index: int | None = None, **options: Any) -> None:
         super().__init__(**options)
-        self.class_count, self.ignore_index = class_count, ignore_index
+        self.class_count = check_class_count(class_count)
+        self.ignore_index = ignore_index
 
     def per_class(self) -> dict[str, NDArray[Any]]:
         """`labels` (each class's pixels), `iou`, `dice` and `accuracy` by class; NaN where undefined."""

@@ -82,9 +82,14 @@ def neighbours(boxes: Floats, groups: Ints, label_boxes: Floats, label_groups: I
     first = np.searchsorted(reach, position(groups, boxes[:, 0][asking]))
     counts = np.searchsorted(left_edges[by_left_edge], position(groups, boxes[:, 2][asking]), "right") - first
     counts = np.maximum(counts, 0)
-    starts = run_starts(np.cumsum(counts) // _PAIRS_AT_ONCE)
-    for chunk in map(slice, starts, [*starts[1:], None]):
+    for chunk in bounded_slices(counts, _PAIRS_AT_ONCE):
         yield np.repeat(asking[chunk], counts[chunk]), by_left_edge[joined_ranges(first[chunk], counts[chunk])]
+
+
+def bounded_slices(costs: Ints, budget: int) -> Iterator[slice]:
+    """Cut items into consecutive runs, each costing under `budget` beyond its first item."""
+    starts = run_starts(np.cumsum(costs) // budget).tolist()
+    return map(slice, starts, [*starts[1:], None])
 
 
 def run_starts(values: Ints) -> Ints:
