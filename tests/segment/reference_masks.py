@@ -22,7 +22,7 @@ from yolov5.utils.segment.loss import ComputeLoss  # noqa: E402
 import yolo_eval.segment  # noqa: E402
 
 WEIGHTS = shared / "weights" / "yolov5n-seg-small.pt"
-COMMON = {"batch_size": 5, "imgsz": 320, "max_det": 50, "plots": False, "workers": 0}
+COMMON = {"batch_size": 5, "imgsz": 320, "max_det": 50, "plots": False, "workers": 0, "half": False}
 
 
 class Recorder:
@@ -60,8 +60,8 @@ compare_live("live-apart", False, 1, single_cls=True)
 compare_live("live-last-call", True, 4, save_json=True, plots=True)
 compare("overlap", str(data_file), weights=WEIGHTS, overlap=True, mask_downsample_ratio=4)
 compare("halved", str(data_file), weights=WEIGHTS, mask_downsample_ratio=2, single_cls=True)
-compare("json", str(data_file), weights=WEIGHTS, save_json=True, save_txt=True, imgsz=416)
+compare("json", str(data_file), weights=WEIGHTS, save_json=True, imgsz=416)
 
 checkpoint = shutil.copyfile(WEIGHTS, scratch / "exported.pt")
 export.run(weights=checkpoint, include=["onnx"], imgsz=[320, 320])
-compare("export", str(data_file), weights=checkpoint.with_suffix(".onnx"), half=False)
+compare("export", str(data_file), weights=checkpoint.with_suffix(".onnx"))

@@ -101,5 +101,5 @@ def test_same_masks_in_the_json(side_by_side, case):
     ]
     pairs = [(own["segmentation"], other["segmentation"]) for own, other in zip(ours, theirs, strict=True)]
     # The engines' float32 sums differ in their last bits, which flips a pixel whose probability is 0.5.
-    assert np.mean([own == other for own, other in pairs]) > 0.9
+    assert np.mean([own == other for own, other in pairs]) > 0.95
     assert max((coco_mask.decode(own) != coco_mask.decode(other)).sum() for own, other in pairs) < 20

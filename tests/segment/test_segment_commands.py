@@ -185,9 +185,8 @@ def test_the_drop_in_in_a_foreign_tree(flags, data, segmenter, plain, tmp_path):
     shutil.copy(ROOT / "segment" / "val.py", tmp_path / "segment")
     done = run_python("val.py", *flags, "--save-txt", cwd=tmp_path / "segment")
     assert done.returncode == 0, done.stderr
-    assert (
-        json.loads((tmp_path / "runs/val-seg/exp/results.json").read_text())["metrics"].items() >= plain.metrics.items()
-    )
+    results = json.loads((tmp_path / "runs/val-seg/exp/results.json").read_text())
+    assert results["metrics"].items() >= plain.metrics.items()
     assert len(list(tmp_path.glob("runs/val-seg/exp/labels/*.txt"))) == IMAGES
 
     program = f"""
