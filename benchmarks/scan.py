@@ -66,7 +66,8 @@ def main() -> None:
     parser.add_argument("--scan", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.scan:
-        return scan(options.scan[0], Path(options.scan[1]))
+        scan(options.scan[0], Path(options.scan[1]))
+        return
 
     seconds: dict[str, list[float]] = {"ours": [], "first": [], "cached": []}
     found = set()

@@ -141,3 +141,16 @@ def test_a_broken_archive_leaves_nothing(tmp_path, workplace, kind, damage):
     with pytest.raises(InputError, match="damaged"):
         load(archive)
     assert os.listdir(workplace / "cache/yolo_eval/archives") == []
+
+
+def test_a_yamls_path_may_be_an_archive(tmp_path):
+    make_split(tmp_path / "set")
+    pack(tmp_path / "set", wrapped=False)
+    shutil.rmtree(tmp_path / "set")
+    assert rows_of(load(put(tmp_path / "data.yaml", "path: set.zip\nval: valid/images\nnc: 2"))) == CLEAN
+
+
+def test_the_yaml_may_lie_one_folder_down(tmp_path):
+    make_dataset(tmp_path / "set/inner")
+    put(tmp_path / "set/README.txt", "")
+    assert load(pack(tmp_path / "set")).names == ["cat", "dog"]

@@ -66,6 +66,7 @@ def test_a_loosely_written_json(tmp_path):
         {"id": 0, "name": "cat"},
         *({**c, "supercategory": "cat"} for c in document["categories"]),
     ]
+    document["annotations"][0]["area"] = -1
     given = json_dataset(tmp_path, {})
     put(given["annotations"], "\ufeff" + json.dumps(document))
     truth = truth_of(**given)
@@ -248,3 +249,18 @@ def test_a_json_alone_needs_no_images(tmp_path):
     truth = coco_truth(dataset, settings, keypoints=True)
     assert (rows_of(dataset), boxes_of(truth)) == (CLEAN, BOXES)
     assert truth.instances["a"].keypoints.tolist() == [[[1, 2, 2], [3, 4, 1]], [[0, 0, 0], [0, 0, 0]]]
+
+
+def test_frames_of_another_sequence_are_not_taken_for_the_annotated_ones(tmp_path):
+    document = coco_document()
+    for image, name in zip(document["images"], ["x/img/1.jpg", "y/img/2.jpg", "y/img/3.jpg"], strict=True):
+        image["file_name"] = "/their/machine/" + name
+    given = json_dataset(tmp_path, document, dict.fromkeys(["z/img/1", "y/img/2"]))
+    assert rows_of(load(**given)) == {"2": CLEAN["b"]}
+
+
+def test_images_gathered_into_one_folder_are_found_by_name(tmp_path):
+    document = coco_document()
+    for image in document["images"]:
+        image["file_name"] = f"/data/upload/{image['id']}/{image['file_name']}"
+    assert rows_of(load(**json_dataset(tmp_path, document))) == CLEAN

@@ -1,6 +1,9 @@
 """YAMLs, image lists and folders as people leave them."""
 
 import os
+import subprocess
+import sys
+import tempfile
 import unicodedata
 from pathlib import Path
 
@@ -311,3 +314,48 @@ def test_outlines_keep_polygons_and_refuse_a_dataset_of_boxes(tmp_path, capsys):
     assert b.outlines[0].tolist() == [[0.25, 0.125], [0.75, 0.125], [0.75, 0.375], [0.25, 0.375]]
     assert c.outlines == []
     assert "rectangles" in capsys.readouterr().err
+
+
+def test_each_source_of_a_split_finds_its_own_labels(tmp_path):
+    (tmp_path / "linked").symlink_to(make_split(tmp_path / "far", {"a": LABELS["a"]}))
+    make_split(tmp_path, {"b": LABELS["b"], "c": None})
+    for name in ("images", "labels"):
+        (tmp_path / "valid" / name).rename(tmp_path / "valid" / name.title())
+    assert rows_of(load(put(tmp_path / "data.yaml", "val: [linked, valid/Images]" + NAMES))) == CLEAN
+
+
+def test_images_linked_one_by_one_find_the_labels_that_they_left(tmp_path):
+    (tmp_path / "picked").mkdir()
+    for image in make_split(tmp_path / "all").iterdir():
+        (tmp_path / "picked" / image.name).symlink_to(image)
+    assert rows_of(load(put(tmp_path / "data.yaml", "val: picked" + NAMES))) == CLEAN
+
+
+@pytest.mark.parametrize("split", ["valid/images", "/content/x/valid/images"])
+def test_a_linked_yaml_also_starts_at_its_original(tmp_path, split):
+    (tmp_path / "link.yaml").symlink_to(make_dataset(tmp_path / "set", yaml=f"val: {split}" + NAMES))
+    assert rows_of(load(tmp_path / "link.yaml")) == CLEAN
+
+
+def test_other_tools_keys_and_yamls_merge_key(tmp_path):
+    text = "base: &base {val: valid/images}\n<<: *base\nannotations: Annotations/\nkpt_shape: [17, 3]" + NAMES
+    assert rows_of(load(make_dataset(tmp_path, yaml=text))) == CLEAN
+
+
+def test_a_read_only_dataset_works_and_a_closed_label_folder_is_no_background():
+    script = (
+        "import os, sys; from dataset_builders import *; data = sys.argv[1]; load(data)\n"
+        "os.chmod(os.path.dirname(data) + '/valid/labels', int(sys.argv[2], 8))\n"
+        "os.geteuid() or os.seteuid(65534)\n"  # root may read and write anything
+        "assert rows_of(load(data, root='/')) == CLEAN"
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        data = make_dataset(Path(scratch))
+        for path in [*Path(scratch).rglob("*"), Path(scratch)]:
+            path.chmod(0o555)
+        here = {"cwd": Path(__file__).parent, "capture_output": True, "text": True}
+        readable, closed = (
+            subprocess.run([sys.executable, "-c", script, data, mode], **here) for mode in ("555", "111")
+        )
+    assert readable.returncode == 0, readable.stderr
+    assert "labels: Permission denied" in closed.stderr

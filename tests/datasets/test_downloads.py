@@ -59,7 +59,8 @@ def server(monkeypatch):
             name = self.path[1:].partition("?")[0]
             httpd.asked.append(name)
             if name not in httpd.files:
-                return self.send_error(404)
+                self.send_error(404)
+                return
             content = b"<html>log in</html>" if httpd.fault == "html" else httpd.files[name]
             self.send_response(200)
             if httpd.fault != "cut, length unknown":

@@ -59,10 +59,8 @@ class CocoFile:
         annotations = image.annotations
         boxes = [self._box(annotation, image) for annotation in annotations]
         try:
-            areas = [
-                box[2] * box[3] if annotation.get("area") is None else float(annotation["area"])
-                for annotation, box in zip(annotations, boxes, strict=True)
-            ]
+            stated = [-1.0 if (area := entry.get("area")) in (None, "") else float(area) for entry in annotations]
+            areas = [area if 0 <= area < math.inf else w * h for area, (_, _, w, h) in zip(stated, boxes, strict=True)]
             crowd = [bool(int(annotation.get("iscrowd") or 0)) for annotation in annotations]
         except (TypeError, ValueError, OverflowError):
             raise BadFile(f"{self.path}: image {image.id!r}: `area` and `iscrowd` must be numbers") from None
@@ -91,7 +89,7 @@ class CocoFile:
             x, y, w, h = map(float, annotation["bbox"])
         except (KeyError, TypeError, ValueError):
             raise self._fault(annotation, "`bbox` must be four numbers: x, y, width, height") from None
-        if not (math.isfinite(x + y + w + h) and w >= 0 and h >= 0):
+        if not (math.isfinite(x + y + w * h) and w >= 0 and h >= 0):
             raise self._fault(annotation, f"`bbox` {[x, y, w, h]} has a negative or infinite size")
         return [x, y, w, h]
 
@@ -117,7 +115,8 @@ class CocoFile:
     @cached_property
     def _keypoint_count(self) -> int:
         given = (annotation.get("keypoints") for image in self.images for annotation in image.annotations)
-        return next((np.size(points) // 3 for points in given if points), 0)
+        points = next((points for points in given if points and isinstance(points, list)), [])
+        return len(points) if points and isinstance(points[0], list) else len(points) // 3
 
 
 def id_key(identifier: Any) -> str:
@@ -131,7 +130,8 @@ def read_json(path: Path) -> Any:
         with collector_paused():
             return orjson.loads(read_bytes(path, MAX_JSON_BYTES).removeprefix(codecs.BOM_UTF8))
     except orjson.JSONDecodeError as error:
-        raise BadFile(f"{path}:{error.lineno}: not valid JSON in UTF-8: {error.msg}") from None
+        place = error.doc[error.pos : error.pos + 20]
+        raise BadFile(f"{path}:{error.lineno}: not valid JSON in UTF-8, at {place!r}: {error.msg}") from None
 
 
 def read_coco(path: Path) -> CocoFile:
@@ -176,7 +176,10 @@ def read_coco(path: Path) -> CocoFile:
         path,
         list(images.values()),
         [category["id"] for category in categories],
-        [str(category.get("name", category["id"])).strip() for category in categories],
+        [
+            str(category["id"] if category.get("name") in (None, "") else category["name"]).strip()
+            for category in categories
+        ],
         {id_key(category["id"]): index for index, category in enumerate(categories)},
     )
 

@@ -4,7 +4,6 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import takewhile
-from typing import TypeVar
 
 import numpy as np
 
@@ -15,62 +14,62 @@ from yolo_eval.datasets.coco_json import CocoFile, CocoImage
 from yolo_eval.datasets.locate import loosely
 from yolo_eval.datasets.reading import BadFile, some
 
-Item = TypeVar("Item")
-
 
 def match_images(coco: CocoFile, paths: Sequence[str]) -> dict[str, CocoImage]:
-    """The entry of each path that has one. Folders, then the suffix, then case tell namesakes apart."""
-    by_stem: dict[str, list[tuple[list[str], CocoImage]]] = defaultdict(list)
-    by_folder: dict[tuple[str, str], list[tuple[list[str], CocoImage]]] = defaultdict(list)
-    for image in coco.images:
-        parts = _backwards(image.file_name)
-        by_stem[_stem(parts)].append((parts, image))
-        by_folder[_stem(parts), _folder(parts)].append((parts, image))
-    folders_matter = len({folder for _, folder in by_folder}) > 1
-    claims: dict[int, list[tuple[tuple[int, ...], tuple[str, CocoImage]]]] = defaultdict(list)
+    """The entry of each path that has one: its stem, and those folders that tell the JSON's images apart, agree."""
+    entries = [(_loose_parts(image.file_name), image) for image in coco.images]
+    shared = _shared_length([parts[:-1] for parts, _ in entries])
+    matches = _match(coco, paths, [(parts[shared:], image) for parts, image in entries])
+    stems = [(parts[-1:], image) for parts, image in entries]
+    if matches or len(set(map(os.path.dirname, paths))) > 1 or len({stem for stem, _ in stems}) < len(stems):
+        return matches
+    return _match(coco, paths, stems)  # the images were gathered into one folder
+
+
+def _match(
+    coco: CocoFile, paths: Sequence[str], keyed: Sequence[tuple[tuple[str, ...], CocoImage]]
+) -> dict[str, CocoImage]:
+    by_key: dict[tuple[str, ...], list[CocoImage]] = defaultdict(list)
+    for key, image in keyed:
+        by_key[key].append(image)
+    lengths = sorted(set(map(len, by_key)), reverse=True)
+    claims: dict[int, list[tuple[str, CocoImage]]] = defaultdict(list)
     for path in paths:
-        parts = _backwards(path)
-        stem = _stem(parts)
-        namesakes = by_folder.get((stem, _folder(parts))) or (
-            by_folder.get((stem, "")) if folders_matter else by_stem.get(stem)
-        )
-        if namesakes:
-            if not (closest := _best([(_agreement(parts, other), image) for other, image in namesakes])):
-                raise BadFile(f"{coco.path}: several images are named {namesakes[0][1].file_name}")
-            score, image = closest
-            claims[id(image)].append((score, (path, image)))
+        parts = _loose_parts(path)
+        if namesakes := next(filter(None, (by_key.get(parts[-length:]) for length in lengths)), None):
+            if not (closest := _closest([(path, image) for image in namesakes])):
+                raise BadFile(f"{coco.path}: several images are named {namesakes[0].file_name}")
+            claims[id(closest[1])].append(closest)
     matches = {}
     for rivals in claims.values():
-        if not (best := _best(rivals)):
-            files = some(path for _, (path, _) in rivals)
-            raise BadFile(f"{coco.path}: {rivals[0][1][1].file_name} may be any of {files}; give just its own folder")
-        path, matches[path] = best[1]
+        if not (closest := _closest(rivals)):
+            files = some(path for path, _ in rivals)
+            raise BadFile(f"{coco.path}: {rivals[0][1].file_name} may be any of {files}; give just its own folder")
+        matches[closest[0]] = closest[1]
     return matches
 
 
-def _backwards(path: str) -> list[str]:
-    return [part for part in reversed(path.replace("\\", "/").split("/")) if part != "."] or [""]
+def _loose_parts(path: str) -> tuple[str, ...]:
+    """A path's folders and stem, as Windows would compare them."""
+    *folders, name = loosely(path).replace("\\", "/").split("/")
+    return (*(folder for folder in folders if folder not in ("", ".", "..")), name.rpartition(".")[0] or name)
 
 
-def _stem(parts: list[str]) -> str:
-    return loosely(os.path.splitext(parts[0])[0])
+def _shared_length(sequences: Sequence[Sequence[str]]) -> int:
+    return sum(takewhile(bool, (len(set(column)) == 1 for column in zip(*sequences, strict=False))))
 
 
-def _folder(parts: list[str]) -> str:
-    return loosely(parts[1]) if len(parts) > 1 else ""
-
-
-def _agreement(first: list[str], second: list[str]) -> tuple[int, ...]:
-    alike = (loosely(one) == loosely(other) for one, other in zip(first[1:], second[1:], strict=False))
-    folders = sum(takewhile(bool, alike))
-    return folders, folders == len(second) - 1, loosely(first[0]) == loosely(second[0]), first[0] == second[0]
-
-
-def _best(scored: Sequence[tuple[tuple[int, ...], Item]]) -> tuple[tuple[int, ...], Item] | None:
-    """The entry with the highest score, unless it is tied."""
-    top = max(score for score, _ in scored)
-    leaders = [entry for entry in scored if entry[0] == top]
-    return leaders[0] if len(leaders) == 1 else None
+def _closest(pairs: Sequence[tuple[str, CocoImage]]) -> tuple[str, CocoImage] | None:
+    """The file and entry that agree best, in further folders, then suffix, then case; unless there is a tie."""
+    if len(pairs) == 1:
+        return pairs[0]
+    scores = []
+    for path, image in pairs:
+        first, second = (name.replace("\\", "/").rpartition("/")[2] for name in (path, image.file_name))
+        depth = _shared_length([_loose_parts(path)[::-1], _loose_parts(image.file_name)[::-1]])
+        scores.append((depth, loosely(first) == loosely(second), first == second))
+    best = max(scores)
+    return pairs[scores.index(best)] if scores.count(best) == 1 else None
 
 
 def check_size(coco: CocoFile, image: CocoImage, path: str, height: int, width: int) -> None:

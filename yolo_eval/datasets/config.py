@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,11 @@ class DataConfig:
     class_count: int | None = None
     annotations: Mapping[str, str] = field(default_factory=dict)  # by split
     download: Sequence[str] = ()  # URLs, or one script
+    other_folder: Path | None = None  # a second place to start from, such as a linked YAML's own folder
+
+    @property
+    def folders(self) -> list[Path]:
+        return [self.folder, self.other_folder] if self.other_folder else [self.folder]
 
 
 def read_config(file: Path) -> DataConfig:
@@ -53,7 +58,10 @@ def read_config(file: Path) -> DataConfig:
         raise InputError(f"{file}: not a dataset YAML in UTF-8; if it is one, save it as UTF-8") from None
     if not isinstance(fields, dict):
         raise InputError(f"{file}: not a dataset YAML, which has the keys `val` and `names`")
-    return parse_config(fields, str(file), file.absolute().parent)
+    if isinstance(merged := fields.get("<<"), dict):  # the base loader leaves YAML's merge key alone
+        fields = merged | fields
+    config = parse_config(fields, str(file), file.absolute().parent)
+    return replace(config, other_folder=file.resolve().parent) if file.is_symlink() else config
 
 
 def _check_limits(events: Any, file: Path) -> None:
@@ -113,18 +121,23 @@ def parse_config(fields: Mapping[str, Any], source: str, folder: Path) -> DataCo
         text("path", fields.get("path")),
         names,
         _class_count(fields.get("nc"), names, source),
-        {split: file for split in SPLIT_NAMES if (file := text("annotations", annotations.get(split)))},
+        {split: text("annotations", annotations[split]) for split in SPLIT_NAMES if _is_json(annotations.get(split))},
         texts("download", fields.get("download")),
     )
 
 
+def _is_json(value: Any) -> bool:
+    """Other tools use the key `annotations` too, for folders of XML files and the like."""
+    return isinstance(value, str | os.PathLike) and str(value).strip().lower().endswith(".json")
+
+
 def read_names(file: Path) -> list[str] | None:
     """The class names of a `classes.txt`, one on each line."""
-    return [line.strip() for line in read_text(file, MAX_YAML_BYTES).strip().splitlines()] or None
+    return [name for line in read_text(file, MAX_YAML_BYTES).splitlines() if (name := line.strip())] or None
 
 
 def _names(given: Any, source: str, folder: Path) -> list[str] | None:
-    if given is None or given in _NULLS:
+    if given is None or (isinstance(given, str) and given in _NULLS):
         return None
     if isinstance(given, str) and given.lower().endswith((".txt", ".names")):
         return read_names(folder / given)
@@ -133,9 +146,10 @@ def _names(given: Any, source: str, folder: Path) -> list[str] | None:
         if set(by_index) != set(range(len(given))):
             raise InputError(f"{source}: `names` must be numbered from 0 without gaps, not {some(given, 20)}")
         given = [by_index[index] for index in range(len(given))]
-    if not isinstance(given, list | tuple) or any(isinstance(name, list | Mapping) for name in given):
+    is_list = isinstance(given, Collection) and not isinstance(given, str)
+    if not is_list or any(isinstance(name, list | Mapping) for name in given):
         raise InputError(f"{source}: `names` must be a list, like [cat, dog], or a mapping with lines like `0: cat`")
-    return [str(name).strip() for name in given] or None
+    return [str(name).strip() or f"class{index}" for index, name in enumerate(given)] or None
 
 
 def _class_count(given: Any, names: Sequence[str] | None, source: str) -> int | None:

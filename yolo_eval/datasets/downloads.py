@@ -129,7 +129,7 @@ def _parts(config: DataConfig, split: str, missing: NotFound) -> tuple[_Part, ..
 
 
 def _locator(folder: Path, config: DataConfig) -> Locator:
-    return Locator(dataclasses.replace(config, folder=folder, path=""), folder, inside=folder)
+    return Locator(dataclasses.replace(config, folder=folder, other_folder=None, path=""), folder, inside=folder)
 
 
 def _holds(folder: Path, config: DataConfig, split: str) -> bool:

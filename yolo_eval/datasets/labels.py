@@ -47,7 +47,7 @@ def parse_labels(text: str, source: str, class_count: int | None, with_polygons:
         except ValueError:
             pass
         try:
-            if values := _numbers(line):
+            if values := row_numbers(line):
                 if _is_run_on(values):
                     raise ValueError("several boxes on one line; each needs its own")
                 box, polygon = _shape(values[1:])
@@ -64,7 +64,8 @@ def parse_labels(text: str, source: str, class_count: int | None, with_polygons:
     return Labels(table, [polygons.get(index) for index in kept] if with_polygons else [])
 
 
-def _numbers(line: str) -> list[float]:
+def row_numbers(line: str) -> list[float]:
+    """The numbers on a line, whatever separates them. Raises `ValueError` for a field that is none."""
     line = line.partition("#")[0]
     if "," in line and _DECIMAL_COMMAS.fullmatch(line):
         line = line.replace(",", ".")
@@ -111,3 +112,6 @@ def _class(label: float, first_class: int, class_limit: int) -> int:
     if not first_class <= label < class_limit:
         raise ValueError(f"class {label:g} is out of range: the dataset's are 0 to {class_limit - 1}")
     return int(label)
+
+
+_numbers = row_numbers

@@ -13,6 +13,7 @@ from yolo_eval.ops.boxes import centres_to_corners, corners_to_centres
 Canvas = tuple[int, int]  # height, width
 YoloShape = tuple[tuple[int, int], tuple[tuple[float, float], tuple[float, float]]]
 
+_SLIVER = 200  # resizing an image this much longer than wide before cropping it could take gigabytes
 _EDGE = 0.001  # YOLOv5 keeps labels this far inside the canvas
 
 
@@ -39,7 +40,9 @@ def fit_image(bgr: Pixels, out: Pixels, imgsz: int, fit: Fit = Fit()) -> Layout:
     extent_x, extent_y, left, top = float(canvas_w), float(canvas_h), 0.0, 0.0
     if fit.rule == "stretch":
         _resize_into(bgr, out, fit.interpolation)
-    elif fit.crop_fraction == 1 and fit.interpolation == "linear":
+    elif (fit.crop_fraction == 1 and fit.interpolation == "linear") or max(height, width) > _SLIVER * min(
+        height, width
+    ):
         scale = min(height / canvas_h, width / canvas_w)
         crop_h, crop_w = max(round(canvas_h * scale), 1), max(round(canvas_w * scale), 1)
         y, x = (height - crop_h) // 2, (width - crop_w) // 2

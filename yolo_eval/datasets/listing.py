@@ -2,12 +2,12 @@
 
 import os
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
-from yolo_eval.datasets.locate import existing, is_absolute, loosely, native, parts_of, tails, tidy
+from yolo_eval.datasets.locate import Spellings, is_absolute, native, parts_of, tails, tidy
 from yolo_eval.datasets.reading import MIB, read_text, unreadable
 
 IMAGE_SUFFIXES = (".bmp", ".dng", ".jpeg", ".jpg", ".mpo", ".png", ".tif", ".tiff", ".webp", ".pfm")
@@ -70,43 +70,32 @@ def _listed_images(listing: Path, homes: Sequence[Path], relocated: dict[str, st
     by_folder: dict[str, list[str]] = defaultdict(list)
     for line in read_text(listing, MAX_LIST_BYTES).splitlines():
         folder, slash, name = line.strip().strip("\"'").replace("\\", "/").rpartition("/")
-        if is_image(name) and not name.startswith("._") and not folder.startswith("#"):
+        if is_image(name) and not name.startswith("._") and not line.startswith("# "):
             by_folder[folder + slash].append(name)
     if not by_folder:
         raise InputError(f"{listing}: lists no images. A split is a folder, or a text file with an image on each line")
+    beside = list(dict.fromkeys([listing.parent, listing.resolve().parent]))
+    disk, homes, said = Spellings(), list(dict.fromkeys([*beside, *homes])), False
     for written, names in by_folder.items():
-        folder, stood_in = _listed_folder(written, names, listing.parent, homes)
-        if stood_in:
-            if not relocated:
-                notice(f"{listing}: {written} is not on this machine; using {folder}")
-            relocated[written] = folder
-        yield from (os.path.join(folder, name) for name in _respelled(folder, names))
+        starts = beside if written.startswith("./") else [Path.cwd(), *homes]
+        direct = [start / native(written) for start in starts]
+        folder = _holder(direct, names, disk)
+        is_here = (written.startswith("./") or is_absolute(written)) and os.path.isdir(direct[0])
+        if not folder and not is_here:
+            folder = _holder((home / tail for tail in tails(parts_of(written), 0) for home in homes), names, disk)
+            if folder:
+                relocated[written] = folder
+                if not said:
+                    notice(f"{listing}: {written} does not exist here; using {folder}")
+                said = True
+        folder = folder or (written if is_absolute(written) else os.path.abspath(direct[0]))
+        yield from (os.path.join(folder, disk.name(folder, name) or name) for name in names)
 
 
-def _listed_folder(written: str, names: list[str], beside: Path, homes: Sequence[Path]) -> tuple[str, bool]:
-    """The folder that holds some of `names`, and whether it stands in for another machine's."""
-    starts = [beside] if written.startswith("./") else [Path.cwd(), beside, *homes]
-    places = [(start / native(written), False) for start in starts]
-    places += [(home / tail, True) for tail in tails(parts_of(written), 0) for home in (beside, *homes)]
-    for place, stands_in in places:
-        folder = existing(place)
-        if folder and any(os.path.lexists(folder / name) for name in _respelled(str(folder), names)):
-            return str(tidy(folder)), stands_in
-        if folder and is_absolute(written) and not stands_in:
-            break
-    return (written if is_absolute(written) else str(tidy(places[0][0]))), False
-
-
-def _respelled(folder: str, names: list[str]) -> list[str]:
-    """`names` as the folder spells them, where they differ only as Windows and macOS allow."""
-    try:
-        present = set(os.listdir(folder))
-    except (OSError, ValueError):
-        return names
-    if present.issuperset(names):
-        return names
-    spellings = {loosely(name): name for name in sorted(present)}
-    return [name if name in present else spellings.get(loosely(name), name) for name in names]
+def _holder(places: Iterable[Path], names: list[str], disk: Spellings) -> str | None:
+    """The first of `places` that holds any of `names`."""
+    folders = (str(tidy(folder)) for folder in map(disk.path, places) if folder)
+    return next((folder for folder in folders if any(disk.name(folder, name) for name in names)), None)
 
 
 def image_keys(paths: Sequence[str]) -> list[str]:

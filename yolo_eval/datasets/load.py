@@ -27,6 +27,8 @@ from yolo_eval.datasets.reading import BadFile, collector_paused, some
 from yolo_eval.datasets.scan import Labeller, scan_images
 from yolo_eval.datasets.source import open_source
 
+_USUAL_BACKGROUND_SHARE = 0.2  # with more, some labels may have gone astray
+
 
 def load_dataset(settings: Settings, *, outlines: bool = False, model_names: Sequence[str] | None = None) -> Dataset:
     """The split that `settings` names, with `count`, `classes`, `single_cls` and `strict` applied.
@@ -43,7 +45,7 @@ def load_dataset(settings: Settings, *, outlines: bool = False, model_names: Seq
     for choice in locator.choices:
         notice(choice)
     root = locator.dataset_folder or config.folder
-    images = list_images(sources, [root, config.folder], locator.relocated)
+    images = list_images(sources, [root, *config.folders], locator.relocated)
     if not images:
         raise InputError(f"no images in {some(sources)}. Their suffixes must be among {' '.join(IMAGE_SUFFIXES)}")
     names = config.names or (coco.category_names if coco else _borrowed_names(config, model_names))
@@ -56,6 +58,11 @@ def load_dataset(settings: Settings, *, outlines: bool = False, model_names: Seq
         return _with_json_labels(dataset, coco, images, settings, outlines)
     _require_label_files(files, images, dataset, settings)
     dataset = _scanned(dataset, images, files.sample, settings)
+    if files.exist and len(files.unlabelled) > _USUAL_BACKGROUND_SHARE * len(dataset):
+        notice(
+            f"{len(files.unlabelled)} of {len(dataset)} images have no label file, and count as background. "
+            f"There is no {label_path(min(files.unlabelled))}, for one."
+        )
     if files.has_boxes and files.has_polygons:
         warn("some labels are boxes, not polygons; their masks are rectangles")
     elif files.has_boxes and coco:

@@ -5,10 +5,12 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path, PureWindowsPath
 
 from yolo_eval.core.errors import InputError
 from yolo_eval.datasets.config import DataConfig
+from yolo_eval.datasets.reading import unreadable
 
 _SPLIT_WORD = re.compile(r"(?<![a-z])(train(ing)?|val(id(ation)?)?|test(ing)?)(?![a-z])", re.IGNORECASE)
 _GENERIC_FOLDERS = frozenset({"images", "image", "imgs", "img", "jpegimages", "data"})
@@ -39,25 +41,57 @@ def loosely(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
+class Spellings:
+    """Finds names as Windows and macOS would, whatever their case or their accents' encoding. Lists a folder once."""
+
+    def __init__(self) -> None:
+        self._names: dict[str, frozenset[str]] = {}
+        self._loose: dict[str, dict[str, str | None]] = {}
+
+    def names(self, folder: str) -> frozenset[str]:
+        """What a folder holds; nothing if there is no such folder."""
+        if folder not in self._names:
+            try:
+                self._names[folder] = frozenset(os.listdir(folder))
+            except (OSError, ValueError) as error:
+                if os.path.isdir(folder):  # its files must not pass for absent
+                    raise unreadable(folder, error) from None
+                return frozenset()
+        return self._names[folder]
+
+    def name(self, folder: str, name: str) -> str | None:
+        """`name` as the folder spells it, unless it is missing or ambiguous."""
+        if name in self.names(folder):
+            return name
+        if folder not in self._loose:
+            spellings: dict[str, str | None] = {}
+            for present in self.names(folder):
+                spellings[loosely(present)] = None if loosely(present) in spellings else present
+            self._loose[folder] = spellings
+        return self._loose[folder].get(loosely(name))
+
+    def path(self, path: Path) -> Path | None:
+        """`path` as the disk spells it, unless it is missing or ambiguous."""
+        if os.path.exists(path):
+            return path
+        found = path.anchor or "."
+        for part in path.parts[bool(path.anchor) :]:
+            exact = os.path.exists(os.path.join(found, part))
+            if not (name := part if exact else os.access(found, os.R_OK) and self.name(found, part)):
+                return None
+            found = os.path.join(found, name)
+        return Path(found) if os.path.exists(found) else None
+
+
 def existing(path: Path) -> Path | None:
     """`path` if it exists, else the one path that Windows or macOS would take it to mean."""
-    if os.path.exists(path):
-        return path
-    found = Path(path.anchor)
-    for part in path.parts[bool(path.anchor) :]:
-        if not os.path.exists(found / part):
-            try:
-                (part,) = (name for name in os.listdir(found) if loosely(name) == loosely(part))
-            except (OSError, ValueError):
-                return None
-        found /= part
-    return found if os.path.exists(found) else None
+    return Spellings().path(path)
 
 
 def tidy(path: Path) -> Path:
     """An absolute path without `..`, its links kept wherever that leaves its meaning alone."""
     plain = Path(os.path.abspath(path))
-    return plain if os.path.realpath(plain) == os.path.realpath(path) else path.resolve()
+    return plain if ".." not in path.parts or os.path.realpath(plain) == os.path.realpath(path) else path.resolve()
 
 
 def tails(parts: Sequence[str], shortest: int) -> Iterator[Path]:
@@ -81,7 +115,7 @@ class Locator:
 
     def bases(self) -> list[Path]:
         """Where `path` may be, YOLOv5's own place first."""
-        starts = [self.config.folder] if self.inside else [self.root, self.config.folder, Path.cwd()]
+        starts = self.config.folders if self.inside else [self.root, *self.config.folders, Path.cwd()]
         return list(dict.fromkeys(start / native(self.config.path) for start in starts))
 
     def find_split(self, split: str) -> list[Path]:
@@ -106,12 +140,12 @@ class Locator:
                 return found
         written = self._written(entry)
         parts = parts_of(written)
-        for tail in tails(parts, self._telling_length(parts)):
-            if found := self._existing(self.config.folder / tail):
+        for tail, folder in product(tails(parts, self._telling_length(parts)), self.config.folders):
+            if found := self._existing(folder / tail):
                 self.choices.append(f"{key}: {written} does not exist here; using {found}")
                 self.relocated[written] = str(found)
                 above = tail.parts[: max(len(tail.parts) - len(parts_of(entry)), 0)]
-                self.dataset_folder = self.dataset_folder or self.config.folder.joinpath(*above)
+                self.dataset_folder = self.dataset_folder or folder.joinpath(*above)
                 return found
         places = dict.fromkeys(written if is_absolute(written) else os.path.abspath(path) for _, path in tried)
         raise NotFound(

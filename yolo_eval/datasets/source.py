@@ -2,9 +2,11 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.files import BUNDLED_DATA
 from yolo_eval.core.settings import Default, Settings
@@ -12,7 +14,7 @@ from yolo_eval.datasets.archives import is_archive, unpacked
 from yolo_eval.datasets.config import SPLIT_NAMES, DataConfig, parse_config, read_config, read_names
 from yolo_eval.datasets.label_files import label_path
 from yolo_eval.datasets.listing import is_clutter
-from yolo_eval.datasets.locate import Locator, existing, native, tidy
+from yolo_eval.datasets.locate import Locator, native, tidy
 from yolo_eval.datasets.reading import some, unreadable
 
 _USUAL_YAMLS = ("data.yaml", "dataset.yaml")
@@ -32,23 +34,36 @@ def find_data(name: str, root: Path) -> Path:
 
 def open_source(settings: Settings) -> Locator:
     """The description of the dataset, ready to have its paths resolved."""
+    root = settings.root.absolute()
     if isinstance(settings.data, Mapping):
-        return Locator(parse_config(settings.data, "the data dict", settings.root.absolute()), settings.root.absolute())
-    path, inside = find_data(settings.data, settings.root), None
-    if is_archive(path.name) and path.is_file():
-        inside = unpacked(path)
-        path = packed_folder(inside)
-    if path.suffix.lower() == ".json" and path.is_file():
+        return _through_archive(Locator(parse_config(settings.data, "the data dict", root), root))
+    path = find_data(settings.data, root)
+    if path.is_dir():
+        file = None if settings.annotations else _own_yaml(_visible(path))
+        return Locator(read_config(file) if file else _folder_config(path, settings), root)
+    if path.suffix.lower() == ".json":
         raise InputError(f"--data {settings.data}: a COCO JSON goes with its images: --data IMAGES --annotations JSON")
-    if not path.is_dir():
-        config = read_config(path)
-    elif (inside or not settings.annotations) and (file := _own_yaml(path)):
-        config = read_config(file)
-    else:
-        config = _folder_config(path, settings)
-    if inside:
-        config = dataclasses.replace(config, source=f"{settings.data} ({Path(config.source).name})", download=())
-    return Locator(config, settings.root.absolute(), inside)
+    if not is_archive(path.name):
+        return _through_archive(Locator(read_config(path), root))
+    inside = unpacked(path)
+    folder = packed_folder(inside)
+    below = (entry for child in _visible(folder) if child.is_dir() for entry in _visible(child))
+    file = _own_yaml(_visible(folder)) or _own_yaml(below)
+    config = read_config(file) if file else _folder_config(folder, settings)
+    source = f"{file.name} in {settings.data}" if file else settings.data
+    return Locator(dataclasses.replace(config, source=source, download=()), root, inside)
+
+
+def _through_archive(locator: Locator) -> Locator:
+    """A YAML's `path` may be an archive."""
+    archive = next((base for base in locator.bases() if is_archive(base.name) and os.path.isfile(base)), None)
+    if archive is None:
+        return locator
+    inside = unpacked(archive)
+    config = dataclasses.replace(
+        locator.config, folder=packed_folder(inside), other_folder=inside, path="", download=()
+    )
+    return Locator(config, locator.root, inside)
 
 
 def packed_folder(top: Path) -> Path:
@@ -67,23 +82,30 @@ def _visible(folder: Path) -> list[Path]:
         raise unreadable(folder, error) from None
 
 
-def _own_yaml(folder: Path) -> Path | None:
-    files = [entry for entry in _visible(folder) if entry.name.lower().endswith((".yaml", ".yml"))]
-    files = [file for file in files if file.name.lower() in _USUAL_YAMLS][:1] or files
+def _own_yaml(entries: Iterable[Path]) -> Path | None:
+    files = [entry for entry in entries if entry.name.lower().endswith((".yaml", ".yml"))]
+    files = [file for file in files if file.name.lower() in _USUAL_YAMLS] or files
     if len(files) > 1:
-        raise InputError(f"{folder} has several YAML files; give --data one of {some(files)}")
+        raise InputError(f"the dataset has several YAML files; give --data one of {some(files)}")
     return files[0] if files else None
 
 
 def _folder_config(folder: Path, settings: Settings) -> DataConfig:
-    """A folder without a YAML: all its images, or the split's where it has the usual subfolders."""
+    """A folder without a YAML: all its images, or one split's where it has the usual subfolders for several."""
+    entries = _visible(folder / "images" if (folder / "images").is_dir() else folder)
     splits = {}
     for split, words in SPLIT_NAMES.items():
-        places = (folder / layout.format(word) for word in words for layout in ("images/{}", "{}/images", "{}"))
-        if found := next((place for place in map(existing, places) if place and place.is_dir()), None):
-            splits[split] = [str(found)]
+        named = re.compile(rf"({'|'.join(words)})\d*", re.IGNORECASE)
+        if found := [entry for entry in entries if named.fullmatch(entry.name) and entry.is_dir()]:
+            splits[split] = [str(entry / "images" if (entry / "images").is_dir() else entry) for entry in found]
     if settings.annotations or not splits:  # a JSON picks its own images
-        splits = {settings.split: [str(folder)]}
+        whole = folder if settings.annotations or not (folder / "images").is_dir() else folder / "images"
+        splits = {settings.split: [str(whole)]}
+    elif len(splits) == 1 and settings.split == "val":
+        ((split, sources),) = splits.items()
+        splits["val"] = sources
+        if split != "val":
+            notice(f"{folder} has only a {split} split; using {some(sources)}")
     names = None
     if not settings.annotations:
         images = Path(splits.get(settings.split, [folder])[0])
