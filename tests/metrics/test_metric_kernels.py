@@ -13,6 +13,8 @@ from yolo_eval.metrics.kernels import all_below, first_maximum, pair_counts
 def test_first_maximum_is_argmax_also_on_ties(shape):
     scores = np.random.default_rng(0).choice([-np.inf, 0, 1, np.inf], shape, p=[0.6, 0.38, 0.01, 0.01])
     np.testing.assert_equal(first_maximum(scores), scores.argmax(axis=1))
+    scores.flat[-2] = np.nan
+    assert first_maximum(scores) is None
 
 
 @pytest.mark.parametrize("classes", [6, 255, 256, 700])
@@ -22,8 +24,9 @@ def test_top_k_is_a_stable_sort(classes):
     found = np.argsort(-scores, axis=1, kind="stable") == labels[:, None]
     assert Accuracy((1, 5))(scores, labels) == {f"top{k}": found[:, :k].sum() / 2000 for k in (1, 5)}
     scores[1234, 3] = np.nan
-    with pytest.raises(InputError, match="NaN"):
-        Accuracy()(scores, labels)
+    for k in (1, 5):
+        with pytest.raises(InputError, match="NaN"):
+            Accuracy(k)(scores, labels)
 
 
 @pytest.mark.parametrize("size", [10, 3000, 150_001])

@@ -199,6 +199,7 @@ IMAGES = np.zeros((2, 8, 8, 3))
         (lambda: m.Accuracy()(SCORES, np.eye(3)[LABELS]), r"labels must be \(N,\)"),
         (lambda: m.Accuracy()([[np.nan, 1]], [0]), "NaN"),
         (lambda: m.Accuracy(2)([[1, 2, np.nan]], [2]), "NaN"),
+        (lambda: m.Accuracy(2)([[1, 2, np.nan]], [1]), "NaN"),
         (lambda: m.Accuracy(5)([0, 1], [0, 1]), "top-5 accuracy needs scores"),
         (lambda: m.DetectionConfusion(0), "class_count must be"),
         (lambda: m.MeanIoU(["road", "sky"]), "class_count must be"),

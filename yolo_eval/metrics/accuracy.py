@@ -74,12 +74,12 @@ def _places_by_score(scores: Array, labels: Array, depth: int) -> Array:
     xp = namespace(scores)
     if depth == 1:
         return xp.astype(best_classes(scores) != labels, labels.dtype)
-    check_no_nan(scores)
     samples, classes = scores.shape
     own = scores[xp.arange(samples, device=device_of(scores)), labels][:, None]
-    ahead, level = scores > own, scores == own
-    if xp.count_nonzero(level) > samples:
-        ahead = ahead | (level & (xp.arange(classes, device=device_of(scores)) < labels[:, None]))
+    ahead = scores > own
+    if xp.count_nonzero(ahead) + xp.count_nonzero(scores < own) < samples * (classes - 1):  # a tie, or NaN
+        check_no_nan(scores)
+        ahead = ahead | ((scores == own) & (xp.arange(classes, device=device_of(scores)) < labels[:, None]))
     places = row_counts(ahead)
     return xp.where(places < depth, places, depth)
 

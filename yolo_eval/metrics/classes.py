@@ -9,6 +9,7 @@ from yolo_eval.metrics.arrays import device_of, index_dtype, namespace
 from yolo_eval.metrics.checks import check_range, check_same_shape
 from yolo_eval.metrics.kernels import bincount, first_maximum, has_nan, pair_counts
 
+_HOLD_NAN = "predictions hold NaN"
 _TABLE_OVERHEAD = 4096  # summing up a table of pairs costs as much as this many of its cells
 
 
@@ -51,14 +52,15 @@ def scored_classes(scores: Array, class_count: int | None) -> int:
 
 def check_no_nan(scores: Array) -> None:
     """NaN compares as neither higher nor lower, and would pass for a good or a bad score."""
-    if 0 not in scores.shape and has_nan(scores):
-        raise InputError("predictions hold NaN")
+    if has_nan(scores):
+        raise InputError(_HOLD_NAN)
 
 
 def best_classes(scores: Array) -> Array:
     """The class with the highest of (N, C, ...) scores; the lowest index on a tie."""
-    check_no_nan(scores)
-    return first_maximum(scores)
+    if (best := first_maximum(scores)) is None:
+        raise InputError(_HOLD_NAN)
+    return best
 
 
 def predicted_classes(predictions: Array, labels: Array, class_count: int | None) -> tuple[Array, int]:

@@ -35,22 +35,28 @@ def _unsigned_twin(dtype: np.dtype[Any]) -> tuple[np.dtype[Any], int]:
 
 def has_nan(values: Array) -> bool:
     """A maximum spreads NaN, and takes one pass with no temporary."""
+    if 0 in values.shape:
+        return False
     small = isinstance(values, np.ndarray) and values.size < _MANY
     highest = values.item(values.argmax()) if small else namespace(values).max(values)
     return bool(highest != highest)
 
 
-def first_maximum(scores: Array) -> Array:
-    """`argmax` along axis 1, of scores without NaN."""
+def first_maximum(scores: Array) -> Array | None:
+    """`argmax` along axis 1; None if the scores hold NaN."""
     if not isinstance(scores, np.ndarray):
-        return namespace(scores).argmax(scores, axis=1)
+        return None if has_nan(scores) else namespace(scores).argmax(scores, axis=1)
     count = scores.shape[1]
-    if scores.size < _MANY or count > (_FEW_CLASSES if scores.ndim == 2 else np.iinfo(np.uint16).max):
-        return scores.argmax(axis=1)
-    # NumPy's is slow along a short or strided axis. Whole planes at a time, nothing branches.
+    if scores.size < _MANY:
+        return None if has_nan(scores) else scores.argmax(axis=1)
+    if scores.ndim == 2 and count > _FEW_CLASSES:
+        best = scores.argmax(axis=1)  # which points at a NaN where there is one
+        return None if has_nan(scores[np.arange(len(best)), best]) else best
+    # NumPy's argmax is slow along a short or strided axis. Whole planes at a time, nothing branches.
     planes = np.ascontiguousarray(scores.T) if scores.ndim == 2 else np.moveaxis(scores, 1, 0)
     countdown = np.arange(count, 0, -1, dtype=np.min_scalar_type(count)).reshape(-1, *[1] * (planes.ndim - 1))
-    return count - ((planes == planes.max(axis=0)) * countdown).max(axis=0).astype(np.int64)
+    highest = np.maximum.reduce(planes)
+    return None if has_nan(highest) else (count - np.maximum.reduce((planes == highest) * countdown)).astype(np.int64)
 
 
 def row_counts(flags: Array) -> Array:
