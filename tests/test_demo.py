@@ -1,14 +1,13 @@
 """The bundled demo: what it scores, that the reference agrees, and that its scripts make it."""
 
 import json
-import shutil
 import subprocess
 import sys
 
 import cv2
 import numpy as np
 import pytest
-from support import ROOT, run_command
+from support import ROOT, copy_demo, run_command
 
 from yolo_eval.core.settings import Settings
 from yolo_eval.workflows.validation import validate
@@ -38,9 +37,8 @@ def test_the_demo_is_small():
 
 
 def test_the_reference_loads_the_checkpoint_and_agrees(tmp_path, shared, reference_python):
-    shutil.copytree(DATA / "demo", tmp_path / "demo")  # the reference writes into a dataset
-    config = (DATA / "demo.yaml").read_text().replace("path: demo", f"path: {tmp_path / 'demo'}")
-    (tmp_path / "demo.yaml").write_text(config)
+    config = copy_demo(tmp_path)  # the reference writes into a dataset, and needs its absolute path
+    config.write_text(config.read_text().replace("path: demo", f"path: {tmp_path / 'demo'}"))
     flags = ["--data", tmp_path / "demo.yaml", "--weights", DATA / "demo.pt", "--imgsz", "256", "--project", tmp_path]
     command = [reference_python, shared / "peers" / "reference.py", "val", *flags, "--result", "out.json"]
     subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)

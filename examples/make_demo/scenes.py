@@ -61,9 +61,9 @@ def _background(random: Generator, height: int, width: int) -> Pixels:
 
     def blotches(cell: float, spread: float, channels: int) -> Floats:
         grid = random.normal(0, spread, (int(height / cell) + 2, int(width / cell) + 2, channels)).astype(np.float32)
-        return cv2.resize(grid, (width, height), interpolation=cv2.INTER_CUBIC).reshape(height, width, channels)
+        return np.asarray(cv2.resize(grid, (width, height), interpolation=cv2.INTER_CUBIC)).reshape(height, width, -1)
 
-    colour = (random.uniform(50, 205) + random.normal(0, 25, 3)).astype(np.float32)
+    colour: Floats = (random.uniform(50, 205) + random.normal(0, 25, 3)).astype(np.float32)
     colour = (
         colour + blotches(random.uniform(60, 200), 18, 3) + blotches(random.uniform(8, 30), random.uniform(0, 9), 1)
     )

@@ -35,7 +35,7 @@ def draw_batch(random: Generator) -> tuple[Tensor, Tensor]:
         size = CANVAS - np.array([left + right, top + bottom])
         width, height = (size / np.exp(random.uniform(*np.log(ZOOMS)))).astype(int)
         scene = draw_scene(random, height, width, attempts=2 + height * width // 2500)
-        pixels = cv2.imdecode(np.frombuffer(scene.jpeg, np.uint8), cv2.IMREAD_COLOR)
+        pixels = np.asarray(cv2.imdecode(np.frombuffer(scene.jpeg, np.uint8), cv2.IMREAD_COLOR))
         canvas[top : CANVAS - bottom, left : CANVAS - right] = cv2.resize(pixels, size.tolist())[..., ::-1]
         boxes = corners_to_centres(scene.boxes * np.tile(size / [width, height], 2) + [left, top] * 2)
         labels.append(np.column_stack([np.full(len(boxes), number), scene.classes, boxes]))
@@ -73,7 +73,8 @@ def train(steps: int) -> DetectionModel:
     for step in range(steps):
         images, labels = draw_batch(random)
         levels = zip(model(images), STRIDES, torch.tensor(ANCHOR_SIDES), strict=True)
-        loss = sum(level_loss(raw, labels, stride, sides) for raw, stride, sides in levels) / max(len(labels), 1)
+        losses = [level_loss(raw, labels, stride, sides) for raw, stride, sides in levels]
+        loss = torch.stack(losses).sum() / max(len(labels), 1)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

@@ -3,8 +3,9 @@
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
-from support import ROOT
+from support import DEMO_WEIGHTS as DEMO
 
+from yolo_eval.backends.metadata import Metadata
 from yolo_eval.backends.runtimes.onnx_runtime import import_onnxruntime
 from yolo_eval.core.settings import Settings
 from yolo_eval.network.load import load_network
@@ -12,7 +13,6 @@ from yolo_eval.workflows.compare.run import compare
 from yolo_eval.workflows.export import InputShape, export_model
 from yolo_eval.workflows.quantise import Calibration
 
-DEMO = ROOT / "data" / "demo.pt"
 SIDE = 256
 
 
@@ -56,8 +56,6 @@ def quantise_everything(source, target, side=SIDE, **options):
     """ONNX Runtime's quantiser as its tutorials call it, on the decoding too."""
     import_onnxruntime()
     from onnxruntime.quantization import QuantType, quantize_static
-
-    from yolo_eval.backends.metadata import Metadata
 
     class Reader:
         batches = Calibration(Settings(data="demo.yaml", count=4)).inputs((side, side), Metadata(), "detect")

@@ -1,11 +1,22 @@
 """Each usual fault is named, alone, and a model without one is accused of none."""
 
 import shlex
+import shutil
 
 import numpy as np
 import onnx
 import pytest
-from conversions import DEMO, SIDE, compared, demo_export, edit_weights, mix_columns, quantise_everything, saved
+from conversions import (
+    DEMO,
+    SIDE,
+    after_output,
+    compared,
+    demo_export,
+    edit_weights,
+    mix_columns,
+    quantise_everything,
+    saved,
+)
 
 from yolo_eval.cli.flags import make_parser, settings_from
 from yolo_eval.core.settings import Settings
@@ -46,7 +57,7 @@ def advised_flags(cause):
     ],
 )
 def test_a_fault_is_named_with_its_evidence(tmp_path, fault, code, words):
-    found = causes(DEMO, saved(fault(demo_export()), tmp_path / "faulty.onnx"))
+    found = causes(DEMO, saved(fault(demo_export()), tmp_path / "faulty.onnx"), count=16)
     assert list(found) == [code]
     assert words in found[code].evidence
 
@@ -70,7 +81,7 @@ def test_the_advised_flags_undo_a_channel_swap(tmp_path, shared, weights, data, 
 
 def test_boxes_declared_in_the_wrong_units(tmp_path):
     normalised = saved(mix_columns(demo_export(), 0, np.eye(4) / SIDE), tmp_path / "normalised.onnx")
-    assert "x multiplied by about 25" in causes(DEMO, normalised)["box-units"].evidence
+    assert "x multiplied by about 25" in causes(DEMO, normalised, count=8)["box-units"].evidence
 
 
 def test_a_second_sigmoid_is_told_from_the_range_of_scores(tmp_path):
@@ -86,9 +97,22 @@ def test_a_second_sigmoid_is_told_from_the_range_of_scores(tmp_path):
 def test_quantised_decoding_is_named_whether_or_not_any_score_survives(tmp_path, side, seen):
     source = saved(demo_export(side, side), tmp_path / "float.onnx")
     path = quantise_everything(source, tmp_path / "int8.onnx", side)
-    (step,) = (tensor for tensor in onnx.load(path).graph.initializer if tensor.name == "output0_scale")
+    graph = onnx.load(path).graph
+    last = [node for node in graph.node if node.op_type == "DequantizeLinear"][-1]
+    (step,) = (tensor for tensor in graph.initializer if tensor.name == last.input[1])
     evidence = causes(DEMO, path, count=8)["collapsed-scores"].evidence
     assert seen in evidence and f"step is {onnx.numpy_helper.to_array(step):.3g}," in evidence
+
+
+def test_a_class_of_one_label_that_swings_the_mean_is_called_chance(tmp_path):
+    (tmp_path / "images").mkdir()
+    (tmp_path / "labels").mkdir()
+    shutil.copy(DEMO.parent / "demo" / "images" / "val" / "val_00.jpg", tmp_path / "images")
+    shutil.copy(DEMO.parent / "demo" / "labels" / "val" / "val_00.txt", tmp_path / "labels")
+    (tmp_path / "one.yaml").write_text("val: images\nnames: [circle, square, triangle, star, cross]\n")
+    shifted = after_output(demo_export(), "Add", [2, 2] + [0] * 8)
+    found = causes(DEMO, saved(shifted, tmp_path / "shifted.onnx"), data=tmp_path / "one.yaml")
+    assert "on 1 label)" in found["rare-class"].evidence
 
 
 def test_noisy_weights_lower_the_score_without_a_usual_cause(tmp_path):
@@ -110,12 +134,16 @@ def test_a_users_int8_model_is_explained_and_the_remedy_works(tmp_path, shared):
             del node.input[1:], node.attribute[:]
     del model.graph.value_info[:]
     models = weights / "corn-pest.pt", weights / "corn-pest-int8.onnx", saved(model, tmp_path / "repaired.onnx")
-    broken, repaired = compared(*models, data=data, layers=True).differences
+    comparison = compared(*models, data=data, layers=True)
+    broken, repaired = comparison.differences
 
     assert broken.entry.result.metrics["map50_95"] == pytest.approx(0.46623272, abs=0.005)
     assert [cause.code for cause in broken.causes] == ["collapsed-scores", "vanished-class"]
     assert "one scale for box coordinates" in broken.causes[0].evidence and "step is 1.78" in broken.causes[0].evidence
     assert "Asian Corn Borer Larvae" in broken.causes[1].evidence
     assert broken.layers.first_below.tensor == "output: objectness"
-    assert repaired.metrics["map50_95"].value > 0.25 * broken.metrics["map50_95"].value
-    assert not repaired.causes and repaired.layers.first_below is None
+    assert repaired.layers.first_below is None
+    # One class has a single label, found at a confidence of about 0.05, so any noise may move its AP by a half.
+    assert {cause.code for cause in repaired.causes} <= {"rare-class"}
+    before, collapsed, after = (entry.result.boxes.ap[1:].mean() for entry in comparison.entries)
+    assert before - collapsed > 0.07 and before - after < 0.03

@@ -1,15 +1,18 @@
 """`yolo-eval compare` as a user runs it: one canvas for all, the counts, the gates, the files."""
 
+import dataclasses
 import json
-import shutil
 
 import numpy as np
 import onnx
 import pytest
-from conversions import DEMO, ROOT, compared, demo_export, mix_columns, saved
-from support import run_command
+from conversions import DEMO, compared, demo_export, mix_columns, saved
+from support import copy_demo, run_command
 
+from yolo_eval.core.errors import InputError
 from yolo_eval.core.settings import Settings
+from yolo_eval.network.load import load_network
+from yolo_eval.workflows.export import InputShape, export_model
 from yolo_eval.workflows.validation import validate
 
 
@@ -106,8 +109,7 @@ def test_gates_set_the_status(tmp_path, models, model, gate, status):
 
 @pytest.mark.parametrize(("gate", "status"), [([], 0), (["--max-drop", "0"], 2), (["--tolerance", "0,0"], 2)])
 def test_a_gate_does_not_pass_with_images_left_out(tmp_path, models, gate, status):
-    shutil.copytree(ROOT / "data" / "demo", tmp_path / "demo")
-    shutil.copy(ROOT / "data" / "demo.yaml", tmp_path)
+    copy_demo(tmp_path)
     (tmp_path / "demo" / "labels" / "val" / "val_01.txt").write_text("0 50 50 10 10\n")
     done = run(DEMO, models / "sound.onnx", *gate, "--count", 4, cwd=tmp_path)
     assert done.returncode == status
@@ -135,3 +137,13 @@ def test_bad_input_gets_one_message(tmp_path, arguments, cause):
 def test_models_of_different_tasks_are_refused(tmp_path, shared):
     done = run(DEMO, shared / "weights" / "corn-cls.pt", cwd=tmp_path)
     assert done.returncode == 2 and "corn-cls.pt is for classify" in done.stderr
+
+
+def test_classifiers_that_number_their_classes_differently_are_refused(tmp_path, shared):
+    checkpoint = shared / "weights" / "corn-cls.pt"
+    network = load_network(checkpoint)
+    model = export_model(dataclasses.replace(network, names=network.names[::-1]), InputShape(1, 64, 64))
+    with pytest.raises(InputError, match="numbers the classes otherwise"):
+        compared(
+            checkpoint, saved(model, tmp_path / "m.onnx"), data=shared / "datasets" / "corn-cls", match_classes="name"
+        )

@@ -99,7 +99,7 @@ class Entry:
     result: Result = field(repr=False)
     canvas: tuple[int, int] | None  # height, width; None for rectangular batches
     size_bytes: int
-    latency_ms: float  # the median call with one image, on one stream
+    latency_ms: float  # the median call with one image, on all cores
 
 
 @dataclass(frozen=True)

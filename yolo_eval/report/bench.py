@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 
 from yolo_eval.core.bench import Bench, Trial
-from yolo_eval.report.comparison import _table_lines as table_lines
+from yolo_eval.report.comparison import table_lines
 from yolo_eval.report.html.page import SummaryTable
 
 FORMAT_VERSION = 1

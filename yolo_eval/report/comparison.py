@@ -21,7 +21,7 @@ def print_comparison(comparison: Comparison) -> None:
     result = comparison.baseline.result
     layers = [table for difference in comparison.differences for table in layer_table(difference)]
     tables = [*layers, *_class_tables(comparison), models_table(comparison), _change_table(comparison)]
-    lines = [line for table in (*tables, detections_table(comparison)) for line in (*_table_lines(table), "")]
+    lines = [line for table in (*tables, detections_table(comparison)) for line in (*table_lines(table), "")]
     lines += skipped_lines(result)
     for finding in findings(comparison):
         # A command or a file name must survive being copied.
@@ -160,11 +160,11 @@ def _title(name: str) -> str:
     return "Mask " * (score != name) + _TITLES.get(score, score)
 
 
-def _table_lines(table: SummaryTable) -> Iterator[str]:
+def table_lines(table: SummaryTable) -> Iterator[str]:
     rows: list[Sequence[str]] = [table.header, *([str(cell) for cell in row] for row in table.rows)]
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     yield table.title
     for name, *cells in rows:
-        yield f"  {name:<{first}}{''.join(f'  {cell:>{width}}' for cell, width in zip(cells, widths, strict=True))}".rstrip()
+        yield "  ".join(["", name.ljust(first), *map(str.rjust, cells, widths)]).rstrip()
     if table.note:
         yield f"  ({table.note})"

@@ -122,7 +122,7 @@ def _measure(job: Job) -> Outcome:
         )
 
         # Imported only now, so that it does not count towards the peak.
-        from yolo_eval.workflows.compare.layers import _output_parts as output_parts
+        from yolo_eval.workflows.compare.layers import output_parts
 
         outputs = {name: to_host(part) for name, part in output_parts(backend, images[:1]).items()}
     if "boxes" in outputs:

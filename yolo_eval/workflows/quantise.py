@@ -26,6 +26,8 @@ from yolo_eval.datasets.images import UnreadableImage, read_image
 from yolo_eval.datasets.letterbox import fit_image
 from yolo_eval.datasets.listing import list_images
 from yolo_eval.datasets.load import load_dataset
+from yolo_eval.datasets.locate import NotFound
+from yolo_eval.datasets.source import open_source
 
 Item = TypeVar("Item")
 
@@ -70,12 +72,12 @@ class Calibration:
 
 
 def _image_paths(settings: Settings) -> list[str]:
-    folder = Path(str(settings.data))
-    if folder.is_dir():
-        return list_images([folder / settings.split if (folder / settings.split).is_dir() else folder], (), {})
-    # These two settings excuse missing labels and classes that the model does not have.
-    unlabelled = settings.replace(count=0, save_txt=True, single_cls=True)
-    return [sample.path for sample in load_dataset(unlabelled).samples]
+    locator = open_source(settings)
+    try:
+        sources = locator.find_split(settings.split)
+    except NotFound:  # loading fetches a dataset that can be fetched, and otherwise says where it looked
+        return [sample.path for sample in load_dataset(settings.replace(count=0)).samples]
+    return list_images(sources, locator.config.folders, {})
 
 
 def quantise(model: onnx.ModelProto, inputs: Iterator[Floats], float_nodes: Sequence[str]) -> onnx.ModelProto:

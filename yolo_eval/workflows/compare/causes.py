@@ -8,39 +8,36 @@ from typing import Any
 
 import numpy as np
 
-from yolo_eval.core.comparison import HEADLINES, Cause
+from yolo_eval.core.comparison import Cause
 from yolo_eval.core.records import Floats
 from yolo_eval.core.result import Result
 from yolo_eval.ops.boxes import corners_to_centres
 from yolo_eval.ops.heads import OBJECTNESS, join_rows
-from yolo_eval.report.figures import class_rows
 from yolo_eval.workflows.compare.changes import USUAL_CONFIDENCE, confident
+from yolo_eval.workflows.compare.class_losses import class_losses
 from yolo_eval.workflows.compare.models import Model
 from yolo_eval.workflows.compare.notices import showing_notices
 from yolo_eval.workflows.compare.trials import Trials, agreement
 
-LEAST_DROP = 0.005  # of a headline score, below which nothing is looked for
 FEW_SCORES = 16  # different ones; an 8-bit sigmoid still leaves hundreds
-KNOWN_SCORE, VANISHED = 0.2, 0.05  # a class's least score with the baseline, and the greatest share of it that is left
-LEAST_LABELS, WEIGHTY = 3, 0.03  # too many to lose by chance; or too large a part of the overall score to pass over
-CLASSES_NAMED = 8
+FEWEST_DETECTIONS = 3  # to tell wrong sizes by
 
 
 def find_causes(baseline: Model, model: Model) -> list[Cause]:
-    causes = list(_different_canvas(baseline, model))
-    before, after = baseline.result, model.result
-    if any(before.metrics[name] - after.metrics[name] > LEAST_DROP for name in HEADLINES[before.kind]):
-        with showing_notices(lambda _: False):  # a trial overrides metadata on purpose
-            causes += _faults(baseline, model)
-    return [*causes, *_vanished_classes(before, after)]
+    with showing_notices(lambda _: False):  # a trial overrides metadata on purpose
+        faults = list(_faults(baseline, model))
+    # With classes swapped, what befell one class says nothing more.
+    swapped = any(fault.code == "class-order" for fault in faults)
+    classes = [] if swapped else class_losses(baseline.result, model.result)
+    return [*_different_canvas(baseline, model), *faults, *classes]
 
 
 def _different_canvas(baseline: Model, model: Model) -> Iterator[Cause]:
     own, first = model.entry.canvas, baseline.entry.canvas
     if own and first and own != first:
         evidence = (
-            f"It did not see the same pixels: its input is {own[0]}x{own[1]}, and the baseline's {first[0]}x{first[1]}. "
-            "Every difference includes the effect of that."
+            f"It did not see the same pixels: its input is {own[0]}x{own[1]}, and the baseline's "
+            f"{first[0]}x{first[1]}. Every difference includes the effect of that."
         )
         yield Cause("different-input-size", evidence, "Export both at one size to see what the conversion alone costs.")
 
@@ -136,7 +133,7 @@ def _wrong_sizes(trials: Trials) -> Iterator[Cause]:
         size_error = np.abs(np.log((boxes[:, 2:] + 1) / (wanted[..., 2:] + 1))).max(axis=2)
         errors += np.where(alike, size_error, np.inf).min(axis=1, initial=np.inf)[alike.any(axis=1)].tolist()
         total += len(expected)
-    if len(errors) > max(total / 2, LEAST_LABELS) and (factor := np.exp(np.median(errors))) > 1.15:
+    if len(errors) > max(total / 2, FEWEST_DETECTIONS) and (factor := np.exp(np.median(errors))) > 1.15:
         evidence = (
             f"Its boxes have the wrong sizes: {len(errors)} of {total} detections keep their centre and score, "
             f"but a side is typically off by a factor of {factor:.2f}."
@@ -149,31 +146,3 @@ def _class_order(trials: Trials) -> Iterator[Cause]:
     if trials.repairs(after):
         evidence = f"It finds the same objects under other classes. With classes ignored, {trials.outcome(after)}."
         yield Cause("class-order", evidence, "Check that its class names are in the order that it was trained with.")
-
-
-def _vanished_classes(baseline: Result, result: Result) -> Iterator[Cause]:
-    """A class of one or two labels comes and goes by chance, so it is named only where it weighs on the mean."""
-    metric, column = next(iter(HEADLINES[baseline.kind].items()))
-    now = {row["class"]: row[column] for row in class_rows(result)}
-    labelled = [row for row in class_rows(baseline) if row["labels"]]
-    known = [row for row in labelled if row[column] >= KNOWN_SCORE]
-    gone = [row for row in known if now[row["class"]] <= VANISHED * row[column]]
-    if len(gone) == len(known) > 1:  # the loss of all is no class's own
-        return
-    # Accuracy is a mean over images, and mAP one over classes.
-    weights = {row["class"]: row["labels"] if metric == "top1" else 1 for row in labelled}
-    costs = {
-        row["class"]: (row[column] - now[row["class"]]) * weights[row["class"]] / sum(weights.values()) for row in gone
-    }
-    gone = [row for row in gone if row["labels"] >= LEAST_LABELS or costs[row["class"]] >= WEIGHTY]
-    if gone:
-        listed = [
-            f"{row['name']} ({row[column]:.3f} to {now[row['class']]:.3f}, {row['labels']} labelled)"
-            for row in gone[:CLASSES_NAMED]
-        ]
-        more = f" and {len(gone) - CLASSES_NAMED} more" if len(gone) > CLASSES_NAMED else ""
-        subject = "A class has" if len(gone) == 1 else f"{len(gone)} classes have"
-        cost = sum(costs[row["class"]] for row in gone)
-        evidence = f"{subject} vanished: {', '.join(listed)}{more}. That alone takes {cost:.3f} off the overall score."
-        remedy = "Where no other cause explains it, check the class names, and calibrate on images of every class."
-        yield Cause("vanished-class", evidence, remedy)

@@ -127,14 +127,15 @@ def _outputs(sides: Sequence[_Side], images: Sequence[Pixels]) -> Iterator[Simil
     """Boxes and scores apart: in one tensor the boxes' large values would hide even a total loss of the scores."""
     sums: dict[str, Sums] = defaultdict(Sums)
     for image in images:
-        original, converted = (_output_parts(side.backend, image) for side in sides)
+        original, converted = (output_parts(side.backend, image) for side in sides)
         for name, y in original.items():
             if name in converted and converted[name].shape == y.shape:
                 sums[name].add(converted[name], y)
     return (each.similarity(f"output: {name}") for name, each in sums.items())
 
 
-def _output_parts(backend: Backend, image: Pixels) -> dict[str, Any]:
+def output_parts(backend: Backend, image: Pixels) -> dict[str, Any]:
+    """What the model makes of one image, by the names that are shown, with rows in one order for every format."""
     prediction = backend.infer(backend.prepare(image))
     if prediction.logits is not None:
         odds = np.exp(prediction.logits - prediction.logits.max())

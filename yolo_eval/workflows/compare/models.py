@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import statistics
-import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -24,9 +23,10 @@ from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.downloads import find_weights
 from yolo_eval.datasets.images import read_image
 from yolo_eval.datasets.letterbox import fit_image
+from yolo_eval.workflows.bench_trial import timed_call
 from yolo_eval.workflows.validation import open_model, validate
 
-TIMED_CALLS = (3, 20)  # the fewest and the most; between them, as many as fit in a second
+TIMED_CALLS, TIMED_SECONDS = (3, 20), 0.5  # the fewest and the most; between them, as many as fit in this time
 
 
 @dataclass(frozen=True)
@@ -85,14 +85,21 @@ class Lineup:
             backend.info = dataclasses.replace(info, fit=fit, stride=stride, input_size=own_size)
 
     def score(self) -> list[Model]:
-        return list(map(self._score, self._names, self._paths, self._backends))
+        models = list(map(self._score, self._names, self._paths, self._backends))
+        # A classifier's labels are in its own indices, where a detector's are in the dataset's.
+        labels = [{record.sample.key: record.label for record in model.result.class_records} for model in models]
+        for name, own in zip(self._names, labels, strict=True):
+            if own != labels[0]:
+                raise InputError(f"{name} numbers the classes otherwise than {self._names[0]}: validate each alone")
+        return models
 
     def _score(self, name: str, path: Path, backend: Backend) -> Model:
         result = validate(self._settings.replace(weights=path), backend)
         pixels = _canvas_of(records_of(result)[0].sample, backend, result)
         one_canvas = backend.info.input_size or self.kind == "classify" or self._settings.rect == "square"
         canvas = (pixels.shape[1], pixels.shape[2]) if one_canvas else None
-        return Model(path, backend, Entry(name, str(path), result, canvas, _size(path), _latency_ms(backend, pixels)))
+        latency = _latency_ms(backend, result.settings, pixels)
+        return Model(path, backend, Entry(name, str(path), result, canvas, _size(path), latency))
 
 
 def _unique_names(weights: Sequence[str]) -> list[str]:
@@ -119,14 +126,13 @@ def _size(path: Path) -> int:
     return sum(file.stat().st_size for file in files if file.is_file())
 
 
-def _latency_ms(backend: Backend, pixels: Pixels) -> float:
-    inputs = backend.prepare(backend.upload(pixels))
-    backend.infer(inputs)  # this shape and this thread may be new to it
-    seconds: list[float] = []
-    while len(seconds) < TIMED_CALLS[0] or (len(seconds) < TIMED_CALLS[1] and sum(seconds) < 1):
-        backend.synchronize()
-        start = time.perf_counter()
-        backend.infer(inputs)
-        backend.synchronize()
-        seconds.append(time.perf_counter() - start)
+def _latency_ms(backend: Backend, settings: Settings, pixels: Pixels) -> float:
+    with ExitStack() as stack:
+        if backend.info.device == "cpu" and backend.streams > 1:  # each of those streams has only a share of the cores
+            backend = stack.enter_context(closing(open_model(settings.replace(alone=True))))
+        inputs = backend.prepare(backend.upload(pixels))
+        timed_call(backend, inputs)  # the warm-up
+        seconds: list[float] = []
+        while len(seconds) < TIMED_CALLS[0] or (len(seconds) < TIMED_CALLS[1] and sum(seconds) < TIMED_SECONDS):
+            seconds.append(timed_call(backend, inputs))
     return 1000 * statistics.median(seconds)

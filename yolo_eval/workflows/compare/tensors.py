@@ -68,8 +68,10 @@ class Inspected:
             carrying.update(node.output)
             for output in filter(None, node.output):
                 stem = output.removesuffix(_QUANTISED)
-                quantisation = (f"{stem}_scale", f"{stem}_zero_point")
-                if stem != output and constants.issuperset(quantisation):
+                quantisation: tuple[str, ...] = (f"{stem}_scale", f"{stem}_zero_point")
+                if not constants.issuperset(quantisation):  # pooling and resizing keep their input's
+                    quantisation = self.taps.get(node.input[0].removesuffix(_QUANTISED), Tap("")).quantisation
+                if stem != output and quantisation:
                     self.taps[stem] = Tap(output, quantisation)
                 elif node.op_type == "DequantizeLinear" and origins[output] in self.taps:
                     self.taps[origins[output]] = Tap(output)

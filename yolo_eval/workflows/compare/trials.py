@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from yolo_eval.backends.protocol import IMAGENET_MEAN, IMAGENET_SCALE, Backend
+from yolo_eval.backends.protocol import IMAGENET_MEAN, IMAGENET_SCALE, Backend, Wrapper
 from yolo_eval.core.comparison import Cause
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.records import Array, ClassRecord, Floats, Instances
+from yolo_eval.core.records import ClassRecord, Floats, Instances
 from yolo_eval.datasets.images import read_image
 from yolo_eval.ops.arrays import to_host
 from yolo_eval.ops.boxes import corners_to_centres
@@ -82,7 +82,8 @@ class Trials:
         return after >= LEAST_AFTER_REPAIR and 1 - after <= LEFT_BY_A_REPAIR * (1 - self._before)
 
     def outcome(self, after: float) -> str:
-        return f"its agreement with the baseline on {len(self.expected)} images rises from {self._before:.0%} to {after:.0%}"
+        images = len(self.expected)
+        return f"its agreement with the baseline on {images} images rises from {self._before:.0%} to {after:.0%}"
 
     def input_mismatch(self) -> Iterator[Cause]:
         """The channel order and normalisation, among the usual ones, under which the models agree best."""
@@ -143,18 +144,15 @@ def _words(value: str | Sequence[float]) -> str:
     return value if isinstance(value, str) else " ".join(f"{number:.7g}" for number in value)
 
 
-class _Repaired(Backend):
+class _Repaired(Wrapper):
     """A model whose boxes pass through `repair` before NMS."""
 
     def __init__(self, inner: Backend, repair: Callable[[Floats], Floats]) -> None:
-        self._inner, self._repair = inner, repair
-        self.info, self.streams, self.images_per_call = inner.info, inner.streams, inner.images_per_call
-
-    def prepare(self, images: Array) -> Any:
-        return self._inner.prepare(images)
+        super().__init__(inner)
+        self._repair = repair
 
     def infer(self, inputs: Any) -> Prediction:
-        prediction = self._inner.infer(inputs)
+        prediction = self.inner.infer(inputs)
         images, rows = map(to_host, join_rows(prediction.heads, TRIAL_CONFIDENCE))
         rows[:, :4] = self._repair(rows[:, :4])
         return dataclasses.replace(prediction, heads=[ListedRows(images, rows)])
