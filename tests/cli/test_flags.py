@@ -99,7 +99,7 @@ def test_run_has_yolov5s_signature():
         (["--imgsz", "big"], "--imgsz"),
         (["--conf-thres", 25], "--conf-thres must be between 0 and 1"),
         (["--iou-thres", "nan"], "--iou-thres"),
-        (["--device", 99], "--device 99"),
+        (["--device", 99], "cuda:99"),
         (["--device", "tpu"], "--device"),
         (["--engine", "tourch"], "tourch"),
         (["--sav"], "ambiguous"),

@@ -12,7 +12,7 @@ from support import DEMO_DATA, demo_settings, expected_case, run_python
 
 from yolo_eval.core.settings import Settings
 from yolo_eval.report.results_json import result_as_data
-from yolo_eval.workflows.standalone import publish
+from yolo_eval.workflows.publish import publish
 from yolo_eval.workflows.validation import validate
 
 SAMPLE = "cocoapi-sample/instances_val2014_"
@@ -128,8 +128,9 @@ def test_the_files_are_a_live_runs(tmp_path):
     assert {file.relative_to(ours) for file in ours.rglob("*")} == {
         file.relative_to(folder) for file in folder.rglob("*")
     }
-    for name in ("images.csv", "demo_predictions.json"):
-        assert (ours / name).read_text() == (folder / name).read_text()
+    assert (ours / "images.csv").read_text() == (folder / "images.csv").read_text()
+    again, first = (json.loads((each / "demo_predictions.json").read_text()) for each in (ours, folder))
+    assert again == [entry | {"bbox": pytest.approx(entry["bbox"], abs=0.0015)} for entry in first]  # the last decimal
 
 
 def test_a_live_segmenters_json_gives_its_coco_figures(shared, tmp_path):

@@ -47,6 +47,14 @@ for weight in checkpoint["model"].parameters():
 torch.save(checkpoint, "second.pt")
 print(
     json.dumps(
-        val.run(data, [f"{shared}/weights/yolov5n.pt", "second.pt"], 8, 224, half=False, plots=False, project="runs")[0]
+        val.run(
+            data,
+            [f"{shared}/weights/yolov5n.pt", "second.pt"],
+            batch_size=8,
+            imgsz=224,
+            half=False,
+            plots=False,
+            project="runs",
+        )[0]
     )
 )

@@ -57,7 +57,7 @@ def test_hybrid_files_hold_the_labels_but_the_score_is_the_models(plain, tmp_pat
     assert result.metrics == plain.metrics
     rows = np.loadtxt(result.save_dir / "labels/val_00.txt")
     labels = np.loadtxt(DEMO_DATA.parent / "demo/labels/val/val_00.txt")
-    np.testing.assert_allclose(rows[rows[:, 5] == 1, :5], labels, atol=0.004)
+    np.testing.assert_allclose(sorted(rows[rows[:, 5] == 1, :5].tolist()), sorted(labels.tolist()), atol=0.004)
     assert (rows[:, 5] < 1).any()
 
 

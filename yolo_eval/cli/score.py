@@ -67,6 +67,6 @@ def main(arguments: Sequence[str]) -> int:
     settings = settings_from(options, weights=options.predictions)
 
     from yolo_eval.workflows.score import score_saved
-    from yolo_eval.workflows.standalone import publish
+    from yolo_eval.workflows.publish import publish
 
     return conclude(options, lambda: [publish(score_saved(settings, options.iou_type, options.sigmas))])

@@ -66,16 +66,10 @@ def conclude(options: argparse.Namespace, work: Callable[[], Sequence[Result]]) 
 
 def execute(options: argparse.Namespace, root: Path | None) -> int:
     settings = settings_from(options, root=root or Path.cwd())
+    from yolo_eval.workflows.jobs import run_once, run_speed, run_study
     from yolo_eval.workflows.launch import launch
 
-    if settings.task in ("speed", "study"):
-        from yolo_eval.workflows.timing_tasks import run_speed, run_study
-
-        job = run_speed if settings.task == "speed" else run_study
-    else:
-        from yolo_eval.workflows.standalone import run_once
-
-        job = run_once
+    job = {"speed": run_speed, "study": run_study}.get(settings.task, run_once)
     return conclude(options, lambda: launch(job, settings, join_torchrun=True))
 
 

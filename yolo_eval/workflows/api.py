@@ -91,7 +91,7 @@ def settings_of_call(given: Mapping[str, Any]) -> Settings:
 
 
 def _standalone(settings: Settings) -> Result:
+    from yolo_eval.workflows.jobs import run_once
     from yolo_eval.workflows.launch import launch
-    from yolo_eval.workflows.standalone import run_once
 
     return launch(run_once, settings)[0]

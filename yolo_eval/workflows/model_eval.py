@@ -16,7 +16,7 @@ from yolo_eval.datasets.listing import MAX_LIST_BYTES, is_image, walk_images
 from yolo_eval.datasets.locate import native
 from yolo_eval.datasets.reading import read_text, some
 from yolo_eval.report.run_folder import create_run_folder
-from yolo_eval.workflows.standalone import publish
+from yolo_eval.workflows.publish import publish
 from yolo_eval.workflows.validation import open_model, validate
 
 

@@ -52,18 +52,20 @@ def score_records(
     _warn_of_limits(records, settings, truth)
     if truth is None:
         return _score_table(records, names, settings, masks)
+    given = as_saved or CocoInput(as_in_json(records), ("bbox", "segm") if masks else ("bbox",))
     with ThreadPoolExecutor(1) as beside:  # the COCO engine leaves the interpreter free
-        coco = beside.submit(lambda: _score_coco(records, as_saved or _rounded(records, masks), names, settings, truth))
+        coco = beside.submit(_score_coco, records, given, names, settings, truth)
         result = _score_table(records, names, settings, masks)
         return dataclasses.replace(result, coco=coco.result(), coco_ids=truth.ids)
 
 
-def _rounded(records: Sequence[ImageRecord], masks: bool) -> CocoInput:
+def as_in_json(records: Sequence[ImageRecord]) -> list[Instances]:
+    """Each record's detections with the boxes and the rounding of a saved JSON."""
     predictions = []
     for record in records:
         boxes, scores = coco_boxes(record.detections)
         predictions.append(dataclasses.replace(record.detections, boxes=boxes, scores=scores))
-    return CocoInput(predictions, ("bbox", "segm") if masks else ("bbox",))
+    return predictions
 
 
 def _score_coco(

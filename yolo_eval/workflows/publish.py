@@ -1,15 +1,12 @@
-"""A run as users see it: validate, print the table, write the files."""
+"""A result as users get it: the table, then a run folder with the files."""
 
 import dataclasses
 from pathlib import Path
 
 from yolo_eval.core.result import Result
-from yolo_eval.core.settings import Settings
 from yolo_eval.report.run_folder import create_run_folder
 from yolo_eval.report.save import save_result
 from yolo_eval.report.table import print_result, print_saved
-from yolo_eval.workflows.ranks import Ranks
-from yolo_eval.workflows.validation import validate_sizes
 
 
 def publish(result: Result, folder: Path | None = None) -> Result:
@@ -19,8 +16,3 @@ def publish(result: Result, folder: Path | None = None) -> Result:
     save_result(result)
     print_saved(result)
     return result
-
-
-def run_once(settings: Settings, ranks: Ranks) -> list[Result]:
-    """Rank 0 gets the one result."""
-    return [publish(result) for result in validate_sizes(settings, (), ranks)]

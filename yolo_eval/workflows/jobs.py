@@ -1,4 +1,4 @@
-"""`--task speed` and `--task study`."""
+"""What every rank of a run does: validate once, or `--task speed` or `--task study`."""
 
 from pathlib import Path
 
@@ -7,10 +7,15 @@ from yolo_eval.core.result import Result
 from yolo_eval.core.settings import Settings
 from yolo_eval.report.run_folder import create_run_folder
 from yolo_eval.report.study import save_study
+from yolo_eval.workflows.publish import publish
 from yolo_eval.workflows.ranks import Ranks
-from yolo_eval.workflows.standalone import publish, run_once
 from yolo_eval.workflows.tuples import detection_tuple
 from yolo_eval.workflows.validation import validate_sizes
+
+
+def run_once(settings: Settings, ranks: Ranks) -> list[Result]:
+    """Rank 0 gets the one result."""
+    return [publish(result) for result in validate_sizes(settings, (), ranks)]
 
 
 def run_speed(settings: Settings, ranks: Ranks) -> list[Result]:
