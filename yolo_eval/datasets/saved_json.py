@@ -6,6 +6,7 @@ import itertools
 import json
 import math
 import re
+import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -15,15 +16,16 @@ from typing import Any, BinaryIO
 import msgspec
 import numpy as np
 
-from yolo_eval.core.records import Floats, Ints
-from yolo_eval.datasets.coco_json import MAX_JSON_BYTES, Id
+from yolo_eval.core.records import Floats
+from yolo_eval.datasets.coco_json import MAX_JSON_BYTES
 from yolo_eval.datasets.locate import native
 from yolo_eval.datasets.reading import BadFile, collector_paused, read_bytes
 from yolo_eval.datasets.saved_columns import Coded, SavedColumns
 
 _CHUNK_BYTES = 1 << 16  # the objects made of this much stay in the cache, which halves the time
 _BETWEEN_ENTRIES = re.compile(rb"\}\s*(,)\s*\{")
-_NO_BOX = (math.nan,) * 4
+_pack_box = struct.Struct("4d").pack
+_NO_BOX = _pack_box(*[math.nan] * 4)
 _SHAPE = 'an entry is like {"image_id": 1, "category_id": 1, "bbox": [left, top, width, height], "score": 0.9}'
 
 
@@ -83,33 +85,35 @@ class _Coder:
     """Numbers the distinct ids in the order of their first appearance."""
 
     def __init__(self) -> None:
-        self._codes: dict[Any, int] = defaultdict(itertools.count().__next__)
-        self._parts: list[Ints] = []
-
-    def add(self, ids: list[Id | float]) -> None:
-        self._parts.append(np.fromiter(map(self._codes.__getitem__, ids), np.int32, len(ids)))
+        self.codes: dict[Any, int] = defaultdict(itertools.count().__next__)
+        self.packed = bytearray()
 
     def column(self) -> Coded:
-        return Coded(list(self._codes), np.concatenate(self._parts))
+        return Coded(list(self.codes), np.frombuffer(self.packed, np.intc))
+
+
+def _packed(code: str, numbers: list[Any]) -> bytes:
+    """`struct` converts a list faster than NumPy does."""
+    return struct.pack(f"{len(numbers)}{code}", *numbers)
 
 
 def _columns(path: Path, chunks: Iterable[list[_Entry]]) -> SavedColumns:
-    images, classes = _Coder(), _Coder()
-    boxes: list[Floats] = []
-    scores: list[Floats] = []
+    images, classes, boxes, scores = _Coder(), _Coder(), bytearray(), bytearray()
+    image_codes, class_codes = images.codes, classes.codes
     odd_boxes: dict[int, int] = {}  # by row, the length of a `bbox` that is not four numbers
     masks: dict[int, Any] = {}
     keypoints: dict[int, Any] = {}
     done = 0
     for entries in chunks:
-        images.add([entry.image_id for entry in entries])
-        classes.add([entry.category_id for entry in entries])
-        scores.append(np.fromiter([entry.score for entry in entries], np.float64, len(entries)))
+        images.packed += _packed("i", [image_codes[entry.image_id] for entry in entries])
+        classes.packed += _packed("i", [class_codes[entry.category_id] for entry in entries])
+        scores += _packed("d", [entry.score for entry in entries])
         given = [entry.bbox or () for entry in entries]
-        if set(map(len, given)) - {4}:
+        try:
+            boxes += b"".join(itertools.starmap(_pack_box, given))
+        except struct.error:
             odd_boxes |= {row: len(box) for row, box in enumerate(given, done) if len(box) != 4}
-            given = [box if len(box) == 4 else _NO_BOX for box in given]
-        boxes.append(np.fromiter(itertools.chain.from_iterable(given), np.float64, 4 * len(given)))
+            boxes += b"".join(_pack_box(*box) if len(box) == 4 else _NO_BOX for box in given)
         if [entry for entry in entries if entry.segmentation or entry.keypoints]:
             masks |= {row: entry.segmentation for row, entry in enumerate(entries, done) if entry.segmentation}
             keypoints |= {row: entry.keypoints for row, entry in enumerate(entries, done) if entry.keypoints}
@@ -121,8 +125,8 @@ def _columns(path: Path, chunks: Iterable[list[_Entry]]) -> SavedColumns:
         lambda row: f"{path}: entry {row + 1} (image {image_ids.values[image_ids.codes[row]]!r})",
         image_ids,
         classes.column(),
-        np.concatenate(boxes).reshape(-1, 4),
-        np.concatenate(scores),
+        np.frombuffer(boxes).reshape(-1, 4),
+        np.frombuffer(scores),
         [_beside(path, masks.get(row)) for row in range(done)] if masks else None,
     )
     _check_numbers(saved, odd_boxes, masks.keys() | keypoints.keys())

@@ -43,8 +43,8 @@ def read_predictions(given: str, keypoints: bool | None = None) -> SavedColumns:
     if path.suffix.lower() == ".txt" and not path.is_dir():
         raise InputError(f"--predictions {given}: give the folder that holds a txt file for each image")
     saved = _read_folder(path, keypoints) if path.is_dir() else read_saved_json(path)
-    saved.refuse(saved.boxes[:, 2:] < 0, "the box has a negative width or height")
-    saved.refuse(np.abs(saved.boxes) > _LARGEST, "the box is far larger than any image")
+    saved.refuse((saved.boxes[:, 2] < 0) | (saved.boxes[:, 3] < 0), "the box has a negative width or height")
+    saved.refuse((saved.boxes > _LARGEST) | (saved.boxes < -_LARGEST), "the box is far larger than any image")
     if saved.keypoints is not None:
         saved.refuse(~(np.abs(saved.keypoints) <= _LARGEST), "a keypoint is NaN or infinite")
     if not len(saved):

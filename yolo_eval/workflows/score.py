@@ -25,7 +25,7 @@ from yolo_eval.datasets.saved_predictions import join_predictions, read_predicti
 from yolo_eval.metrics.coco_ap import PERSON_SIGMAS
 from yolo_eval.report.gates import check_gates, validate_gates
 from yolo_eval.workflows.score_records import saved_records, split_by_image, with_previews
-from yolo_eval.workflows.scoring import CocoInput, score_records, scored_names
+from yolo_eval.workflows.scoring import CocoInput, as_in_json, score_records, scored_names
 
 
 def score_saved(settings: Settings, iou_types: Sequence[str] = (), sigmas: Sequence[float] = ()) -> Result:
@@ -54,7 +54,11 @@ def _score(settings: Settings, asked: Sequence[str], sigmas: Sequence[float]) ->
     records = saved_records(samples, joined.counts, joined.rows, imgsz)
     if settings.plots and dataset.sources:
         records = with_previews(records, dataset.samples, settings)
-    as_saved = CocoInput(split_by_image(joined.rows, joined.counts), iou_types, spreads)
+    # A txt file's COCO figures are those of the JSON that the same run would have saved.
+    predictions = as_in_json(records) if saved.form == "txt" else split_by_image(joined.rows, joined.counts)
+    as_saved = CocoInput(predictions, iou_types, spreads)
+    dataset = dataclasses.replace(dataset, coco=None, coco_images={})
+    del saved  # scoring reuses the memory of the two files
     result = score_records(records, dataset.names, settings, truth, masks, as_saved)
     return dataclasses.replace(result, skipped=dataset.skipped, relocated=dataset.relocated)
 
