@@ -1,5 +1,6 @@
 """Picks the command, and turns how it ended into an exit status."""
 
+import gc
 import importlib
 import os
 import sys
@@ -20,6 +21,7 @@ def main(root: Path | None = None, kind: Kind = "detect") -> NoReturn:
     """The whole process. `root` is the folder of the val.py that was run, and `kind` says whose defaults that has."""
     # NumPy's BLAS threads would spin on the cores that the streams need; no product here is large enough for them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(100_000)  # imports and records are many objects and no garbage
     arguments = sys.argv[1:]
     try:
         if arguments and arguments[0] in val.OTHER_COMMANDS:
@@ -35,4 +37,5 @@ def main(root: Path | None = None, kind: Kind = "detect") -> NoReturn:
         os._exit(INTERRUPTED)  # a normal exit would wait for the streams to finish their images
     except BrokenPipeError:
         os._exit(PIPE_CLOSED)  # a normal exit would flush into the pipe again
+    gc.freeze()  # or the exit would spend a tenth of a second collecting what is about to vanish
     sys.exit(status)

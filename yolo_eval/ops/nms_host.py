@@ -7,6 +7,9 @@ import numpy as np
 
 from yolo_eval.core.records import Floats, Ints
 
+FIRST_TRY = 9  # candidates per wanted survivor; yolov5n on COCO needs 6 at the median and rarely over 9
+BAND = 64  # fewer boxes than this are not worth a call of their own
+
 
 def best_first(scores: Floats, images: Ints, image_count: int, most: int) -> tuple[Ints, list[int]]:
     """The indices of each image's `most` best scores, image after image, and how many each has."""
@@ -32,7 +35,7 @@ def survivors(boxes: Floats, counts: Sequence[int], iou: float, limit: int) -> I
     """
     kept, start = [], 0
     for count in counts:
-        considered = 4 * limit
+        considered = FIRST_TRY * limit
         while True:
             found = _greedy(boxes[start : start + min(considered, count)], iou)
             if len(found) >= limit or considered >= count:
@@ -44,10 +47,18 @@ def survivors(boxes: Floats, counts: Sequence[int], iou: float, limit: int) -> I
 
 
 def _greedy(boxes: Floats, iou: float) -> Ints:
+    """OpenCV compares each box with every survivor, so it is given bands that cannot overlap one another."""
     rectangles = boxes.astype(np.float64)
     rectangles[:, 2:] -= rectangles[:, :2]
-    ranks = np.arange(len(boxes), 0, -1, dtype=np.float32)
     survives = rectangles[:, 2] * rectangles[:, 3] <= 0  # empty boxes overlap nothing; OpenCV would call two identical
-    (solid,) = np.nonzero(~survives)
-    survives[solid[np.asarray(cv2.dnn.NMSBoxes(rectangles[solid], ranks[solid], 0.0, iou), np.intp)]] = True
+    for band in _bands(boxes, np.flatnonzero(~survives)):
+        found = cv2.dnn.NMSBoxes(rectangles[band], (len(boxes) - band).astype(np.float32), 0.0, iou)
+        survives[band[np.asarray(found, np.intp)]] = True
     return np.flatnonzero(survives)
+
+
+def _bands(boxes: Floats, members: Ints) -> list[Ints]:
+    """`members`, split at vertical lines that no box crosses. The class offset puts one between any two classes."""
+    members = members[np.argsort(boxes[members, 0])]
+    gaps = np.flatnonzero(boxes[members[1:], 0] >= np.maximum.accumulate(boxes[members[:-1], 2])) + 1
+    return np.split(members, gaps[np.diff(gaps // BAND, prepend=0) > 0])
