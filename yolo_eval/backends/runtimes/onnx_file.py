@@ -31,6 +31,16 @@ def load_onnx(source: Source) -> Any:
         raise InputError(f"{source!s} is truncated, damaged or not an ONNX model. Copy or export it again.") from None
 
 
+def load_at_shape(source: Source, name: str, shape: tuple[int, ...]) -> Any:
+    """The `ModelProto` with the input `name` fixed at `shape`."""
+    model = load_onnx(source)
+    (image,) = (value for value in model.graph.input if value.name == name)
+    for axis, size in zip(image.type.tensor_type.shape.dim, shape, strict=True):
+        axis.dim_value = size
+    del model.graph.value_info[:]
+    return model
+
+
 def read_header(source: Source) -> OnnxHeader:
     model = load_onnx(source)
     weights = {tensor.name for tensor in model.graph.initializer}  # old exporters list them as inputs

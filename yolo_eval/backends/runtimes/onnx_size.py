@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 
 from yolo_eval.backends.feeding import ImageInput
-from yolo_eval.backends.runtimes.onnx_file import load_onnx, read_header
+from yolo_eval.backends.runtimes.onnx_file import load_at_shape, read_header
 from yolo_eval.core.bench import ModelSize
 
 # The operations that have weights, and which of their inputs those are.
@@ -16,12 +16,10 @@ def onnx_size(path: Path, canvas: tuple[int, int]) -> ModelSize:
     """Parameters are all the file's initialisers. FLOPs are unknown where ONNX cannot infer a layer's shape."""
     import onnx
 
-    model, image_input = load_onnx(path), ImageInput.of(read_header(path).input)
-    graph, input_shape = model.graph, image_input.shape(1, *canvas)
-    (image,) = (value for value in graph.input if value.name == image_input.spec.name)
-    for axis, size in zip(image.type.tensor_type.shape.dim, input_shape, strict=True):
-        axis.dim_value = size
-    del graph.value_info[:]
+    image_input = ImageInput.of(read_header(path).input)
+    input_shape = image_input.shape(1, *canvas)
+    model = load_at_shape(path, image_input.spec.name, input_shape)
+    graph = model.graph
     shapes = {tensor.name: list(tensor.dims) for tensor in graph.initializer}
     parameters = sum(map(math.prod, shapes.values()))
     weight_bytes = sum(

@@ -8,11 +8,13 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from yolo_eval.backends.runtimes.onnx_file import read_header
+from yolo_eval.backends.runtimes.onnx_file import load_at_shape, read_header
 from yolo_eval.backends.runtimes.options import require_cpu, require_precision
 from yolo_eval.backends.runtimes.protocol import Runtime, Source
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.settings import Settings
+
+OPENCV_4 = cv2.__version__.startswith("4.")
 
 
 def _constants(prefix: str) -> dict[str, int]:
@@ -22,7 +24,7 @@ def _constants(prefix: str) -> dict[str, int]:
 
 def available_targets() -> dict[str, list[str]]:
     """The targets of each backend that this build of OpenCV can use here."""
-    if int(cv2.__version__.split(".")[0]) >= 5:  # its engine lists other targets, and then runs them on the CPU
+    if not OPENCV_4:  # the later engine lists other targets, and then runs them on the CPU
         return {"default": ["cpu"], "opencv": ["cpu"]}
     target_names = {value: name for name, value in _constants("DNN_TARGET_").items()}
     found = {name: cv2.dnn.getAvailableTargets(value) for name, value in _constants("DNN_BACKEND_").items()}
@@ -46,16 +48,26 @@ class OpenCvDnn(Runtime):
 
         header = read_header(source)
         self.input, self.outputs, self.metadata = header.input, header.outputs, header.metadata
-        self._net = cv2.dnn.readNetFromONNX(
-            str(source) if isinstance(source, Path) else np.frombuffer(source, np.uint8)
-        )
-        if (backend, target) != ("default", "cpu"):
-            self._net.setPreferableBackend(_constants("DNN_BACKEND_")[backend])
-            self._net.setPreferableTarget(_constants("DNN_TARGET_")[target])
+        self._source, self._backend, self._target = source, backend, target
+        # OpenCV 4 cannot read a model with dynamic axes, so there it is read anew for each shape.
+        self._by_shape = OPENCV_4 and None in self.input.shape
+        self._shape: tuple[int, ...] = ()
+        if not self._by_shape:
+            self._net = self._read(source)
         self._previous_threads = cv2.getNumThreads()
         cv2.setNumThreads(threads)
 
+    def _read(self, source: Source) -> cv2.dnn.Net:
+        net = cv2.dnn.readNetFromONNX(str(source) if isinstance(source, Path) else np.frombuffer(source, np.uint8))
+        if OPENCV_4:
+            net.setPreferableBackend(_constants("DNN_BACKEND_")[self._backend])
+            net.setPreferableTarget(_constants("DNN_TARGET_")[self._target])
+        return net
+
     def run(self, batch: NDArray[Any]) -> Sequence[NDArray[Any]]:
+        if self._by_shape and batch.shape != self._shape:
+            self._net = self._read(load_at_shape(self._source, self.input.name, batch.shape).SerializeToString())
+            self._shape = batch.shape
         self._net.setInput(batch.astype(np.float32) if batch.dtype == np.float16 else batch)
         return self._net.forward([output.name for output in self.outputs])
 
