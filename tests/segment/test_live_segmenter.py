@@ -101,3 +101,8 @@ def test_a_loader_without_masks_is_refused():
 def test_a_loader_that_disagrees_on_overlap_is_refused(overlap):
     with pytest.raises(yolo_eval.InputError, match="overlap"):
         run(Tiles(), loader(not overlap, 4), overlap=overlap)
+
+
+def test_the_detectors_run_refuses_a_segmenter():
+    with pytest.raises(yolo_eval.InputError, match=r"segment\.run"):
+        yolo_eval.run(DATA, model=Tiles(), dataloader=[batch[:4] for batch in loader(True, 4)], plots=False)
