@@ -117,7 +117,7 @@ def _disagreement(truth: CocoTruth, dataset: Dataset) -> str | None:
     objects = Counter(
         (key, label)
         for key, found in truth.instances.items()
-        for label in found.classes[np.logical_not(found.crowd)].tolist()
+        for label in (found.classes if found.crowd is None else found.classes[~found.crowd]).tolist()
     )
     shared = (labels & objects).total()
     if not labels or shared >= _LEAST_AGREEMENT * max(labels.total(), objects.total()):

@@ -38,6 +38,8 @@ def parse_labels(text: str, source: str, class_count: int | None, with_polygons:
     rows: list[bytes] = []  # packed, so that duplicates are found as float32 without a NumPy call per file
     polygons: dict[int, Floats] = {}
     for number, line in enumerate(text.splitlines(), 1):
+        if not line:
+            continue
         try:  # nearly every row is a plain box
             name, x_text, y_text, w_text, h_text = line.split()
             label, x, y, w, h = int(name), float(x_text), float(y_text), float(w_text), float(h_text)
@@ -69,13 +71,13 @@ def row_numbers(line: str) -> list[float]:
     line = line.partition("#")[0]
     if "," in line and _DECIMAL_COMMAS.fullmatch(line):
         line = line.replace(",", ".")
-    values = []
-    for field in line.translate(_SEPARATORS).split():
-        try:
-            values.append(float(field))
-        except ValueError:
-            raise ValueError(f"{field[:30]!r} is not a number; a row is `class cx cy w h`") from None
-    return values
+    fields = line.translate(_SEPARATORS).split()
+    unread = iter(fields)
+    try:
+        return list(map(float, unread))
+    except ValueError:
+        field = fields[-1 - len(list(unread))]
+        raise ValueError(f"{field[:30]!r} is not a number; a row is `class cx cy w h`") from None
 
 
 def _is_run_on(values: list[float]) -> bool:
@@ -102,8 +104,9 @@ def _shape(coordinates: list[float]) -> tuple[list[float], Floats | None]:
     if count == 4:
         return coordinates, None
     polygon = np.array(coordinates, np.float32).reshape(-1, 2)
-    first, last = polygon.min(0), polygon.max(0)
-    return [*((first + last) / 2).tolist(), *(last - first).tolist()], polygon
+    xs, ys = coordinates[::2], coordinates[1::2]  # quicker than NumPy's reductions at this size
+    left, top, right, bottom = np.array([min(xs), min(ys), max(xs), max(ys)], np.float32).tolist()
+    return [(left + right) / 2, (top + bottom) / 2, right - left, bottom - top], polygon
 
 
 def _class(label: float, first_class: int, class_limit: int) -> int:
@@ -112,6 +115,3 @@ def _class(label: float, first_class: int, class_limit: int) -> int:
     if not first_class <= label < class_limit:
         raise ValueError(f"class {label:g} is out of range: the dataset's are 0 to {class_limit - 1}")
     return int(label)
-
-
-_numbers = row_numbers

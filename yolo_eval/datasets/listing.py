@@ -69,9 +69,9 @@ def walk_images(folder: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> Ite
 def _listed_images(listing: Path, homes: Sequence[Path], relocated: dict[str, str]) -> Iterator[str]:
     by_folder: dict[str, list[str]] = defaultdict(list)
     for line in read_text(listing, MAX_LIST_BYTES).splitlines():
-        folder, slash, name = line.strip().strip("\"'").replace("\\", "/").rpartition("/")
+        above, slash, name = line.strip().strip("\"'").replace("\\", "/").rpartition("/")
         if is_image(name) and not name.startswith("._") and not line.startswith("# "):
-            by_folder[folder + slash].append(name)
+            by_folder[above + slash].append(name)
     if not by_folder:
         raise InputError(f"{listing}: lists no images. A split is a folder, or a text file with an image on each line")
     beside = list(dict.fromkeys([listing.parent, listing.resolve().parent]))
