@@ -31,6 +31,7 @@ def root(tmp_path):
         "# the truth\nimages/a 1.jpg 2\n./images/b.png 0\n",
         "C:\\sets\\images\\a 1.JPG 2\n/content/images/b.png 0\n",
         "a 1 2\nb 0\n",
+        ',label,file_name,note\n0,2,a 1.jpg,"fine, I think"\n1,0E+00,b.png,\n',
         "a 1;2,0\nb;0\n",
         "a 1.jpg sea lion\nb.png,Cat\n",
         "a 1.jpg 2\nb.png 0\nb.png 0\n",

@@ -189,6 +189,7 @@ def test_keypoints_of_another_skeleton(tmp_path):
     assert result["coco"]["keypoints"]["ap"] == pytest.approx(0.3)
 
 
-def test_rows_of_a_persons_length_are_ambiguous(tmp_path):
-    with pytest.raises(InputError, match="17 keypoints or a polygon"):
-        score_files(tmp_path, {"a.txt": "0" + " 0.5" * 56})
+@pytest.mark.parametrize(("fields", "rows", "flags"), [(57, 1, []), (56, 1, ["--iou-type", "bbox"]), (18, 10, [])])
+def test_long_rows_that_are_all_alike_are_ambiguous(tmp_path, fields, rows, flags):
+    with pytest.raises(InputError, match="keypoints or polygons"):
+        score_files(tmp_path, {"a.txt": ("0" + " 0.5" * (fields - 1) + "\n") * rows}, *flags)

@@ -127,6 +127,24 @@ def test_what_is_scored(tmp_path, flags, expected):
     assert counts(score(tmp_path, save(tmp_path / "p.json", found + wrong), *truth, "--at-conf", 0, *flags)) == expected
 
 
+@pytest.mark.parametrize(
+    ("convert", "warning"),
+    [
+        (lambda x, y, w, h: [x, y, w, h], ""),
+        (lambda x, y, w, h: [x, y, x + w, y + h], "two corners"),
+        (lambda x, y, w, h: [x / 100, y / 50, w / 100, h / 50], "normalised"),
+    ],
+)
+def test_another_box_format_draws_a_warning(tmp_path, capsys, convert, warning):
+    truth, found = make_truth(tmp_path)
+    score(
+        tmp_path, save(tmp_path / "p.json", [entry | {"bbox": convert(*entry["bbox"])} for entry in found * 4]), *truth
+    )
+    messages = capsys.readouterr().err
+    assert warning in messages
+    assert ("WARNING" in messages) == bool(warning)
+
+
 def test_count_does_not_hide_an_unknown_image(tmp_path):
     entry = {"category_id": 0, "bbox": [0, 0, 5, 5], "score": 1}
     known = score(

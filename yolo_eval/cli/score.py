@@ -66,7 +66,7 @@ def main(arguments: Sequence[str]) -> int:
         parser.error("give the truth as --data (a dataset YAML) or --annotations (a COCO JSON)")
     settings = settings_from(options, weights=options.predictions)
 
-    from yolo_eval.workflows.score import score_saved
     from yolo_eval.workflows.publish import publish
+    from yolo_eval.workflows.score import score_saved
 
     return conclude(options, lambda: [publish(score_saved(settings, options.iou_type, options.sigmas))])

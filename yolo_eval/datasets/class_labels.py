@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import os
 import re
 from collections import defaultdict
@@ -18,7 +19,21 @@ from yolo_eval.datasets.reading import read_text
 
 SUFFIXES = (*IMAGE_SUFFIXES, ".ppm", ".pgm")  # YOLOv5's classifiers read two more than its detectors
 
-_NUMBER = re.compile(r"[+-]?\d{1,18}(\.\d*(e[+-]?\d\d?)?|,00?)?", re.IGNORECASE)
+_NUMBER = re.compile(r"[+-]?\d{1,18}((\.\d*)?(e[+-]?\d\d?)?|,00?)", re.IGNORECASE)
+_NAME_TITLES = (
+    "path",
+    "filepath",
+    "file path",
+    "image path",
+    "filename",
+    "file name",
+    "file",
+    "image",
+    "image name",
+    "image id",
+    "name",
+)
+_CLASS_TITLES = ("class id", "label id", "category id", "label", "class", "target", "category")
 _PADDING = " \t,;|\"'\ufeff\x1a\xa0"  # a spreadsheet's empty cells and quotes, and what joining files leaves
 # A name that ends in an image's suffix may hold any separator, and so may the class after it.
 _AFTER_SUFFIX = re.compile(rf"""(.*(?:{"|".join(map(re.escape, SUFFIXES))}))["']?[\s,;|]+(.+)""", re.IGNORECASE)
@@ -67,11 +82,13 @@ def _lines(file: Path, finder: _Finder, names: Sequence[str] | None, count: int)
     by_name: dict[str, list[int]] = defaultdict(list)
     for index, name in enumerate(names or ()):
         by_name[folded(name)].append(index)
-    started = False
+    started, table = False, None
     for number, line in enumerate(read_text(file, MAX_LIST_BYTES).splitlines(), 1):
         if not (text := line.strip(_PADDING)) or (text.startswith("#") and not _AFTER_SUFFIX.fullmatch(text)):
             continue
-        place, (name, word) = f"{file}:{number}", ("", text) if folded(text) in by_name else _fields(text)
+        place = f"{file}:{number}"
+        name, word = table.fields(line) if table else ("", text) if folded(text) in by_name else _fields(text)
+        name = os.fsdecode(name.encode())  # as the folder's listing spells it, in any locale
         if _NUMBER.fullmatch(word) and (value := float(word.replace(",", "."))).is_integer():
             label = int(value)
         elif len(indices := by_name.get(folded(word), [])) == 1:
@@ -79,12 +96,43 @@ def _lines(file: Path, finder: _Finder, names: Sequence[str] | None, count: int)
         elif started or any(is_image(field, SUFFIXES) or finder.has_image(field) for field in (name, word)):
             raise InputError(f"{place}: {word[:60]!r} is neither a class id nor the name of one of the model's classes")
         else:
-            continue  # a title, or a table's header
+            table = table or _table_under(line)  # a title, or a header
+            continue
         if not 0 <= label < count:
             hint = "; ids count from 0" if label == count else ""
             raise InputError(f"{place}: class {label} is out of range: the model's are 0 to {count - 1}{hint}")
         started = True
         yield _Line(place, name, label)
+
+
+class _Table(NamedTuple):
+    """Where a header has put the names and the classes, among any other columns."""
+
+    delimiter: str
+    name: int
+    label: int
+
+    def fields(self, line: str) -> tuple[str, str]:
+        cells = dict(enumerate(_cells(line, self.delimiter)))
+        return cells.get(self.name, ""), cells.get(self.label, "")
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    row = next(
+        csv.reader([line[: csv.field_size_limit()].replace("\0", "")], delimiter=delimiter, skipinitialspace=True)
+    )
+    return [cell.strip(_PADDING) for cell in row]
+
+
+def _table_under(header: str) -> _Table | None:
+    for delimiter in "\t;,":
+        titles = list(map(folded, _cells(header, delimiter)))
+        name, label = (
+            [titles.index(title) for title in known if title in titles] for known in (_NAME_TITLES, _CLASS_TITLES)
+        )
+        if name and label:
+            return _Table(delimiter, name[0], label[0])
+    return None
 
 
 def _fields(text: str) -> tuple[str, str]:

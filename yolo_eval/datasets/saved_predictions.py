@@ -21,8 +21,9 @@ from yolo_eval.datasets.saved_columns import SavedColumns
 from yolo_eval.datasets.saved_ids import NOT_SCORED, join_to_truth
 from yolo_eval.datasets.saved_json import read_saved_json
 from yolo_eval.datasets.saved_masks import as_rle, read_mask_folder
-from yolo_eval.datasets.saved_txt import read_saved_txt
+from yolo_eval.datasets.saved_txt import FARTHEST, read_saved_txt
 
+_ROWS_INSPECTED, _FEWEST_TO_SUSPECT = 1000, 10
 _LARGEST = 1e9  # pixels; a box's area must stay finite in float32
 
 
@@ -35,14 +36,14 @@ class Joined:
     rows: Instances  # boxes are float64 left, top, width, height in pixels, and masks are `Rle`
 
 
-def read_predictions(given: str, keypoints: bool | None = None) -> SavedColumns:
-    """A COCO JSON, or a folder of txt files or mask images. `keypoints` says what follows the box in a txt row."""
+def read_predictions(given: str, iou_types: Collection[str] = ()) -> SavedColumns:
+    """A COCO JSON, or a folder of txt files or mask images. `iou_types` say what a long txt row holds."""
     path = Path(native(given))
     if not os.path.exists(path):
         raise InputError(f"--predictions {given}: no such file or folder")
     if path.suffix.lower() == ".txt" and not path.is_dir():
         raise InputError(f"--predictions {given}: give the folder that holds a txt file for each image")
-    saved = _read_folder(path, keypoints) if path.is_dir() else read_saved_json(path)
+    saved = _read_folder(path, iou_types) if path.is_dir() else read_saved_json(path)
     saved.refuse((saved.boxes[:, 2] < 0) | (saved.boxes[:, 3] < 0), "the box has a negative width or height")
     saved.refuse((saved.boxes > _LARGEST) | (saved.boxes < -_LARGEST), "the box is far larger than any image")
     if saved.keypoints is not None:
@@ -62,7 +63,7 @@ def read_predictions(given: str, keypoints: bool | None = None) -> SavedColumns:
     return saved
 
 
-def _read_folder(folder: Path, keypoints: bool | None) -> SavedColumns:
+def _read_folder(folder: Path, iou_types: Collection[str]) -> SavedColumns:
     if (folder / "labels").is_dir():  # a run's folder
         folder = folder / "labels"
     files = [Path(path) for path in sorted(walk_images(folder, (".txt", ".png", ".bmp", ".tif", ".tiff")))]
@@ -74,7 +75,7 @@ def _read_folder(folder: Path, keypoints: bool | None) -> SavedColumns:
         return read_mask_folder(folder, pictures)
     if not files and others:
         raise InputError(f"{folder} holds neither txt files nor PNG masks, only {some(others)}")
-    return read_saved_txt(folder, texts, keypoints)
+    return read_saved_txt(folder, texts, iou_types)
 
 
 def join_predictions(
@@ -97,6 +98,8 @@ def join_predictions(
         boxes *= np.tile(scale, 2)
         if keypoints is not None:
             keypoints[..., :2] *= scale[:, None]
+    elif saved.form == "json":
+        _warn_of_other_formats(boxes[:_ROWS_INSPECTED], sizes, counts)
     boxless = np.flatnonzero(np.isnan(boxes[:, 0]))
     masks = areas = None
     if "segm" in iou_types or (len(boxless) and saved.masks is not None):
@@ -106,6 +109,18 @@ def join_predictions(
     masks = masks if "segm" in iou_types else None
     keypoints = keypoints if "keypoints" in iou_types else None
     return Joined(images, counts, Instances(boxes, classes[rows], saved.scores[rows], masks, keypoints, areas))
+
+
+def _warn_of_other_formats(boxes: Floats, sizes: Ints, counts: Ints) -> None:
+    """Corners and normalised boxes are valid COCO boxes too, and would only score badly."""
+    if len(boxes) < _FEWEST_TO_SUSPECT:
+        return
+    limits = sizes[np.searchsorted(np.cumsum(counts), np.arange(len(boxes)), "right")]
+    overhanging = (boxes[:, :2] + boxes[:, 2:] > 1.1 * limits).any(axis=1)
+    if 0 < boxes.max() <= FARTHEST:
+        warn("the boxes seem to be normalised, but COCO's `bbox` is in pixels")
+    elif (boxes[:, 2:] >= boxes[:, :2]).all() and overhanging.any():
+        warn("the boxes seem to be two corners, but COCO's `bbox` is left, top, width and height")
 
 
 def _by_image(rows: Ints, owners: Ints, scores: Floats, image_count: int, limit: int) -> tuple[Ints, Ints, Ints]:

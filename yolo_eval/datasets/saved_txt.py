@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +15,8 @@ from yolo_eval.datasets.saved_columns import Coded, SavedColumns
 
 FARTHEST = 2.0  # a prediction may overhang its image, but no further than this; beyond it lie pixels
 _BOX_FIELDS = 5
-_PERSON_FIELDS = _BOX_FIELDS + 3 * 17
+_PERSON_KEYPOINTS = 17
+_ROWS_ALIKE = 10  # traced polygons vary in length, so this many alike suggest keypoints
 
 
 class _Rows(NamedTuple):
@@ -25,14 +26,19 @@ class _Rows(NamedTuple):
     values: Floats  # (rows, fields)
 
 
-def read_saved_txt(folder: Path, files: Sequence[Path], keypoints: bool | None) -> SavedColumns:
-    """With `keypoints`, a box is followed by x, y and visibility triples; None means that nobody has said."""
+def read_saved_txt(folder: Path, files: Sequence[Path], iou_types: Collection[str]) -> SavedColumns:
+    """With "keypoints" among `iou_types`, a box is followed by x, y and visibility triples."""
     by_length: dict[int, list[tuple[int, _Rows]]] = defaultdict(list)
     for number, file in enumerate(files):
         for rows in _read_rows(file):
             by_length[rows.values.shape[1]].append((number, rows))
-    if keypoints is None and by_length and by_length.keys() <= {_PERSON_FIELDS, _PERSON_FIELDS + 1}:
-        raise BadFile(f"{folder}: its rows may be 17 keypoints or a polygon; give --iou-type keypoints or segm")
+    keypoints = "keypoints" in iou_types
+    if len(by_length) == 1 and not (keypoints or "segm" in iou_types):
+        ((fields, parts),) = by_length.items()
+        if _may_be_keypoints(fields, sum(len(rows.lines) for _, rows in parts)):
+            raise BadFile(
+                f"{folder}: rows of {fields} fields may be keypoints or polygons; give --iou-type keypoints or segm"
+            )
 
     groups = [parts for _, parts in sorted(by_length.items())] or [[(0, _Rows(np.zeros(0, int), np.zeros((0, 6))))]]
     owners = np.concatenate([np.full(len(rows.lines), number) for parts in groups for number, rows in parts])
@@ -50,7 +56,7 @@ def read_saved_txt(folder: Path, files: Sequence[Path], keypoints: bool | None) 
         values = np.concatenate([rows.values for _, rows in parts])
         where, done = positions[done : done + len(values)], done + len(values)
         try:
-            shapes = _split_fields(values, bool(keypoints), points)
+            shapes = _split_fields(values, keypoints, points)
         except _BadRow as fault:
             raise BadFile(f"{place(where[fault.row])}: {fault.cause}") from None
         classes[where], scores[where], boxes[where] = values[:, 0], shapes.scores, shapes.boxes
@@ -67,11 +73,16 @@ def read_saved_txt(folder: Path, files: Sequence[Path], keypoints: bool | None) 
     return SavedColumns(folder, "txt", place, Coded(names, owners), class_column, boxes, scores, masks, points)
 
 
+def _may_be_keypoints(fields: int, rows: int) -> bool:
+    points, spare = divmod(fields - _BOX_FIELDS, 3)
+    return spare < 2 and (points == _PERSON_KEYPOINTS or (points > 1 and rows >= _ROWS_ALIKE))
+
+
 def _read_rows(file: Path) -> Iterator[_Rows]:
     lines = read_text(file, MAX_LABEL_BYTES).splitlines()
     if lines and all(map(str.strip, lines)):
         try:
-            plain = np.loadtxt(lines, ndmin=2, comments=None)  # ten times faster, where rows are plain and alike
+            plain = np.loadtxt(lines, ndmin=2, comments=None)  # in C, where rows are plain and alike
         except ValueError:
             pass
         else:

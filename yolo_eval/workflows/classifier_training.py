@@ -24,6 +24,7 @@ from yolo_eval.workflows.classification import ClassificationTask
 from yolo_eval.workflows.loader_batches import joined
 from yolo_eval.workflows.step import Stepper, Work
 
+_CPU_VALUES_PER_CALL = 16 * 3 * 224 * 224  # fewer pay for the call itself, and more fall out of the cache
 _NO_BOXES = np.zeros((0, 4), np.float32)
 
 
@@ -56,6 +57,8 @@ def _validate(
     stepper, work, losses, class_count = Stepper(backend, task, {}), Work(), [], 0
     with progress(len(dataloader) if isinstance(dataloader, Sized) else None, "Validating", "batch") as bar:
         for number, (images, labels, *_) in enumerate(dataloader):
+            if number == 0:
+                backend.images_per_call = max(backend.images_per_call, _CPU_VALUES_PER_CALL // images[0].numel())
             calls = list(stepper.calls(_as_batch(number, images, labels)))
             work.add(Work.total(call.work for call in calls))
             logits = joined([call.for_loss for call in calls])

@@ -39,7 +39,7 @@ def score_saved(settings: Settings, iou_types: Sequence[str] = (), sigmas: Seque
 
 
 def _score(settings: Settings, asked: Sequence[str], sigmas: Sequence[float]) -> Result:
-    saved = read_predictions(settings.weights[0], "keypoints" in asked if asked else None)
+    saved = read_predictions(settings.weights[0], asked)
     _refuse_overwriting(saved.source, settings)
     settings = _with_size_of_run(saved.source, settings)
     dataset, truth, iou_types = _open_truth(saved, settings, asked)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from yolo_eval.core.console import warn
 from yolo_eval.core.records import Claims, Floats, ImageRecord, Instances
 from yolo_eval.core.result import ClassAP, CocoScores, Counts, Result
 from yolo_eval.core.settings import Settings
+from yolo_eval.core.threads import ordered_map
 from yolo_eval.datasets.coco import CocoTruth
 from yolo_eval.metrics import CocoAP, DetectionConfusion, DetectionCounts, SingleProcess, YoloAP, claim_images
 from yolo_eval.metrics.coco_ap import PERSON_SIGMAS
@@ -53,10 +53,12 @@ def score_records(
     if truth is None:
         return _score_table(records, names, settings, masks)
     given = as_saved or CocoInput(as_in_json(records), ("bbox", "segm") if masks else ("bbox",))
-    with ThreadPoolExecutor(1) as beside:  # the COCO engine leaves the interpreter free
-        coco = beside.submit(_score_coco, records, given, names, settings, truth)
-        result = _score_table(records, names, settings, masks)
-        return dataclasses.replace(result, coco=coco.result(), coco_ids=truth.ids)
+    jobs: list[Callable[[], Any]] = [
+        lambda: _score_coco(records, given, names, settings, truth),  # its engine leaves the interpreter free
+        lambda: _score_table(records, names, settings, masks),
+    ]
+    coco, result = ordered_map(lambda job: job(), jobs, len(jobs))
+    return dataclasses.replace(result, coco=coco, coco_ids=truth.ids)
 
 
 def as_in_json(records: Sequence[ImageRecord]) -> list[Instances]:
