@@ -1,5 +1,6 @@
 """A segmenter as users run it: flags, sources of truth, exports, ranks and the drop-in file."""
 
+import dataclasses
 import json
 import shutil
 import sys
@@ -13,7 +14,9 @@ from pycocotools.coco import COCO
 from support import DEMO_DATA, DEMO_WEIGHTS, ROOT, run_command, run_python
 
 import yolo_eval
+from yolo_eval.backends.checkpoint_torch import CheckpointOnTorch
 from yolo_eval.core.settings import Settings
+from yolo_eval.network.load import load_network
 from yolo_eval.workflows.export import export
 from yolo_eval.workflows.validation import validate
 
@@ -170,6 +173,14 @@ def test_an_export_scores_as_its_checkpoint(settings, tmp_path, dnn):
     original = validate(settings.replace(rect="square"))
     assert exported.metrics == pytest.approx(original.metrics, abs=0.0005)
     assert exported.coco["segm"].figures["ap"] == pytest.approx(original.coco["segm"].figures["ap"], abs=0.0005)
+
+
+def test_a_gpus_way_with_tensors_whole_batches_and_threads(settings, segmenter, plain):
+    backend = CheckpointOnTorch(load_network(segmenter), "cpu", "fp32")
+    backend.info = dataclasses.replace(backend.info, device="cuda:0")  # its tensors stay on the CPU
+    result = validate(settings, backend)
+    assert result.metrics == pytest.approx(plain.metrics, abs=0.0005)
+    assert result.coco["segm"].figures["ap"] == pytest.approx(plain.coco["segm"].figures["ap"], abs=0.0005)
 
 
 def test_two_ranks_give_the_same_result(flags, plain, tmp_path):
