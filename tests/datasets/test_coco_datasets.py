@@ -154,12 +154,13 @@ def test_an_image_of_another_size_is_left_out(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d: [d], "like COCO results"),
+        (lambda d: [d], "not COCO annotations.*got `array`"),
         (lambda d: d | {"images": [{"id": 10, "file_name": "x.jpg"}]}, "none of its images"),
         (lambda d: d | {"images": d["images"] * 2}, "share an id"),
         (lambda d: d | {"images": [*d["images"], {"id": 1, "file_name": "a.jpg"}]}, "several images are named"),
-        (lambda d: d | {"categories": ["cat"]}, "objects that have an `id`"),
-        (lambda d: d | {"annotations": [1]}, "`image_id`"),
+        (lambda d: d | {"categories": ["cat"]}, r"got `str` - at `categories\[0\]`"),
+        (lambda d: d | {"categories": [{"name": "cat"}]}, "must have an `id`"),
+        (lambda d: d | {"annotations": [{}]}, "`image_id`"),
         (lambda d: d | {"annotations": [{"image_id": 5}]}, "no annotation's `image_id`"),
         (lambda d: d | {"annotations": [d["annotations"][0] | {"bbox": [0.1, 0.1, 0.5, 0.5]}]}, "in pixels"),
     ],
@@ -264,3 +265,8 @@ def test_images_gathered_into_one_folder_are_found_by_name(tmp_path):
     for image in document["images"]:
         image["file_name"] = f"/data/upload/{image['id']}/{image['file_name']}"
     assert rows_of(load(**json_dataset(tmp_path, document))) == CLEAN
+
+
+def test_a_syntax_fault_is_shown_with_its_line(tmp_path):
+    with pytest.raises(InputError, match=r"x\.json:2, at 'NaN.*not valid JSON"):
+        load_annotations(Settings(annotations=put(tmp_path / "x.json", '{"images": [],\n"categories": NaN}')))

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import codecs
-import json
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
+import msgspec
 import numpy as np
-import orjson
 
 from yolo_eval.core.records import Instances, Segmentation
 from yolo_eval.datasets.outlines import box_polygon, checked_segmentation, segmentation_box
@@ -24,6 +24,28 @@ MAX_JSON_BYTES = 2047 * MIB
 Id = int | str
 
 
+class Annotation(TypedDict, total=False):
+    """The keys that we read. Their values are checked where they are used, so that one bad value costs one image."""
+
+    id: Any
+    image_id: Any
+    category_id: Any
+    bbox: Any
+    area: Any
+    iscrowd: Any
+    keypoints: Any
+    segmentation: msgspec.Raw  # most of the file, and not parsed unless masks are scored
+
+
+class _Document(TypedDict):
+    images: list[dict[str, Any]]
+    categories: list[dict[str, Any]]
+
+
+class _AnnotatedDocument(_Document, total=False):
+    annotations: list[Annotation] | None
+
+
 @dataclass(frozen=True, slots=True)
 class CocoImage:
     """An entry of `images`, with its annotations as the file has them."""
@@ -32,7 +54,7 @@ class CocoImage:
     file_name: str  # may be empty
     height: int  # 0 where the file does not say
     width: int
-    annotations: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    annotations: list[Annotation] = field(default_factory=list, repr=False)
 
 
 @dataclass(frozen=True)
@@ -48,7 +70,8 @@ class CocoFile:
     def require(self, key: str) -> None:
         """Refuse a file that has objects, but none with this key: `segmentation` or `keypoints`."""
         annotations = [annotation for image in self.images for annotation in image.annotations]
-        if annotations and not any(annotation.get(key) for annotation in annotations):
+        given = map(self._segmentation, annotations) if key == "segmentation" else (a.get(key) for a in annotations)
+        if annotations and not any(given):
             raise BadFile(f"{self.path}: has only boxes; no annotation has `{key}`")
 
     def instances(self, image: CocoImage, *, masks: bool = False, keypoints: bool = False) -> Instances:
@@ -73,31 +96,37 @@ class CocoFile:
             crowd=np.array(crowd, bool),
         )
 
-    def _fault(self, annotation: dict[str, Any], cause: str) -> BadFile:
+    def _fault(self, annotation: Annotation, cause: str) -> BadFile:
         return BadFile(f"{self.path}: annotation {annotation.get('id')!r} of image {annotation['image_id']!r}: {cause}")
 
-    def _category(self, annotation: dict[str, Any]) -> int:
+    def _category(self, annotation: Annotation) -> int:
         index = self._category_index.get(id_key(annotation.get("category_id")))
         if index is None:
             raise self._fault(annotation, f"category {annotation.get('category_id')!r} is not among `categories`")
         return index
 
-    def _box(self, annotation: dict[str, Any], image: CocoImage) -> list[float]:
-        if not annotation.get("bbox") and annotation.get("segmentation"):
+    def _box(self, annotation: Annotation, image: CocoImage) -> list[float]:
+        if not annotation.get("bbox") and self._segmentation(annotation):
             return segmentation_box(self._mask(annotation, image))
         try:
             x, y, w, h = map(float, annotation["bbox"])
-        except (KeyError, TypeError, ValueError):
+        except (KeyError, TypeError, ValueError, OverflowError):
             raise self._fault(annotation, "`bbox` must be four numbers: x, y, width, height") from None
         if not (math.isfinite(x + y + w * h) and w >= 0 and h >= 0):
             raise self._fault(annotation, f"`bbox` {[x, y, w, h]} has a negative or infinite size")
         return [x, y, w, h]
 
-    def _mask(self, annotation: dict[str, Any], image: CocoImage) -> Segmentation:
-        if not annotation.get("segmentation"):
+    def _segmentation(self, annotation: Annotation) -> Any:
+        try:
+            return msgspec.json.decode(annotation.get("segmentation", b"null"))
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
+            raise self._fault(annotation, f"`segmentation` cannot be read: {error}") from None
+
+    def _mask(self, annotation: Annotation, image: CocoImage) -> Segmentation:
+        if not (segmentation := self._segmentation(annotation)):
             return [box_polygon(*self._box(annotation, image))]
         try:
-            return checked_segmentation(annotation["segmentation"], image.height, image.width)
+            return checked_segmentation(segmentation, image.height, image.width)
         except ValueError as fault:
             raise self._fault(annotation, str(fault)) from None
 
@@ -107,7 +136,7 @@ class CocoFile:
         try:
             points = np.array([annotation.get("keypoints") or absent for annotation in image.annotations], np.float64)
             return points.reshape(len(points), self._keypoint_count, 3)
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, OverflowError):
             raise BadFile(
                 f"{self.path}: image {image.id!r}: `keypoints` must be {self._keypoint_count} times x, y, visibility"
             ) from None
@@ -124,24 +153,26 @@ def id_key(identifier: Any) -> str:
     return str(int(identifier) if isinstance(identifier, float) and identifier.is_integer() else identifier)
 
 
-def read_json(path: Path) -> Any:
-    """Any JSON file within the size limit."""
+def read_json(path: Path, shape: Any = Any, expected: str = "cannot be read") -> Any:
+    """A JSON file within the size limit, as the type `shape`. `expected` tells the user of that shape."""
+    content = read_bytes(path, MAX_JSON_BYTES).removeprefix(codecs.BOM_UTF8)
     try:
         with collector_paused():
-            return orjson.loads(read_bytes(path, MAX_JSON_BYTES).removeprefix(codecs.BOM_UTF8))
-    except orjson.JSONDecodeError as error:
-        place = error.doc[error.pos : error.pos + 20]
-        raise BadFile(f"{path}:{error.lineno}: not valid JSON in UTF-8, at {place!r}: {error.msg}") from None
+            return msgspec.json.decode(content, type=shape)
+    except msgspec.ValidationError as error:
+        raise BadFile(f"{path}: {expected}. {str(error).replace('$.', '')}") from None
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        place = ""
+        if byte := re.search(r"\(byte (\d+)\)", str(error)):
+            line = content.count(b"\n", 0, int(byte[1])) + 1
+            place = f":{line}, at {content[int(byte[1]) :][:20].decode(errors='replace')!r}"
+        raise BadFile(f"{path}{place}: not valid JSON in UTF-8: {error}") from None
 
 
 def read_coco(path: Path) -> CocoFile:
     """Read an annotation file. Single annotations are checked when `CocoFile.instances` reaches them."""
-    document = read_json(path)
-    if not isinstance(document, dict) or not {"images", "categories"} <= document.keys():
-        kind = "a list, like COCO results" if isinstance(document, list) else "something else"
-        raise BadFile(f"{path}: COCO annotations have `images`, `annotations` and `categories`; this is {kind}")
-    if _is_rounded(document["images"]) or _is_rounded(document["categories"]):
-        document = json.loads(read_bytes(path, MAX_JSON_BYTES))
+    expected = "not COCO annotations, which are an object with lists of `images`, `annotations` and `categories`"
+    document = read_json(path, _AnnotatedDocument, expected)
     try:
         images = {
             id_key(entry["id"]): CocoImage(
@@ -158,8 +189,8 @@ def read_coco(path: Path) -> CocoFile:
         for annotation in document.get("annotations") or ():
             if image := images.get(id_key(annotation["image_id"])):  # subsets often keep every annotation
                 image.annotations.append(annotation)
-    except (KeyError, TypeError):
-        raise BadFile(f"{path}: `annotations` must be a list of objects that have an `image_id`") from None
+    except KeyError:
+        raise BadFile(f"{path}: an annotation has no `image_id`") from None
     if document.get("annotations") and not any(image.annotations for image in images.values()):
         raise BadFile(f"{path}: no annotation's `image_id` is the `id` of one of its images")
     if _is_normalised(document.get("annotations") or []):
@@ -186,22 +217,14 @@ def read_coco(path: Path) -> CocoFile:
 
 def _entries(document: dict[str, Any], key: str, path: Path) -> list[dict[str, Any]]:
     entries = document[key]
-    if not isinstance(entries, list) or not all(
-        isinstance(entry, dict) and isinstance(entry.get("id"), int | float | str) for entry in entries
-    ):
-        raise BadFile(f"{path}: `{key}` must be a list of objects that have an `id`")
+    if not all(isinstance(entry.get("id"), int | float | str) for entry in entries):
+        raise BadFile(f"{path}: each of `{key}` must have an `id`")
     if repeated := [name for name, uses in Counter(id_key(entry["id"]) for entry in entries).items() if uses > 1]:
         raise BadFile(f"{path}: several `{key}` share an id: {some(repeated)}")
     return entries
 
 
-def _is_rounded(entries: Any) -> bool:
-    """Whether an id was past 64 bits, which orjson reads as a float."""
-    identifiers = (entry.get("id") for entry in entries if isinstance(entry, dict)) if isinstance(entries, list) else ()
-    return any(isinstance(identifier, float) and abs(identifier) >= 2**63 for identifier in identifiers)
-
-
-def _is_normalised(annotations: list[dict[str, Any]]) -> bool:
+def _is_normalised(annotations: list[Annotation]) -> bool:
     try:
         fractions = all(0 <= value <= 1 for annotation in annotations for value in annotation["bbox"])
         return fractions and any(0 < value < 1 for annotation in annotations for value in annotation["bbox"])
