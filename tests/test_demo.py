@@ -61,6 +61,7 @@ def test_the_script_makes_the_bundled_dataset(tmp_path):
             assert (tmp_path / name).read_text() == (DATA / name).read_text()
 
 
+@pytest.mark.heavy
 def test_the_training_script_writes_a_checkpoint_that_has_learnt(tmp_path):
     subprocess.run([sys.executable, SCRIPTS / "train.py", tmp_path / "short.pt", "--steps", "150"], check=True)
     assert score(tmp_path / "short.pt", imgsz=256).metrics["map50"] > 0.03

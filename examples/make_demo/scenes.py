@@ -61,7 +61,8 @@ def _background(random: Generator, height: int, width: int) -> Pixels:
 
     def blotches(cell: float, spread: float, channels: int) -> Floats:
         grid = random.normal(0, spread, (int(height / cell) + 2, int(width / cell) + 2, channels)).astype(np.float32)
-        return np.asarray(cv2.resize(grid, (width, height), interpolation=cv2.INTER_CUBIC)).reshape(height, width, -1)
+        smooth = cv2.resize(grid, (width, height), interpolation=cv2.INTER_CUBIC)
+        return np.asarray(smooth, np.float32).reshape(height, width, channels)
 
     colour: Floats = (random.uniform(50, 205) + random.normal(0, 25, 3)).astype(np.float32)
     colour = (

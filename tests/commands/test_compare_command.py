@@ -55,6 +55,9 @@ def test_three_models_side_by_side_with_json_and_a_report(tmp_path, models):
     assert (faulty["classes"][0]["name"], faulty["classes"][0]["ap50_95"][1]) == ("triangle", 0)
     assert faulty["layers"]["first_below"] == "output: class scores"
 
+    assert run(DEMO, DEMO, "--imgsz", 64, "--count", 2, "--exist-ok", cwd=tmp_path).returncode == 0
+    assert [file.name for file in folder.iterdir()] == ["compare.json"]
+
 
 def test_what_is_lost_one_way_is_gained_the_other_and_equals_the_classs_counts(models):
     point = {"at_conf": 0.1, "at_iou": 0.6}

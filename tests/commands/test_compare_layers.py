@@ -57,9 +57,18 @@ def test_zeros_and_nan_have_defined_similarities():
 def test_the_first_tensor_below_the_tolerance_is_the_damaged_layer(tmp_path, shape):
     model = edit_weights(demo_export(**shape), "model.5.cv2.conv.weight", lambda weight: weight * 1.1)
     found = layers(DEMO, saved(model, tmp_path / "damaged.onnx"), imgsz=128)
-    assert [name for name in names(found) if "/" not in name] == [*layer_names(DEMO), *OUTPUTS]
+    assert names(found) == [*layer_names(DEMO), *OUTPUTS]
     assert found.first_below.tensor == "model.5.cv2.conv"
     assert all(each.sqnr_db > 100 for each in found.tensors[: found.tensors.index(found.first_below)])
+
+
+def test_two_onnx_files_share_more_than_layers_but_no_name_that_only_coincides(tmp_path):
+    fixed = saved(demo_export(), tmp_path / "fixed.onnx")
+    dynamic = saved(demo_export(dynamic=True), tmp_path / "dynamic.onnx")  # its decoding is numbered otherwise
+    same, other = layers(fixed, fixed), layers(fixed, dynamic)
+    assert len(same.tensors) == len(onnx.load(fixed).graph.node) + 3 * 2 - 1 + len(OUTPUTS)  # a Split has 3 outputs
+    assert len(layer_names(DEMO)) + len(OUTPUTS) < len(other.tensors) < len(same.tensors)
+    assert min(each.sqnr_db for each in other.tensors) > 100
 
 
 def test_a_large_network_is_read_in_several_passes_with_the_same_figures(tmp_path, monkeypatch):

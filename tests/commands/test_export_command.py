@@ -65,6 +65,7 @@ def test_the_rows_are_those_of_the_references_export(tmp_path, shared):
     np.testing.assert_allclose(rows, expected, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("script", "weights", "data", "side", "names"),
     [
@@ -115,7 +116,7 @@ def test_int8_keeps_the_score_and_leaves_the_head_in_float(tmp_path, shape):
     [
         ("yolov5n.pt", 640, "coco128.yaml", "coco.yaml", 1),
         # Its test and validation images. The class with a single label is a toss of a coin, and a quarter of the mean.
-        ("corn-pest.pt", 416, "corn-cls", "corn-pest.yaml", 2),
+        pytest.param("corn-pest.pt", 416, "corn-cls", "corn-pest.yaml", 2, marks=pytest.mark.heavy),
     ],
 )
 def test_int8_loses_little_on_images_that_it_was_not_calibrated_on(

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from yolo_eval.core.comparison import HEADLINES, Comparison, Difference, Layers, Similarity
+from yolo_eval.metrics.bootstrap import Interval
 from yolo_eval.report.figures import Row, class_rows, image_count
 from yolo_eval.report.html.page import SummaryTable
 from yolo_eval.report.table import CLASS_ROWS_BELOW, skipped_lines
@@ -13,6 +14,7 @@ from yolo_eval.report.text import print_lines
 
 CLASSES_SHOWN = 10  # of many, unless --verbose is given
 LINE_WIDTH = 110
+ROUNDING_NOISE = 5e-5  # two exact engines differ by less, and may do so on every resample
 _TITLES = {"precision": "P", "recall": "R", "map50": "mAP50", "map50_95": "mAP50-95", "ap50_95": "AP50-95"}
 
 
@@ -68,13 +70,21 @@ def _change_table(comparison: Comparison) -> SummaryTable:
             _title(name),
             f"{change.value:+.4f}",
             f"{change.low:+.4f} to {change.high:+.4f}",
-            ("higher" if change.value > 0 else "lower") if change.excludes_zero else "within noise",
+            _direction(change),
         ]
         for difference in comparison.differences
         for name, change in difference.metrics.items()
     ]
     header = ["Model", "Score", "Change", "95% interval", ""]
-    return SummaryTable(f"Change from {comparison.baseline.name}, with a paired bootstrap over images", header, rows)
+    title = f"Change from {comparison.baseline.name}, with a paired bootstrap over images"
+    note = "P and R trade off: each model's are read where its own F1 peaks"
+    return SummaryTable(title, header, rows, note if comparison.baseline.result.kind != "classify" else "")
+
+
+def _direction(change: Interval) -> str:
+    if not change.excludes_zero or abs(change.value) < ROUNDING_NOISE:
+        return "within noise"
+    return "higher" if change.value > 0 else "lower"
 
 
 def _class_tables(comparison: Comparison) -> Iterator[SummaryTable]:
@@ -134,7 +144,9 @@ def findings(comparison: Comparison) -> Iterator[str]:
         if difference.layers:
             yield f"{name}: {_layer_finding(difference.layers)}"
         yield from (f"{name}: {cause.evidence} {cause.remedy}" for cause in difference.causes)
-        lower = any(difference.metrics[score].high < 0 for score in HEADLINES[difference.entry.result.kind])
+        lower = any(
+            _direction(difference.metrics[score]) == "lower" for score in HEADLINES[difference.entry.result.kind]
+        )
         if lower and not difference.causes:
             hint = "" if difference.layers else "; --layers shows where the tensors part"
             yield f"{name}: It scores lower, but shows none of the usual faults{hint}."

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from yolo_eval.core.comparison import Changes, Comparison, Difference, Entry
-from yolo_eval.core.files import write_bytes
+from yolo_eval.core.files import write_bytes, writing
 from yolo_eval.report.comparison import class_changes, detections_table, findings, layer_table, models_table
 from yolo_eval.report.html.page import ComparisonSummary, save_comparison_report
 from yolo_eval.report.results_json import json_text, plain, result_as_data
@@ -28,6 +28,9 @@ def comparison_as_json(comparison: Comparison) -> str:
 
 
 def save_comparison(comparison: Comparison, folder: Path) -> None:
+    if (folder / "compare.json").exists():  # an earlier comparison's report would contradict this one
+        with writing(folder):
+            (folder / "report.html").unlink(missing_ok=True)
     write_bytes(folder / "compare.json", f"{comparison_as_json(comparison)}\n".encode())
     if comparison.baseline.result.settings.report:
         layers = [table for difference in comparison.differences for table in layer_table(difference)]

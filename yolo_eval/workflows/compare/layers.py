@@ -75,7 +75,8 @@ def compare_layers(baseline: Model, model: Model, tolerance: Tolerance | None) -
     images = [baseline.canvas_of(record.sample) for record in spread(records_of(baseline.result), LAYER_IMAGES)]
     with ExitStack() as stack:
         sides = [_open_side(each, images[0].shape[1:3], stack) for each in (baseline, model)]
-        inner = list(_inner_tensors(sides, images))
+        has_checkpoint = any(each.backend.info.format == "pt" for each in (baseline, model))
+        inner = list(_inner_tensors(sides, images, layers_only=has_checkpoint))
         tensors = [*inner, *_outputs(sides, images)]
     if not tensors:
         raise InputError("they share no tensor")
@@ -95,11 +96,11 @@ def _open_side(model: Model, canvas: Sequence[int], stack: ExitStack) -> _Side:
     return _Side(backend, Inspected(exported))
 
 
-def _inner_tensors(sides: Sequence[_Side], images: Sequence[Pixels]) -> Iterator[Similarity]:
+def _inner_tensors(sides: Sequence[_Side], images: Sequence[Pixels], layers_only: bool) -> Iterator[Similarity]:
     original, converted = (side.inspected for side in sides)
     if not (original and converted):
         return
-    shared = shared_tensors(original, converted)
+    shared = shared_tensors(original, converted, layers_only)
     shapes = [side.backend.prepare(images[0]).batch.shape for side in sides]
     counts = original.value_counts(shapes[0])
     batches = max(shapes[1][0] / shapes[0][0], 1)

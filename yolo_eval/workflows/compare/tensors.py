@@ -57,6 +57,7 @@ class Inspected:
         constants = {tensor.name for tensor in graph.initializer}
         self.input = next(value for value in graph.input if value.name not in constants)
         self.taps: dict[str, Tap] = {}
+        self.parents: dict[str, list[str]] = {}  # the image's tensors that each was computed from
         self._weights: dict[str, str] = {}
         carrying = {self.input.name}
         origins: dict[str, str] = {}  # a QuantizeLinear's or DequantizeLinear's output -> its input
@@ -65,9 +66,11 @@ class Inspected:
                 origins[node.output[0]] = origins.get(node.input[0], node.input[0])
             if node.op_type == "Shape" or carrying.isdisjoint(node.input):
                 continue
+            parents = [origins.get(name, name).removesuffix(_QUANTISED) for name in node.input if name in carrying]
             carrying.update(node.output)
             for output in filter(None, node.output):
                 stem = output.removesuffix(_QUANTISED)
+                self.parents.setdefault(stem, parents)
                 quantisation: tuple[str, ...] = (f"{stem}_scale", f"{stem}_zero_point")
                 if not constants.issuperset(quantisation):  # pooling and resizing keep their input's
                     quantisation = self.taps.get(node.input[0].removesuffix(_QUANTISED), Tap("")).quantisation
@@ -122,15 +125,19 @@ class Inspected:
         return open_runtime("onnxruntime", model.SerializeToString(), Settings(device="cpu"), usable_cores())
 
 
-def shared_tensors(original: Inspected, converted: Inspected) -> dict[str, tuple[str, str]]:
+def shared_tensors(original: Inspected, converted: Inspected, layers_only: bool) -> dict[str, tuple[str, str]]:
     """What to call a tensor -> its name in each model, in the original's order."""
     theirs, layers = converted.layers(), {tensor: layer for layer, tensor in original.layers().items()}
-    # Names such as `input.4` mean the same only where one file was made from the other.
-    derived = sum(tensor in converted.taps for tensor in original.taps) > 0.9 * len(original.taps)
-    shared = {}
+    shared, matched = {}, {original.input.name}
     for tensor in original.taps:
+        parents = original.parents[tensor]
+        # Two exports may give a name such as `input.4` to different tensors, so its ancestry must agree too.
+        same_name = tensor in converted.taps and parents == converted.parents[tensor] and matched.issuperset(parents)
         if layers.get(tensor) in theirs:
             shared[layers[tensor]] = tensor, theirs[layers[tensor]]
-        elif derived and tensor in converted.taps:
+        elif same_name and not layers_only:
             shared[tensor] = tensor, tensor
+        else:
+            continue
+        matched.add(tensor)
     return shared
