@@ -133,13 +133,15 @@ def test_the_files_are_a_live_runs(tmp_path):
     assert again == [entry | {"bbox": pytest.approx(entry["bbox"], abs=0.0015)} for entry in first]  # the last decimal
 
 
-def test_a_live_segmenters_json_gives_its_coco_figures(shared, tmp_path):
+def test_a_live_segmenters_json_gives_its_result(shared, tmp_path):
     data, weights = shared / "datasets" / "coco-seg.yaml", shared / "weights" / "yolov5n-seg-small.pt"
-    folder, live = live_run(Settings(data=data, weights=weights, count=12, max_det=30, plots=False), tmp_path)
-    result = score(tmp_path, folder / "yolov5n-seg-small_predictions.json", "--data", data, "--count", 12)
+    folder, live = live_run(Settings(data=data, weights=weights, max_det=30, plots=False), tmp_path)
+    result = score(tmp_path, folder / "yolov5n-seg-small_predictions.json", "--data", data)
     for iou_type in ("bbox", "segm"):
         assert result["coco"][iou_type] == pytest.approx(live["coco"][iou_type], abs=1e-12)
-    assert result["metrics"]["map50_95"] == pytest.approx(live["metrics"]["map50_95"], abs=0.0005)
+    for name, tolerance in (("precision", 0.002), ("recall", 0.002), ("map50", 0.0005), ("map50_95", 0.0005)):
+        for figure in (name, f"mask_{name}"):
+            assert result["metrics"][figure] == pytest.approx(live["metrics"][figure], abs=tolerance)
 
 
 @pytest.mark.parametrize("predictions", ["demo_predictions.json", "labels"])

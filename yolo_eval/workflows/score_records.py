@@ -9,9 +9,16 @@ import numpy as np
 from yolo_eval.core.records import Claims, Floats, ImageRecord, Instances, Ints, Rle, Sample
 from yolo_eval.core.settings import Settings
 from yolo_eval.core.threads import ordered_map, usable_cores
+from yolo_eval.datasets.batch import load_batch
+from yolo_eval.datasets.batching import plan_batches
+from yolo_eval.datasets.letterbox import fit_image
 from yolo_eval.datasets.saved_masks import as_rle
 from yolo_eval.ops.boxes import centres_to_corners
 from yolo_eval.ops.mask_matching import claim_encoded
+from yolo_eval.ops.masks import canvas_to_original
+from yolo_eval.ops.rle import encode
+from yolo_eval.report.mosaics import PREVIEW_BATCHES, PREVIEW_IMAGES, make_preview
+from yolo_eval.workflows.true_masks import dataset_masks
 
 _STRIDE = 32
 
@@ -48,7 +55,7 @@ def saved_records(samples: Sequence[Sample], counts: Ints, rows: Instances, imgs
     records = list(map(ImageRecord, samples, split_by_image(found, counts), split_by_image(labels, label_counts)))
     if rows.masks is None:
         return records
-    return [dataclasses.replace(record, mask_claims=_mask_claims(record)) for record in records]
+    return [dataclasses.replace(record, mask_claims=_mask_claims(record, imgsz)) for record in records]
 
 
 def _stretches(samples: Sequence[Sample], imgsz: int) -> Floats:
@@ -58,20 +65,23 @@ def _stretches(samples: Sequence[Sample], imgsz: int) -> Floats:
     return gains[:, 0] / gains[:, 1]
 
 
-def _mask_claims(record: ImageRecord) -> Claims:
+def _mask_claims(record: ImageRecord, imgsz: int | None) -> Claims:
     """By the IoU of whole masks at the image's own size."""
     sample, found = record.sample, record.detections
     assert sample.outlines is not None and found.masks is not None
-    truth = [as_rle(outline, sample.height, sample.width) for outline in sample.outlines]
+    if imgsz and len(sample.outlines):
+        # Drawn on the run's canvas, and brought back from it the way its predicted masks were.
+        canvas = plan_batches([sample], imgsz, 1, _STRIDE)[0].canvas
+        blank = np.zeros((sample.height, sample.width, 3), np.uint8)
+        layout = fit_image(blank, np.empty((*canvas, 3), np.uint8), imgsz)
+        truth = encode(canvas_to_original(dataset_masks(sample.outlines, layout, canvas, 1, overlap=False), layout))
+    else:
+        truth = [as_rle(outline, sample.height, sample.width) for outline in sample.outlines]
     return claim_encoded(cast(Sequence[Rle], found.masks), found.classes, truth, sample.classes)
 
 
 def with_previews(records: Sequence[ImageRecord], samples: Sequence[Sample], settings: Settings) -> list[ImageRecord]:
     """The records, with pictures for the mosaics that a live run on `samples` would show."""
-    from yolo_eval.datasets.batch import load_batch
-    from yolo_eval.datasets.batching import plan_batches
-    from yolo_eval.report.mosaics import PREVIEW_BATCHES, PREVIEW_IMAGES, make_preview
-
     plans = plan_batches(samples, settings.imgsz, settings.batch_size, _STRIDE)[:PREVIEW_BATCHES]
     shown = [dataclasses.replace(plan, samples=plan.samples[:PREVIEW_IMAGES]) for plan in plans]
     previews = {
