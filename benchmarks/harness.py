@@ -1,5 +1,6 @@
 """Times whole processes side by side: contenders alternate, so that a noisy minute falls on all of them."""
 
+import compileall
 import os
 import statistics
 import subprocess
@@ -15,6 +16,7 @@ SHARED = Path(os.environ.get("YOLO_EVAL_SHARED", ROOT.parent / "shared")).resolv
 REFERENCE_PYTHON = ROOT / ".venv-reference" / "bin" / "python"
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # for the peers; the product sets it itself
+compileall.compile_dir(ROOT / "yolo_eval", quiet=1)  # as pip has done for the peers
 
 Command = Sequence[object]
 OURS: Command = [sys.executable, ROOT / "val.py"]

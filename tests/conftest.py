@@ -6,7 +6,13 @@ import pytest
 from support import REFERENCE_PYTHON, SHARED, need
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # for the reference and the oracles; the product sets it itself
+os.environ["YOLO_EVAL_MIRROR"] = "offline://"  # no test may reach an official host
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # tests run side by side, and spinning threads would starve them
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""Each test of datasets gets a working folder and a cache of its own, and no way to reach an official host."""
+"""Each test of datasets gets a working folder and a cache of its own."""
 
 import pytest
 
@@ -9,6 +9,5 @@ def workplace(tmp_path_factory, monkeypatch):
     (home / "work").mkdir()
     monkeypatch.chdir(home / "work")
     monkeypatch.setenv("XDG_CACHE_HOME", str(home / "cache"))
-    monkeypatch.setenv("YOLO_EVAL_MIRROR", "offline://")
     monkeypatch.setenv("no_proxy", "*")
     return home
