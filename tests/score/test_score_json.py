@@ -69,6 +69,7 @@ def test_yolov5s_own_ids_need_a_word_on_classes(tmp_path):
         ({"image_id": "02"}, r"unknown image .*: '02'\."),
         ({"category_id": 3}, r"unknown category .*: 3\."),
         ({"score": math.nan}, r"entry 2001 \(image 1\): `score` is NaN"),
+        ({"score": "\ud800"}, "entry 2001: "),
         ({"score": None}, "entry 2001: .*score"),
         ({"score": 1e300}, "entry 2001 .*too large"),
         ({"score": ...}, "entry 2001: .*missing .*`score`"),
@@ -101,9 +102,9 @@ def test_a_file_that_is_no_list_of_results(tmp_path, content, message):
         score(tmp_path, save(tmp_path / "p.json", content), *make_truth(tmp_path)[0])
 
 
-@pytest.mark.parametrize("flags", [[], ["--iou-type", "segm", "--report"]])
+@pytest.mark.parametrize("flags", [[], ["--iou-type", "segm", "--report"], ["--iou-type", "keypoints"]])
 def test_no_predictions_score_zero(tmp_path, flags):
-    result = score(tmp_path, save(tmp_path / "p.json", []), *make_truth(tmp_path)[0], *flags)
+    result = score(tmp_path, save(tmp_path / "p.json", []), *make_truth(tmp_path, keypoints=[9, 9, 2] * 17)[0], *flags)
     assert counts(result) == (0, 0, 3)
     assert set(result["metrics"].values()) == {0}
     assert [figures["ap"] for figures in result["coco"].values()] == [0] * (2 if flags else 1)

@@ -116,6 +116,13 @@ def test_a_live_runs_files_give_its_result(tmp_path, options):
             assert result["confusion_matrix"] == live["confusion_matrix"]
 
 
+def test_hybrid_files_draw_a_warning(tmp_path, capsys):
+    folder, _ = live_run(demo_settings(plots=False, count=2, save_hybrid=True), tmp_path)
+    for predictions, warns in (("demo_predictions.json", False), ("labels", True)):
+        score(tmp_path, folder / predictions, "--data", DEMO_DATA, "--count", 2)
+        assert ("--save-hybrid" in capsys.readouterr().err) == warns
+
+
 def test_the_files_are_a_live_runs(tmp_path):
     folder, _ = live_run(demo_settings(report=True), tmp_path)
     flags = ["--predictions", str(folder / "demo_predictions.json"), "--data", str(DEMO_DATA), "--report"]

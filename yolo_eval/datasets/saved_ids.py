@@ -165,8 +165,5 @@ def _spellings(key: str, path: str) -> set[str]:
     name = os.path.basename(native(path))
     suffix = os.path.splitext(name)[1] if is_image(name) else ""
     stem = name.removesuffix(suffix)
-    return (
-        {key, key + suffix, name, stem, stem.lstrip("0") or "0"}
-        if stem.isdecimal()
-        else {key, key + suffix, name, stem}
-    )
+    number = (stem.lstrip("0") or "0") if stem.isdecimal() else stem
+    return {key, key + suffix, name, stem, number}

@@ -75,7 +75,7 @@ def _whole(path: Path, content: bytes) -> list[_Entry]:
     for number, item in enumerate(document, 1):
         try:
             entry = msgspec.convert(item, _Entry, strict=False)
-        except msgspec.ValidationError as error:
+        except (msgspec.ValidationError, UnicodeError) as error:
             raise BadFile(f"{path}: entry {number}: {str(error).replace('$.', '')}; {_SHAPE}") from None
         entries.append(entry)
     return entries

@@ -41,7 +41,7 @@ def score_saved(settings: Settings, iou_types: Sequence[str] = (), sigmas: Seque
 def _score(settings: Settings, asked: Sequence[str], sigmas: Sequence[float]) -> Result:
     saved = read_predictions(settings.weights[0], asked)
     _refuse_overwriting(saved.source, settings)
-    settings = _with_size_of_run(saved.source, settings)
+    settings = _following_its_run(saved, settings)
     dataset, truth, iou_types = _open_truth(saved, settings, asked)
     masks = "segm" in iou_types
     names = scored_names(dataset.names, settings)
@@ -69,15 +69,16 @@ def _refuse_overwriting(source: Path, settings: Settings) -> None:
         raise InputError(f"--save-txt would replace the predictions in {source}; choose another --name")
 
 
-def _with_size_of_run(source: Path, settings: Settings) -> Settings:
+def _following_its_run(saved: SavedColumns, settings: Settings) -> Settings:
     """Predictions that still lie in their run's folder get its --imgsz, and so its table."""
-    results = source.absolute().parent / "results.json"
-    if isinstance(settings.imgsz, Default) and results.is_file():
-        with suppress(InputError, LookupError, TypeError):  # another tool's file of that name
-            run = read_json(results)
-            if run["format_version"] and run["speed"] and run["settings"]["resize"] in (None, "letterbox"):
-                settings = settings.replace(imgsz=run["settings"]["imgsz"])
-                notice(f"Placing the labels as the run that saved these predictions did: --imgsz {settings.imgsz}")
+    with suppress(InputError, LookupError, TypeError):  # there is no such file, or it is another tool's
+        results = read_json(saved.source.absolute().parent / "results.json")
+        run = results["settings"]
+        if run["save_hybrid"] and saved.form == "txt":
+            warn("these files were written by --save-hybrid and hold the labels too, which inflates every score")
+        if isinstance(settings.imgsz, Default) and results["speed"] and run["resize"] in (None, "letterbox"):
+            settings = settings.replace(imgsz=run["imgsz"])
+            notice(f"Placing the labels as the run that saved these predictions did: --imgsz {settings.imgsz}")
     return settings
 
 
