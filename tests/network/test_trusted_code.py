@@ -89,7 +89,7 @@ def test_the_forks_own_code_runs_its_ema(fork, name):
 
 
 def test_wrong_folder(fork, tmp_path):
-    with pytest.raises(InputError, match=r"cannot load .*No module named 'models'.*folder of the code"):
+    with pytest.raises(InputError, match=r"cannot load .*No module named 'models(\.yolo)?'.*folder of the code"):
         load_trusted_module(fork / "best.pt", tmp_path)
     with pytest.raises(InputError, match="is not a folder"):
         load_trusted_module(fork / "best.pt", tmp_path / "absent")

@@ -16,6 +16,7 @@ from yolo_eval.network.graph import Network
 from yolo_eval.network.load import UnknownBlockError, load_network
 
 CHECKPOINT_SUFFIXES = (".pt", ".pth")
+CPU_PIXELS_PER_CALL = 250_000  # a classifier's images are so small that one would not pay for its call
 
 
 def open_backend(
@@ -66,6 +67,8 @@ def _open_checkpoints(paths: Sequence[Path], settings: Settings, streams: Stream
 
 def _open_network(network: Network, settings: Settings, streams: Streams) -> Backend:
     backend = _on_engine(network, settings, streams)
+    if network.kind == "classify" and backend.info.device == "cpu":
+        backend.images_per_call = max(1, CPU_PIXELS_PER_CALL // settings.for_kind("classify").imgsz ** 2)
     if settings.augment and network.kind == "detect":
         return Augmented(backend, int(max(level.stride for level in network.levels)), settings.conf_thres)
     return backend

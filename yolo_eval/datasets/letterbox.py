@@ -55,24 +55,32 @@ def fit_image(bgr: Pixels, out: Pixels, imgsz: int, fit: Fit = Fit()) -> Layout:
     return Layout(height, width, gain_x, gain_y, -left, -top, extent_x, extent_y, gain_x)
 
 
-def _letterbox(bgr: Pixels, out: Pixels, imgsz: int, fit: Fit) -> Layout:
-    original_h, original_w = bgr.shape[:2]
-    canvas_h, canvas_w = out.shape[:2]
+def letterbox_layout(original_h: int, original_w: int, canvas: Canvas, imgsz: int) -> Layout:
+    """Where YOLOv5's letterbox puts an image of this size."""
     # Only a model's fixed, non-square input can be tighter than `imgsz`.
-    ratio = min(imgsz / max(original_h, original_w), canvas_h / original_h, canvas_w / original_w)
+    ratio = min(imgsz / max(original_h, original_w), canvas[0] / original_h, canvas[1] / original_w)
     height, width = math.ceil(original_h * ratio), math.ceil(original_w * ratio)
-    shrink = min(canvas_h / height, canvas_w / width, 1.0)  # float error can make `ceil` give one pixel too many
-    inner_h, inner_w = max(round(height * shrink), 1), max(round(width * shrink), 1)
-    top, left = (canvas_h - inner_h) // 2, (canvas_w - inner_w) // 2
+    shrink = min(canvas[0] / height, canvas[1] / width, 1.0)  # float error can make `ceil` give one pixel too many
+    pad_y, pad_x = ((side - max(round(size * shrink), 1)) / 2 for side, size in zip(canvas, (height, width), strict=True))
+    gain = height / original_h
+    return Layout(original_h, original_w, gain, gain, pad_x, pad_y, width * shrink, height * shrink, width / original_w)
+
+
+def _letterbox(bgr: Pixels, out: Pixels, imgsz: int, fit: Fit) -> Layout:
+    (original_h, original_w), (canvas_h, canvas_w) = bgr.shape[:2], out.shape[:2]
+    layout = letterbox_layout(original_h, original_w, (canvas_h, canvas_w), imgsz)
+    inner_h, inner_w = canvas_h - round(2 * layout.pad_y), canvas_w - round(2 * layout.pad_x)
+    top, left = int(layout.pad_y), int(layout.pad_x)
     rows = out[top : top + inner_h]
     out[:top] = out[top + inner_h :] = rows[:, :left] = rows[:, left + inner_w :] = fit.pad_value
 
-    interpolation = "area" if ratio < 1 and fit.interpolation == "linear" else fit.interpolation
-    if shrink < 1:
-        bgr, interpolation = _resized(bgr, height, width, interpolation), fit.interpolation
+    shrinks = imgsz < max(original_h, original_w) or canvas_h < original_h or canvas_w < original_w
+    interpolation = "area" if shrinks and fit.interpolation == "linear" else fit.interpolation
+    resized = round(original_h * layout.gain_y), round(original_w * layout.width_ratio)
+    if resized != (inner_h, inner_w):
+        bgr, interpolation = _resized(bgr, *resized, interpolation), fit.interpolation
     _resize_into(bgr, rows[:, left : left + inner_w], interpolation)
-    gain, pad_x, pad_y = height / original_h, (canvas_w - inner_w) / 2, (canvas_h - inner_h) / 2
-    return Layout(original_h, original_w, gain, gain, pad_x, pad_y, width * shrink, height * shrink, width / original_w)
+    return layout
 
 
 def _resize_then_crop(bgr: Pixels, out: Pixels, fit: Fit) -> tuple[int, int, int, int]:

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -72,8 +72,8 @@ def _lead(job: Job, each: list[Settings]) -> list[Result]:
             stack.enter_context(worker)
             stack.callback(worker.kill)
             assert worker.stdin is not None
-            worker.stdin.write(pickle.dumps(sys.path) + pickle.dumps((job, settings, rendezvous | {"rank": rank})))
-            worker.stdin.flush()
+            with suppress(BrokenPipeError), worker.stdin as orders:  # a dead child is noticed below
+                orders.write(pickle.dumps(sys.path) + pickle.dumps((job, settings, rendezvous | {"rank": rank})))
             workers.append(worker)
         # The rendezvous would wait for half an hour on a rank that never started.
         if not all(worker.stdout and worker.stdout.readline() for worker in workers):

@@ -11,7 +11,7 @@ from yolo_eval.core.settings import Settings
 from yolo_eval.core.threads import ordered_map, usable_cores
 from yolo_eval.datasets.batch import load_batch
 from yolo_eval.datasets.batching import plan_batches
-from yolo_eval.datasets.letterbox import fit_image
+from yolo_eval.datasets.letterbox import letterbox_layout
 from yolo_eval.datasets.saved_masks import as_rle
 from yolo_eval.ops.boxes import centres_to_corners
 from yolo_eval.ops.mask_matching import claim_encoded
@@ -60,9 +60,9 @@ def saved_records(samples: Sequence[Sample], counts: Ints, rows: Instances, imgs
 
 def _stretches(samples: Sequence[Sample], imgsz: int) -> Floats:
     """YOLOv5 rounds both sides of a resized image up, but undoes the height's gain on both, which stretches x."""
-    sizes = np.array([(sample.width, sample.height) for sample in samples])
-    gains = np.ceil(sizes * (imgsz / sizes.max(axis=1, keepdims=True))) / sizes
-    return gains[:, 0] / gains[:, 1]
+    sizes = [(sample.height, sample.width) for sample in samples]
+    layouts = {size: letterbox_layout(*size, (imgsz, imgsz), imgsz) for size in set(sizes)}
+    return np.array([layouts[size].width_ratio / layouts[size].gain_x for size in sizes])
 
 
 def _mask_claims(record: ImageRecord, imgsz: int | None) -> Claims:
@@ -72,8 +72,7 @@ def _mask_claims(record: ImageRecord, imgsz: int | None) -> Claims:
     if imgsz and len(sample.outlines):
         # Drawn on the run's canvas, and brought back from it the way its predicted masks were.
         canvas = plan_batches([sample], imgsz, 1, _STRIDE)[0].canvas
-        blank = np.zeros((sample.height, sample.width, 3), np.uint8)
-        layout = fit_image(blank, np.empty((*canvas, 3), np.uint8), imgsz)
+        layout = letterbox_layout(sample.height, sample.width, canvas, imgsz)
         truth = encode(canvas_to_original(dataset_masks(sample.outlines, layout, canvas, 1, overlap=False), layout))
     else:
         truth = [as_rle(outline, sample.height, sample.width) for outline in sample.outlines]
