@@ -33,7 +33,9 @@ def test_same_metrics_losses_and_hook_arguments(reference_python, shared, data, 
 
 def test_two_epochs_of_its_training_log_the_same_numbers(reference_python, shared, tmp_path):
     data = run_script(reference_python, shared / "peers/stage.py", "coco", tmp_path, cwd=tmp_path).strip()
-    shutil.rmtree(tmp_path / "coco/annotations")  # the reference's COCOeval step fails on this subset, and ours does not
+    shutil.rmtree(
+        tmp_path / "coco/annotations"
+    )  # the reference's COCOeval step fails on this subset, and ours does not
     foreign_tree = tmp_path / "checkout"
     foreign_tree.mkdir()
     shutil.copy(ROOT / "val.py", foreign_tree)
@@ -58,7 +60,7 @@ def test_two_epochs_of_its_training_log_the_same_numbers(reference_python, share
         assert output.count("validated by") == (3 if name == "ours" else 0)  # each epoch, and best.pt at the end
         rows = list(csv.DictReader((tmp_path / "runs" / name / "results.csv").read_text().splitlines()))
         # Each class's mAP50 comes from this packaging's extra list, which YOLOv5's own `run` does not return.
-        logs[name] = [float(row[key]) for row in rows for key in row if not key.strip().startswith("metrics/mAP50_")]
+        logs[name] = [float(row[key]) for row in rows for key in row if not key.endswith("_mAP_50")]
         assert len(rows) == 3
     assert logs["ours"] == pytest.approx(logs["theirs"], abs=2e-5)
     assert {"PR_curve.png", "confusion_matrix.png", "val_batch0_pred.jpg"} <= {

@@ -61,7 +61,9 @@ def letterbox_layout(original_h: int, original_w: int, canvas: Canvas, imgsz: in
     ratio = min(imgsz / max(original_h, original_w), canvas[0] / original_h, canvas[1] / original_w)
     height, width = math.ceil(original_h * ratio), math.ceil(original_w * ratio)
     shrink = min(canvas[0] / height, canvas[1] / width, 1.0)  # float error can make `ceil` give one pixel too many
-    pad_y, pad_x = ((side - max(round(size * shrink), 1)) / 2 for side, size in zip(canvas, (height, width), strict=True))
+    pad_y, pad_x = (
+        (side - max(round(size * shrink), 1)) / 2 for side, size in zip(canvas, (height, width), strict=True)
+    )
     gain = height / original_h
     return Layout(original_h, original_w, gain, gain, pad_x, pad_y, width * shrink, height * shrink, width / original_w)
 

@@ -21,6 +21,7 @@ from yolo_eval.datasets.batch import Batch
 from yolo_eval.ops.arrays import to_host
 from yolo_eval.report.table import print_result
 from yolo_eval.workflows.classification import ClassificationTask
+from yolo_eval.workflows.host_memory import HostMemory
 from yolo_eval.workflows.loader_batches import joined
 from yolo_eval.workflows.step import Stepper, Work
 
@@ -53,15 +54,16 @@ def validate_live_classifier(
 def _validate(
     settings: Settings, backend: LiveModel, dataloader: Iterable[Any], criterion: Any
 ) -> tuple[float, float, float]:
+    memory = HostMemory()
     task = ClassificationTask(settings, backend.info, None)
     stepper, work, losses, class_count = Stepper(backend, task, {}), Work(), [], 0
     with progress(len(dataloader) if isinstance(dataloader, Sized) else None, "Validating", "batch") as bar:
         for number, (images, labels, *_) in enumerate(dataloader):
             if number == 0:
                 backend.images_per_call = max(backend.images_per_call, _CPU_VALUES_PER_CALL // images[0].numel())
-            calls = list(stepper.calls(_as_batch(number, images, labels)))
-            work.add(Work.total(call.work for call in calls))
-            logits = joined([call.for_loss for call in calls])
+            call = joined(stepper.calls(_as_batch(number, images, labels)), len(images), memory)
+            work.add(call.work)
+            logits = call.for_loss
             class_count = logits.shape[1]
             if criterion is not None:
                 losses.append(float(criterion(logits.float(), torch.as_tensor(labels, device=backend.device))))

@@ -10,14 +10,15 @@ import torch
 from yolo_eval.core.records import Floats, ImageRecord, Instances
 from yolo_eval.core.result import Result
 from yolo_eval.ops.nms import Detections
-from yolo_eval.workflows.loader_batches import large_empty
+from yolo_eval.workflows.host_memory import HostMemory
 
 
 class Hooks:
     """Fires through `callbacks.run(name, *arguments)`; without `callbacks`, no argument is even built."""
 
-    def __init__(self, callbacks: Any, names: Sequence[str], device: torch.device) -> None:
+    def __init__(self, callbacks: Any, names: Sequence[str], device: torch.device, memory: HostMemory) -> None:
         self._callbacks, self._names, self._device = callbacks, dict(enumerate(names)), device
+        self._memory = memory
 
     def fire(self, name: str, *arguments: Any) -> None:
         if self._callbacks is not None:
@@ -36,7 +37,7 @@ class Hooks:
             return
         pixels, targets, paths, shapes = loaded[:4]
         like = torch.empty(0, dtype=dtype, device=self._device)
-        images = large_empty(pixels.shape, like).copy_(pixels.to(self._device)).div_(255)
+        images = self._memory.empty(pixels.shape, like).copy_(pixels.to(self._device)).div_(255)
         on_canvas = [self._rows(each.boxes, record.detections) for each, record in zip(kept, records, strict=True)]
         for rows, record, path, image in zip(on_canvas, records, paths, images, strict=True):
             if len(rows):

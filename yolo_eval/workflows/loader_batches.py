@@ -1,6 +1,6 @@
 """Between a training loop's tensors and our step: its loader's tuple in, its loss function's argument out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,8 @@ from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Placement, Sample
 from yolo_eval.datasets.batch import Batch
 from yolo_eval.ops.arrays import to_host
+from yolo_eval.workflows.host_memory import HostMemory
+from yolo_eval.workflows.step import Call, Work
 
 
 @dataclass(frozen=True)
@@ -46,22 +48,29 @@ def as_batch(
     return LoaderBatch(number, samples, images.permute(0, 2, 3, 1), placements, boxes, [], per_image)  # type: ignore[arg-type]
 
 
-def joined(parts: Sequence[Any]) -> Any:
-    """The outputs of several calls as if one call had made them, however they nest."""
-    first = parts[0]
-    if len(parts) == 1:
-        return first
-    if isinstance(first, torch.Tensor):
-        return torch.cat(list(parts), out=large_empty((sum(map(len, parts)), *first.shape[1:]), first))
-    if isinstance(first, list | tuple):
-        return (list if isinstance(first, list) else tuple)(map(joined, zip(*parts, strict=True)))
-    if isinstance(first, dict):
-        return {key: joined([part[key] for part in parts]) for key in first}
-    return first
+def joined(calls: Iterable[Call], image_count: int, memory: HostMemory) -> Call:
+    """A batch's calls as if they had been one. Each is copied in and let go, so that the next reuses its memory."""
+    whole = Call(Work(), [], None)
+    for call in calls:
+        span = slice(len(whole.selected), len(whole.selected) + len(call.selected))
+        if len(call.selected) == image_count:
+            return call
+        whole.for_loss = _filled(whole.for_loss, call.for_loss, span, image_count, memory)
+        whole.work.add(call.work)
+        whole.selected += call.selected
+        call.for_loss = None
+    return whole
 
 
-def large_empty(shape: Sequence[int], like: torch.Tensor) -> torch.Tensor:
-    """`like.new_empty(shape)`. On a CPU the memory is NumPy's, which asks for huge pages and so faults far less."""
-    if like.device.type == "cpu" and like.dtype == torch.float32:
-        return torch.from_numpy(np.empty(shape, np.float32))
-    return like.new_empty(shape)
+def _filled(whole: Any, part: Any, span: slice, image_count: int, memory: HostMemory) -> Any:
+    """`whole`, made at the first part, with `part` in `span` of each tensor that has a row per image."""
+    if isinstance(part, torch.Tensor) and part.shape[:1] == (span.stop - span.start,):
+        whole = memory.empty((image_count, *part.shape[1:]), part) if span.start == 0 else whole
+        whole[span] = part
+        return whole
+    if isinstance(part, list | tuple):
+        pairs = zip(whole or [None] * len(part), part, strict=True)
+        return (list if isinstance(part, list) else tuple)(_filled(*pair, span, image_count, memory) for pair in pairs)
+    if isinstance(part, dict):
+        return {key: _filled(whole and whole[key], value, span, image_count, memory) for key, value in part.items()}
+    return part

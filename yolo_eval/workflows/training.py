@@ -30,6 +30,7 @@ from yolo_eval.report.mosaics import PREVIEW_BATCHES, PREVIEW_IMAGES
 from yolo_eval.report.save import save_result
 from yolo_eval.report.table import print_result
 from yolo_eval.workflows.hooks import Hooks
+from yolo_eval.workflows.host_memory import HostMemory
 from yolo_eval.workflows.loader_batches import as_batch, joined
 from yolo_eval.workflows.step import Call, Stepper, Work
 from yolo_eval.workflows.task import task_class
@@ -69,7 +70,8 @@ class _Epoch:
         self.backend = self._open(choose_precision(settings, device_of(model).type))
         self.names = _class_names(settings, self.backend.info.names)
         self.task = task_class(kind)(settings, self.backend.info, None)
-        self.hooks = Hooks(callbacks, self.backend.info.names or self.names, self.backend.device)
+        self.memory = HostMemory()
+        self.hooks = Hooks(callbacks, self.backend.info.names or self.names, self.backend.device, self.memory)
         self.work = Work()
         self.losses: list[Any] = []
         self.diverged = False
@@ -90,22 +92,23 @@ class _Epoch:
                 bar.update()
 
     def _step(self, batch: Batch, loaded: Sequence[Any]) -> None:
-        calls = self._calls(batch)
-        work = Work.total(call.work for call in calls)
-        self.work.add(work)
-        if self.compute_loss and calls[0].for_loss is not None:
+        call = self._call(batch)
+        self.work.add(call.work)
+        if self.compute_loss and call.for_loss is not None:
             # The targets, and a segmenter's masks.
             truth = [tensor.to(self.backend.device, torch.float32, copy=True) for tensor in (loaded[1], *loaded[4:])]
-            self.losses.append(to_host(self.compute_loss(joined([call.for_loss for call in calls]), *truth)[1]))
-        kept = [selection.detections for call in calls for selection in call.selected]
-        self.hooks.batch_ended(batch.number, loaded, kept, work.records, self.backend.dtype)
+            self.losses.append(to_host(self.compute_loss(call.for_loss, *truth)[1]))
+        kept = [selection.detections for selection in call.selected]
+        self.hooks.batch_ended(batch.number, loaded, kept, call.work.records, self.backend.dtype)
 
-    def _calls(self, batch: Batch) -> list[Call]:
+    def _call(self, batch: Batch) -> Call:
         shown = batch.samples[:PREVIEW_IMAGES] if self.settings.plots and batch.number < PREVIEW_BATCHES else ()
         previews = {sample.key: batch.number for sample in shown}
         while not self.diverged:
             try:
-                return list(Stepper(self.backend, self.task, previews).calls(batch))
+                calls = Stepper(self.backend, self.task, previews).calls(batch)
+                wanted = calls if self.compute_loss else (dataclasses.replace(call, for_loss=None) for call in calls)
+                return joined(wanted, len(batch.samples), self.memory)
             except FloatingPointError as error:
                 if self.backend.info.precision == "fp32":
                     warn(f"{error}: this validation scores zero")
@@ -116,7 +119,7 @@ class _Epoch:
                     self.backend = self._open("fp32")
         nothing = Prediction([ListedRows(np.zeros(0, np.int64), np.zeros((0, 6), np.float32))])
         selected = list(self.task.select(nothing, batch))
-        return [Call(Work(self.task.record(batch, selected)), selected, None)]
+        return Call(Work(self.task.record(batch, selected)), selected, None)
 
     def score(self) -> Result:
         if not self.work.records:
