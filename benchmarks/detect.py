@@ -7,9 +7,10 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from harness import OURS, REFERENCE, SHARED, Command, alternate, print_ratio, stage
+from harness import CALLS, OURS, REFERENCE, REFERENCE_PYTHON, SHARED, Command, alternate, print_ratio, stage
 
 WEIGHTS = SHARED / "weights" / "yolov5n.pt"
+THEIR_STUDY: Command = [REFERENCE_PYTHON, CALLS, "reference", "study"]
 # Name: dataset, copies of each image, flags for both, the reference's weights, our further flags, target.
 WORKS: dict[str, tuple[str, int, Command, Path, Command, float | None]] = {
     "coco128": ("coco128", 1, [], WEIGHTS, [], 7),
@@ -31,7 +32,12 @@ def main(names: list[str], rounds: int) -> None:
             common = ["--data", data, "--device", "cpu", "--project", Path(scratch) / "runs", *flags]
             commands = {
                 "ours": [*OURS, *common, "--weights", WEIGHTS, *our_flags],
-                "reference": [*REFERENCE, "val", *common, "--weights", their_weights],
+                "reference": [
+                    *(THEIR_STUDY if name == "study" else [*REFERENCE, "val"]),
+                    *common,
+                    "--weights",
+                    their_weights,
+                ],
             }
             costs = alternate(commands, Path(scratch), rounds)
         print_ratio(name, costs["ours"], costs["reference"], target)

@@ -21,6 +21,7 @@ compileall.compile_dir(ROOT / "yolo_eval", quiet=1)  # as pip has done for the p
 Command = Sequence[object]
 OURS: Command = [sys.executable, ROOT / "val.py"]
 REFERENCE: Command = [REFERENCE_PYTHON, SHARED / "peers" / "reference.py"]
+CALLS = Path(__file__).with_name("reference_calls.py")
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ python reference_calls.py ours|reference CALL ARGUMENT ...
 """
 
 import importlib
+import operator
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -20,8 +21,17 @@ def build(name: str, path: str) -> None:
 
     torch.manual_seed(0)
     model = DetectionModel(str(next(Path(yolov5.__path__[0]).rglob(f"{name}.yaml"))))
-    model.names = dict(enumerate(map(str, range(80))))
+    model.nc, model.names = 80, dict(enumerate(map(str, range(80))))
     torch.save({"model": model.half()}, path)
+
+
+def study(*flags: str) -> None:
+    """This packaging's study trips over the extra item that its own `run` returns."""
+    from yolov5 import val
+
+    run, sys.argv[1:] = val.run, flags
+    val.run = lambda **options: operator.itemgetter(0, 1, -1)(run(**options))
+    val.main()
 
 
 def run(function: Callable[..., Any], data: str, weights: str) -> None:
@@ -54,6 +64,8 @@ def main(side: str, call: str, *arguments: str) -> None:
         importlib.import_module("reference").prepare()
     if call == "build":
         build(*arguments)
+    elif call == "study":
+        study(*arguments)
     elif call == "run":
         run(entry("run", "val.run"), *arguments)
     elif call == "DetectMultiBackend":

@@ -11,12 +11,23 @@ from collections.abc import Callable
 from pathlib import Path
 
 import cv2
-from harness import OURS, REFERENCE, REFERENCE_PYTHON, ROOT, SHARED, Command, alternate, measure, print_ratio, stage
+from harness import (
+    CALLS,
+    OURS,
+    REFERENCE,
+    REFERENCE_PYTHON,
+    ROOT,
+    SHARED,
+    Command,
+    alternate,
+    measure,
+    print_ratio,
+    stage,
+)
 from scale import dense_scenes
 
 WEIGHTS = SHARED / "weights"
 NANO = WEIGHTS / "yolov5n.pt"
-CALLS = Path(__file__).with_name("reference_calls.py")
 Pair = tuple[Command, Command]
 
 

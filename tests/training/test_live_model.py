@@ -133,6 +133,29 @@ def test_the_wrong_kind_of_model_names_the_right_run(loader):
         run(Segmenter(), loader)
 
 
+def test_names_come_from_a_yaml_and_single_cls_merges_any_loaders_labels(loader, capsys):
+    model = Detector()
+    del model.names
+    yolo_eval.run(DEMO_DATA, model=model, dataloader=loader, plots=False, verbose=True)
+    assert "triangle" in capsys.readouterr().out
+    scores, maps, _ = run(model, loader, single_cls=True)
+    assert [*maps, scores[3]] == pytest.approx(
+        [validate(demo_settings(single_cls=True)).metrics["map50_95"]] * 2, abs=1e-5
+    )
+
+
+def test_what_a_hook_keeps_is_never_overwritten(loader):
+    class Keeper(list):
+        def run(self, name, *arguments):
+            if name == "on_val_image_end":
+                self.append((arguments[4], arguments[4].clone()))
+
+    kept = Keeper()
+    run(Detector(), [*loader, *loader], callbacks=kept)
+    assert len(kept) > 90
+    assert all(torch.equal(*pair) for pair in kept)
+
+
 def test_a_diverged_model_warns_and_scores_zero(loader, capsys, tmp_path):
     class Diverging(Detector):
         def forward(self, images):

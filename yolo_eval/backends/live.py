@@ -64,8 +64,7 @@ class LiveModel(TorchBackend):
             return Prediction(logits=self.for_nms(first), for_loss=first)
         heads = [DecodedRows(self.for_nms(first))]
         if self.info.kind == "segment":
-            prototypes, raw = (*rest, None)[:2]
-            return Prediction(heads, self.for_nms(prototypes), for_loss=(raw, prototypes))
+            return Prediction(heads, self.for_nms(rest[0]), for_loss=(rest[1], rest[0]) if rest[1:] else None)
         return Prediction(heads, for_loss=rest[0] if rest else None)
 
     def _call(self, inputs: torch.Tensor) -> Any:

@@ -1,7 +1,7 @@
 """Writing files whole, and finding the ones that ship with the package."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -10,6 +10,8 @@ from yolo_eval.core.errors import OutputError
 _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel holds data/ inside the package; a checkout holds it beside.
 BUNDLED_DATA = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parent / "data"
+
+_unfinished: set[Path] = set()
 
 
 @contextmanager
@@ -25,12 +27,20 @@ def writing(path: Path) -> Iterator[None]:
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path that becomes `path` only if the block succeeds, so no half-written file is ever seen."""
     partial = path.with_name(f".{os.urandom(6).hex()}.partial")
+    _unfinished.add(partial)
     try:
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             yield partial
             partial.replace(path)
     finally:
+        discard_unfinished([partial])
+
+
+def discard_unfinished(partials: Collection[Path] = _unfinished) -> None:
+    """Remove temporary files; by default those of every thread, for a process that will not wait for them."""
+    for partial in list(partials):
+        _unfinished.discard(partial)
         with suppress(OSError):
             partial.unlink()
 

@@ -108,7 +108,7 @@ class ImageRecord:
 
     def without_detections(self) -> ImageRecord:
         found, claims = self.detections, self.mask_claims
-        masks = None if found.masks is None else []
+        masks: list[Segmentation] | None = None if found.masks is None else []
         nothing = Instances(found.boxes[:0], found.classes[:0], np.zeros(0, np.float32), masks)
         no_claims = claims and Claims(claims.labels[:0], claims.ious[:0])
         return ImageRecord(self.sample, nothing, self.labels, no_claims, preview=self.preview)

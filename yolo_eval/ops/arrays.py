@@ -33,5 +33,4 @@ def require_finite(values: Array) -> Array:
 
 
 def sigmoid(logits: Array) -> Array:
-    xp = namespace(logits)
-    return 1 / (1 + xp.exp(-xp.clip(logits, -80, None)))  # the bound keeps exp within float32
+    return 1 / (1 + namespace(logits).exp(-logits.clip(min=-80)))  # the bound keeps exp within float32

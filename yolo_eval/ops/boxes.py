@@ -30,7 +30,7 @@ def box_intersections(first: Array, second: Array) -> Array:
     xp = namespace(first)
     width = xp.minimum(first[..., 2], second[..., 2]) - xp.maximum(first[..., 0], second[..., 0])
     height = xp.minimum(first[..., 3], second[..., 3]) - xp.maximum(first[..., 1], second[..., 1])
-    return xp.clip(width, 0, None) * xp.clip(height, 0, None)
+    return width.clip(min=0) * height.clip(min=0)
 
 
 def box_iou(first: Array, second: Array) -> Array:

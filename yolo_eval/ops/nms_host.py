@@ -22,9 +22,15 @@ def _best(scores: Floats, own: Ints, most: int) -> Ints:
         own = own[scores[own] >= np.partition(scores[own], -most)[-most]]
     if not len(own):
         return own
-    # A quantised model's scores tie all the time, and their order moves its AP. On float64 this is C++'s std::sort,
-    # as is the unstable argsort of torch that YOLOv5 uses, so ties fall the same way.
-    return own[cv2.sortIdx(-scores[own][None].astype(np.float64), cv2.SORT_EVERY_ROW)[0, :most]]
+    return own[falling_order(scores[own][None])[0, :most]]
+
+
+def falling_order(scores: Floats) -> Ints:
+    """Each row's indices, best first, with ties where YOLOv5 has them: a quantised model's scores tie all the time.
+
+    On float64 this is C++'s `std::sort`, as is the unstable `argsort` of torch.
+    """
+    return np.asarray(cv2.sortIdx(-scores.astype(np.float64), cv2.SORT_EVERY_ROW), np.intp)
 
 
 def survivors(boxes: Floats, counts: Sequence[int], iou: float, limit: int) -> Ints:
@@ -52,7 +58,8 @@ def _greedy(boxes: Floats, iou: float) -> Ints:
     rectangles[:, 2:] -= rectangles[:, :2]
     survives = rectangles[:, 2] * rectangles[:, 3] <= 0  # empty boxes overlap nothing; OpenCV would call two identical
     for band in _bands(boxes, np.flatnonzero(~survives)):
-        found = cv2.dnn.NMSBoxes(rectangles[band], (len(boxes) - band).astype(np.float32), 0.0, iou)
+        ranks = (len(boxes) - band).astype(np.float32)
+        found = cv2.dnn.NMSBoxes(rectangles[band], ranks, 0.0, iou)  # type: ignore[arg-type]
         survives[band[np.asarray(found, np.intp)]] = True
     return np.flatnonzero(survives)
 

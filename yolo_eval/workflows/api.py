@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from yolo_eval.core.console import warn
 from yolo_eval.core.settings import DEFAULT_WEIGHTS, Kind, Settings
 
 if TYPE_CHECKING:
@@ -76,6 +77,8 @@ def result_of_call(kind: Kind, arguments: Mapping[str, Any]) -> Result:
     live = {name: given.pop(name, None) for name in ("model", "dataloader", "save_dir", "callbacks", "compute_loss")}
     settings = settings_of_call(given | {"weights": given["weights"] or DEFAULT_WEIGHTS[kind]})
     if live["model"] is None:
+        if unused := [name for name in ("dataloader", "callbacks", "compute_loss") if live[name] is not None]:
+            warn(f"without a live `model`, these are not used: {', '.join(unused)}")
         return _standalone(settings)
     from yolo_eval.workflows.training import validate_live
 

@@ -26,7 +26,8 @@ def run_speed(settings: Settings, ranks: Ranks) -> list[Result]:
 
 def run_study(settings: Settings, ranks: Ranks) -> list[Result]:
     """Each weights file at each of `study_sizes`. A file gets one run folder, with a folder inside for each size."""
-    published, rows = [], {}
+    published = []
+    rows: dict[str, list[list[float]]] = {}
     for weights in settings.weights:
         timed = settings.replace(weights=weights, timed=True, plots=False)
         results = validate_sizes(timed, settings.study_sizes, ranks)

@@ -9,6 +9,7 @@ import torch
 
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Placement, Sample
+from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.batch import Batch
 from yolo_eval.ops.arrays import to_host
 from yolo_eval.workflows.host_memory import HostMemory
@@ -25,7 +26,7 @@ class LoaderBatch(Batch):
 
 def as_batch(
     number: int,
-    overlap: bool,
+    settings: Settings,
     images: torch.Tensor,
     targets: torch.Tensor,
     paths: Sequence[Any],
@@ -34,13 +35,14 @@ def as_batch(
 ) -> LoaderBatch:
     """YOLOv5's `(images, targets, paths, shapes[, masks])`. Nothing in it is changed."""
     rows = to_host(targets).astype(np.float32).reshape(-1, 6)
+    overlap = settings.overlap
     if masks is not None and len(masks) != (len(images) if overlap else len(rows)):
         wanted = "an index map per image" if overlap else "a mask per label"
         raise InputError(f"the dataloader's masks are not {wanted}: `overlap` must be what the loader was made with")
     owned = [np.flatnonzero(rows[:, 0] == index) for index in range(len(images))]
     samples, placements = [], []
     for own, path, ((height, width), ((gain, _), pad)) in zip(owned, paths, shapes, strict=True):
-        classes = rows[own, 1].astype(np.int64)
+        classes = rows[own, 1].astype(np.int64) * (not settings.single_cls)
         samples.append(Sample(str(path), str(path), int(height), int(width), classes, rows[own, 2:]))
         placements.append(Placement(int(height), int(width), float(gain), float(gain), *map(float, pad)))
     per_image = None if masks is None else list(to_host(masks)) if overlap else [to_host(masks[own]) for own in owned]

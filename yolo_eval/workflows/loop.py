@@ -77,11 +77,12 @@ def _loader_threads(settings: Settings, backend: Backend, parts: Sequence[BatchP
     return min(most, max(PREFETCH_BYTES // largest, backend.streams))
 
 
-def _warm_up_parts(parts: Sequence[BatchPlan], backend: Backend) -> list[BatchPlan]:
-    """Each CPU stream pays once for its first call; a GPU also pays for each new shape."""
+def _warm_up_parts(parts: list[BatchPlan], backend: Backend) -> list[BatchPlan]:
+    """Each CPU stream pays once for its first call; a GPU for each new shape, and to record the first as a graph."""
     if backend.info.device == "cpu":
-        return list(parts[:1]) * backend.streams
-    return list({(len(part.samples), part.canvas): part for part in reversed(parts)}.values())
+        return parts[:1] * backend.streams
+    shapes = {(len(part.samples), part.canvas): part for part in reversed(parts)}
+    return [*shapes.values(), *parts[:1] * 3]
 
 
 @contextmanager

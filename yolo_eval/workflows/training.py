@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence, Sized
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from yolo_eval.datasets.coco import CocoTruth, coco_truth
 from yolo_eval.datasets.listing import image_keys
 from yolo_eval.datasets.load import load_dataset
 from yolo_eval.datasets.loader import Loader
+from yolo_eval.datasets.source import open_source
 from yolo_eval.ops.arrays import to_host
 from yolo_eval.ops.heads import ListedRows, Prediction
 from yolo_eval.report.gates import check_gates
@@ -53,7 +54,8 @@ def validate_live(
             loading = {name: getattr(settings, name) for name in ("imgsz", "batch_size", "rect", "task", "single_cls")}
             dataloader = Loader(settings.data, stride=epoch.backend.info.stride, **loading)
         epoch.run(dataloader)
-    result = dataclasses.replace(epoch.score(), save_dir=Path(save_dir), skipped=getattr(dataloader, "skipped", ()))
+    skipped = dataloader.skipped if isinstance(dataloader, Loader) else ()
+    result = dataclasses.replace(epoch.score(), save_dir=Path(save_dir), skipped=skipped)
     print_result(result, training=True)
     try:
         save_result(result, training=True)
@@ -88,7 +90,7 @@ class _Epoch:
         with torch.no_grad(), self.work.timing("wall"), progress(total, "Validating", "batch") as bar:
             for number, loaded in enumerate(dataloader):
                 self.hooks.fire("on_val_batch_start")
-                self._step(as_batch(number, self.settings.overlap, *loaded), loaded)
+                self._step(as_batch(number, self.settings, *loaded), loaded)
                 bar.update()
 
     def _step(self, batch: Batch, loaded: Sequence[Any]) -> None:
@@ -157,8 +159,11 @@ class _Epoch:
 
 
 def _class_names(settings: Settings, model_names: Sequence[str] | None) -> list[str]:
-    """The data's names where its dict has them, else the model's, for as many classes as the dict states."""
+    """The data's names where it has them, else the model's, for as many classes as the data states."""
     data = settings.data if isinstance(settings.data, Mapping) else {}
+    if not isinstance(settings.data, Mapping):
+        with suppress(InputError):  # the loader is the caller's, so `data` need not even exist
+            data = {"names": open_source(settings).config.names}
     given = data.get("names") or model_names or []
     names = [str(name) for name in (given.values() if isinstance(given, Mapping) else given)]
     count = int(data.get("nc", len(names)))
