@@ -20,7 +20,7 @@ CELL = 28  # pixels per object in a dense scene
 def empty_dataset(folder: Path) -> Path:
     for part in ("images", "labels"):
         (folder / part).mkdir(parents=True)
-    (folder / "data.yaml").write_text(f"path: {folder}\nval: images\n{NAMES}")
+    (folder / "data.yaml").write_text(f"path: {folder}\ntrain: images\nval: images\n{NAMES}")
     return folder / "data.yaml"
 
 

@@ -107,7 +107,8 @@ def _score_table(records: Sequence[ImageRecord], names: Sequence[str], settings:
 
     def score(claims: Sequence[Claims | None], prefix: str) -> _ShapeScores:
         table = fed(YoloAP(**_ALONE), claims=claims)
-        conf = table.per_class().confidence if settings.at_conf is None else settings.at_conf
+        # Rounded as it is printed, so that --at-conf and the report's slider give the same counts.
+        conf = round(table.per_class().confidence, 3) if settings.at_conf is None else settings.at_conf
         iou = COUNTS_IOU if settings.at_iou is None else settings.at_iou
         return _ShapeScores(
             {prefix + name: value for name, value in table.compute().items()},
