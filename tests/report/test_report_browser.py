@@ -1,16 +1,20 @@
 """report.html in a real Chromium."""
 
 import dataclasses
+import json
 import os
 import shutil
 
 import numpy as np
 import pytest
 from made_up import AWKWARD_NAMES, classifier_result, detection_result, random_records, record, result_of
-from support import demo_settings, need
+from support import demo_settings, need, run_command
 
+from yolo_eval.core.records import Skipped
+from yolo_eval.core.result import Gate
 from yolo_eval.metrics.bootstrap import paired_difference, score_intervals
 from yolo_eval.metrics.error_costs import error_costs
+from yolo_eval.report.figures import class_rows
 from yolo_eval.report.html.page import ComparisonSummary, SummaryTable, save_comparison_report, save_report
 from yolo_eval.workflows.scoring import score_records
 from yolo_eval.workflows.validation import validate
@@ -130,6 +134,19 @@ def test_the_slider_gives_what_at_conf_gives(page, demo):
     assert page.counts() == at(demo, 0.003).counts.per_class.sum(axis=0).tolist()
 
 
+def test_a_page_short_of_room_has_a_coarser_slider_that_opens_at_the_runs_counts(page, demo, monkeypatch):
+    monkeypatch.setattr("yolo_eval.report.html.page._FIGURE_BYTES", 1)
+    result = at(demo, 0.1234)
+    page.open(result)
+    assert page.each("#confidence", "node.value") == ["0.1234"]
+    assert page.counts() == result.counts.per_class.sum(axis=0).tolist()
+    assert "steps of 0.1," in page.each("#counts-note")[0]
+    page.type("confidence", 0.68)
+    page.click("h1")
+    assert page.each("#confidence", "node.value") == ["0.700"]
+    assert page.matrix(6).tolist() == at(demo, 0.7).confusion.matrix.tolist()
+
+
 @pytest.mark.parametrize(("figure", "column", "further"), [("precision", 1, -0.001), ("recall", 2, 0.001)])
 def test_the_threshold_for_a_wanted_figure_is_the_last_that_gives_it(page, demo, figure, column, further):
     def value(confidence):
@@ -226,10 +243,54 @@ def test_a_classifier(page):
 
 
 def test_a_thousand_classes(page):
-    page.open(classifier_result([f"class {index}" for index in range(1000)], images=2000, skill=3))
+    result = classifier_result([f"class {index}" for index in range(1000)], images=2000, skill=3)
+    page.open(result)
     assert "100 most confused of 1,000 classes" in page.each("#matrix-note")[0]
     page.click("#mix-ups button")
     assert page.cards()
+    page.click("#classes th button", "FP")
+    first = page.rows("#classes")
+    page.click("#classes caption button")
+    whole = page.rows("#classes")
+    assert (whole[:200], len(whole)) == (first, len(class_rows(result)))
+
+
+def test_one_of_hundreds_of_classes_has_a_curve(page):
+    page.open(detection_result(random_records(images=400, classes=150), [f"n{index}" for index in range(150)]))
+    assert page.each("#recall-chart .key") == ["mean of classes"]
+    page.choose("scope", "n7")
+    assert page.each("#recall-chart polyline", "node.points.length > 100") == [True]
+
+
+def test_what_qualifies_the_score_stands_above_it(page):
+    gates = [Gate("map50", 0.1, 0.5), Gate("recall", 0.9, 0.5)]
+    result = detection_result([record("1", [(0, 0, 50, 50, 0)])])
+    page.open(dataclasses.replace(result, skipped=[Skipped("a.jpg", "a.jpg: damaged")], gates=gates))
+    assert page.each(".alert") == [
+        "Left out of the score: 1 of 2 images (--strict makes this an error)",
+        "Gate FAILED: recall is 0.5, below 0.9",
+    ]
+    assert set(page.each(".tile .muted")) == {"one image gives no interval"}
+
+
+def test_keypoints_lead_the_headline(page, shared):
+    folder = shared / "datasets" / "coco-keypoints"
+    truth = ["--annotations", folder / "example_coco_val.json"]
+    done = run_command(
+        "score", "--predictions", folder / "example_coco_preds.json", *truth, "--report", "--json", cwd=page.path.parent
+    )
+    scores = json.loads(done.stdout)
+    page.path = page.path.parent / "runs/score/exp/report.html"
+    page.open()
+    tiles = page.each(".tile", "[node.firstChild.data, node.children[0].textContent]")
+    assert tiles[0] == ["Keypoint AP", f"{scores['coco']['keypoints']['ap']:.3f}"]
+    assert tiles[4] == ["Box mAP50-95", f"{scores['metrics']['map50_95']:.3f}"]
+
+
+def test_names_that_could_be_misread(page):
+    found = [(0, 0, 50, 50, 0, 0.9), (60, 60, 90, 90, 1, 0.9), (100, 100, 150, 150, 1, 0.9)]
+    page.open(detection_result([record("1", [], found)], ["background", "עיגול"]))
+    assert page.each("#mix-ups li") == ["no object taken for \u2068עיגול\u2069: 2", "no object taken for background: 1"]
 
 
 @pytest.mark.parametrize("labels", [[], [(0, 0, 50, 50, 0)]])

@@ -12,7 +12,9 @@ import numpy as np
 import pytest
 from hotcoco import mask as coco_mask
 from made_up import AWKWARD_NAMES, detection_result, record, result_of, saved, small_result
+from support import DEMO_DATA, DEMO_WEIGHTS, ROOT, run_command, run_python
 
+import yolo_eval
 from yolo_eval.core.errors import OutputError
 from yolo_eval.core.records import Skipped
 from yolo_eval.core.result import CocoIds
@@ -69,6 +71,22 @@ def test_recorded_settings_repeat_the_run():
     )
 
 
+def test_a_quantised_files_settings_repeat_its_run_from_any_folder(tmp_path, monkeypatch):
+    export = ["export", DEMO_WEIGHTS, "--imgsz", 256, "--int8", "--data", DEMO_DATA, "--count", 2, "-o", "int8.onnx"]
+    assert run_command(*export, cwd=tmp_path).returncode == 0
+    flags = ["--data", DEMO_DATA, "--weights", "int8.onnx", "--classes", "star", "--count", 8, "--no-plots", "--json"]
+    first = json.loads(run_python(ROOT / "val.py", *flags, "--project", "runs", cwd=tmp_path).stdout)
+    assert first["runtime"] == {"engine": "onnxruntime", "device": "cpu", "precision": "int8"}
+    monkeypatch.chdir(first["working_folder"])
+    again = yolo_eval.evaluate(**{name: value for name, value in first["settings"].items() if name != "versions"})
+    assert result_as_data(again) | {"speed": None} == first | {"speed": None}
+
+
+def test_a_class_called_background_is_told_from_the_matrixs_own():
+    result = detection_result(names=["cat", "Background"])
+    assert result_as_data(result)["confusion_matrix"]["names"] == ["cat", "Background", "no object"]
+
+
 def test_the_csv_files_of_a_small_run(tmp_path):
     saved(small_result(at_conf=0.5, plots=False), tmp_path)
     assert listing(tmp_path) == DATA_FILES
@@ -81,8 +99,8 @@ def test_the_csv_files_of_a_small_run(tmp_path):
     assert table(tmp_path / "images.csv") == [
         ["image", "labels", "tp", "fp", "fn"],
         ["/absent/1.jpg", "2", "2", "1", "0"],
-        ["/absent/two.jpg", "1", "0", "1", "1"],
         ["/absent/empty.jpg", "0", "0", "0", "0"],
+        ["/absent/two.jpg", "1", "0", "1", "1"],
     ]
     matrix = table(tmp_path / "confusion_matrix.csv")
     assert matrix[0][1:] == ["cat", "dog", "bird", "fish", "background"]

@@ -7,8 +7,9 @@ import pytest
 from made_up import NAMES, result_of, small_result
 
 from yolo_eval.core.errors import InputError
+from yolo_eval.core.result import Gate
 from yolo_eval.report.gates import check_gates, validate_gates
-from yolo_eval.report.table import print_result
+from yolo_eval.report.table import gate_line, print_result
 
 
 @pytest.mark.parametrize(
@@ -40,6 +41,10 @@ def test_a_star_gates_every_labelled_class(capsys):
         "Gate FAILED: cat:recall is 0.5, below 0.9",
         "Gate passed: dog:recall is 1, at least 0.9",
     ]
+
+
+def test_a_near_miss_is_not_rounded_up_to_its_minimum():
+    assert gate_line(Gate("map50", 0.9, 0.89999996)) == "Gate FAILED: map50 is 0.89999996, below 0.9"
 
 
 def test_a_name_wins_over_an_index_and_may_hold_the_signs():

@@ -7,10 +7,12 @@ import re
 
 import cv2
 import numpy as np
+import orjson
 import pytest
 from made_up import AWKWARD_NAMES, HEIGHT, WIDTH, detection_result, random_records, record, result_of
 
 from yolo_eval.report.html import gallery
+from yolo_eval.report.html.model_data import model_data
 from yolo_eval.report.html.page import save_report
 from yolo_eval.report.html.thumbnails import LARGE_SIDE, thumbnails
 from yolo_eval.report.html.verdicts import NO_LABEL, OTHER_CLASS, judge
@@ -40,6 +42,34 @@ def test_the_sliders_counts_are_those_of_at_conf(iou):
         assert counts_at(verdicts.matrix_changes(), step, 20).tolist() == result.confusion.matrix[:4].ravel().tolist()
         cells, _ = dataclasses.replace(verdicts, start=step).cells_at_start()
         assert np.bincount(cells, minlength=25).tolist() == result.confusion.matrix.ravel().tolist()
+
+
+@pytest.mark.parametrize("thousandths", [1, 50])
+def test_a_slider_of_any_step_opens_at_the_runs_own_counts_and_stays_exact(thousandths):
+    records = random_records(images=60)
+    verdicts = judge(detection_result(records, at_conf=0.3337)).coarsened(thousandths)
+    assert (len(verdicts.confidences), verdicts.confidences[verdicts.start]) == (1000 // thousandths + 2, 0.3337)
+    for step in (0, 1, verdicts.start, verdicts.start + 1, len(verdicts.confidences) - 1):
+        result = detection_result(records, at_conf=verdicts.confidences[step])
+        counts = counts_at(verdicts.count_changes("boxes"), step, 8)
+        assert counts.tolist() == result.counts.per_class[:, :2].ravel().tolist()
+        assert counts_at(verdicts.matrix_changes(), step, 20).tolist() == result.confusion.matrix[:4].ravel().tolist()
+
+
+def test_the_printed_confidence_repeats_the_counts():
+    result = detection_result(random_records(images=300))
+    printed = float(f"{result.boxes.confidence:.3f}")
+    assert result.counts.conf == printed != result.boxes.confidence
+
+
+def test_the_slider_is_the_finest_that_fits():
+    result = detection_result(random_records(images=600))
+    whole, _ = model_data("model", result, 10**6)
+    size = len(orjson.dumps(whole))
+    smaller, verdicts = model_data("model", result, size - 1)
+    assert (whole["stepSize"], smaller["stepSize"]) == (0.001, 0.005)
+    assert smaller["confidences"] == verdicts.confidences.tolist()
+    assert len(orjson.dumps(model_data("model", result, size // 4)[0])) <= size // 4
 
 
 def test_suspects_are_confident_detections_that_the_labels_contradict():

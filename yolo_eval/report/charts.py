@@ -15,7 +15,7 @@ TITLE, LABEL, TICK, LEGEND = 34, 30, 25, 25  # font sizes in pixels
 _LEFT, _TOP, _WIDTH, _HEIGHT, _BOTTOM = 135, 85, 1080, 860, 115  # of the plotting area and its margins
 _LEGEND_ROW, _LEGEND_NAME_WIDTH = 38, 380
 _HEAT_SIDE, _HEAT_NAME_WIDTH, _NUMBERED_CELL = 1300, 380, 40
-_HEAT_STOPS = np.array([colour(stop) for stop in ("f2f7fd", "c3dbf2", "6aaad9", "2171b5", "08306b")], float)
+_HEAT_STOPS = np.array([colour(stop) for stop in ("e1edfa", "b4d2ef", "6aaad9", "2171b5", "08306b")], float)
 _CENTRE, _RIGHT, _BELOW = (0.5, 0.5), (1, 0.5), (0.5, 0)
 
 

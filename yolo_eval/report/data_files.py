@@ -48,6 +48,7 @@ def save_images(result: Result, path: Path) -> None:
             if scored.counts is not None:
                 header += [scored.prefix + name for name in ("tp", "fp", "fn")]
                 rows = [row + counts for row, counts in zip(rows, scored.counts.per_image.tolist(), strict=True)]
+        rows.sort()  # the records are in their batches' order, by aspect
     write_csv(path, header, rows)
 
 

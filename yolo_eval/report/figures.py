@@ -133,7 +133,8 @@ def image_count(result: Result) -> int:
 
 def matrix_names(result: Result) -> list[str]:
     """The names of the confusion matrix's rows, and of its columns."""
-    return [*result.names] + ["background"] * (result.kind != "classify")
+    background = "no object" if "background" in map(str.lower, result.names) else "background"
+    return [*result.names] + [background] * (result.kind != "classify")
 
 
 def most_confused(confusion: Confusion, count: int) -> Ints:

@@ -4,16 +4,19 @@ import dataclasses
 import json
 import platform
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import yolo_eval
+from yolo_eval.core.errors import InputError
 from yolo_eval.core.result import Result
 from yolo_eval.report.figures import class_rows, image_count, matrix_names, number, overall_figures, scored_shapes
 
 FORMAT_VERSION = 1
+_RUNTIME_SETTINGS = ("engine", "device", "precision")
 
 
 def result_as_data(result: Result) -> dict[str, Any]:
@@ -24,6 +27,8 @@ def result_as_data(result: Result) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "kind": result.kind,
         "settings": _settings(result),
+        "working_folder": str(Path.cwd()),
+        "runtime": {name: result.runtime[name] for name in _RUNTIME_SETTINGS if name in result.runtime},
         "images": {"scored": image_count(result), "skipped": list(map(dataclasses.asdict, result.skipped))},
         "relocated": plain(result.relocated),
         "metrics": plain(overall_figures(result)),
@@ -49,11 +54,15 @@ def is_results_file(path: Path) -> bool:
 
 def _settings(result: Result) -> dict[str, Any]:
     """The settings, with the engine, device and precision that really ran in place of `auto`."""
-    settings = {field.name: getattr(result.settings, field.name) for field in dataclasses.fields(result.settings)}
+    settings = result.settings
     versions = {"yolo_eval": yolo_eval.__version__, "python": platform.python_version(), "numpy": np.__version__}
     for name, value in result.runtime.items():
-        (settings if name in settings else versions)[name] = value
-    return plain(settings | {"versions": versions})
+        if name not in _RUNTIME_SETTINGS:
+            versions[name] = value
+            continue
+        with suppress(InputError):  # int8 is a file's own precision, which no setting asks for
+            settings = settings.replace(**{name: value})
+    return plain(vars(settings) | {"versions": versions})
 
 
 def _operating_points(result: Result) -> dict[str, dict[str, Any]]:

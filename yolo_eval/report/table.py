@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from yolo_eval.core.result import Result
+from yolo_eval.core.result import Gate, Result
 from yolo_eval.report.figures import image_count, iou_suffix, overall_figures, scored_shapes
 from yolo_eval.report.text import print_lines
 
@@ -32,8 +32,8 @@ def print_result(result: Result, *, training: bool = False) -> None:
 
 def qualifying_lines(result: Result) -> list[str]:
     """What stands under the table of a standalone run."""
-    parts = (skipped_lines, _coco_lines, _operating_point_lines, _other_iou_lines, _speed_lines, _gate_lines)
-    return [line for part in parts for line in part(result)]
+    parts = (skipped_lines, _coco_lines, _operating_point_lines, _other_iou_lines, _speed_lines)
+    return [*(line for part in parts for line in part(result)), *map(gate_line, result.gates)]
 
 
 def print_saved(result: Result) -> None:
@@ -107,11 +107,12 @@ def _coco_lines(result: Result) -> Iterator[str]:
 
 def _operating_point_lines(result: Result) -> Iterator[str]:
     for scored in scored_shapes(result):
-        line = f"{scored.title} P and R are read at confidence {scored.scores.confidence:.3f}, where mean F1 peaks"
+        peak = round(scored.scores.confidence, 3)
+        line = f"{scored.title} P and R are read at confidence {peak:.3f}, where mean F1 peaks"
         if counts := scored.counts:
             hits, false_alarms, misses = counts.per_class.sum(axis=0)
-            point = f"at confidence {counts.conf:g} and IoU {counts.iou:g}"
-            line += f"; {point}: TP {hits}, FP {false_alarms}, FN {misses}"
+            point = "there, at" if counts.conf == peak else f"at confidence {counts.conf:g} and"
+            line += f"; {point} IoU {counts.iou:g}: TP {hits}, FP {false_alarms}, FN {misses}"
         yield line.lstrip()
 
 
@@ -140,10 +141,10 @@ def _speed_lines(result: Result) -> Iterator[str]:
     )
 
 
-def _gate_lines(result: Result) -> Iterator[str]:
-    for gate in result.gates:
-        if math.isnan(gate.value):
-            yield f"Gate FAILED: {gate.metric} has no value in this run, and must be at least {gate.minimum:g}"
-        else:
-            verdict, relation = ("passed", "at least") if gate.passed else ("FAILED", "below")
-            yield f"Gate {verdict}: {gate.metric} is {gate.value:.6g}, {relation} {gate.minimum:g}"
+def gate_line(gate: Gate) -> str:
+    if math.isnan(gate.value):
+        return f"Gate FAILED: {gate.metric} has no value in this run, and must be at least {gate.minimum:.15g}"
+    verdict, relation = ("passed", "at least") if gate.passed else ("FAILED", "below")
+    rounded = f"{gate.value:.6g}"
+    shown = rounded if (float(rounded) >= gate.minimum) == gate.passed else gate.value  # never "0.9, below 0.9"
+    return f"Gate {verdict}: {gate.metric} is {shown}, {relation} {gate.minimum:.15g}"

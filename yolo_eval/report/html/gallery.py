@@ -14,12 +14,12 @@ from yolo_eval.report.outlines import detection_outline, label_outline
 from yolo_eval.report.text import printable
 
 WORST_IMAGES, SUSPECT_IMAGES, MOST_IMAGES = 48, 24, 1200
-LOWEST_STEP = 50  # less confident detections are too many to store or to draw
+_LOWEST_CONFIDENCE = 0.05  # less confident detections are too many to store or to draw
 _EXAMPLES_PER_CELL = 3
 
 
 def lowest_step(verdicts: Verdicts) -> int:
-    return min(LOWEST_STEP, verdicts.start)
+    return min(int(np.searchsorted(verdicts.confidences, _LOWEST_CONFIDENCE)), verdicts.start)
 
 
 def choose_images(verdicts: Verdicts) -> list[int]:

@@ -1,59 +1,85 @@
 """One result as the data that the page's script draws."""
 
 import dataclasses
+import re
+from itertools import islice
 from pathlib import PurePath
 from typing import Any
 
 import numpy as np
+import orjson
 
-from yolo_eval.core.result import Result
+from yolo_eval.core.result import ClassAP, Result
 from yolo_eval.metrics.bootstrap import score_intervals
 from yolo_eval.metrics.error_costs import error_costs
-from yolo_eval.report.figures import class_rows, image_count, most_confused, scored_shapes
+from yolo_eval.report.figures import class_rows, image_count, matrix_names, most_confused, scored_shapes
 from yolo_eval.report.html.gallery import lowest_step
-from yolo_eval.report.html.verdicts import Verdicts
-from yolo_eval.report.table import qualifying_lines
+from yolo_eval.report.html.verdicts import Verdicts, judge
+from yolo_eval.report.table import gate_line, qualifying_lines, skipped_lines
 from yolo_eval.report.text import printable
 
-_MATRIX_CLASSES = 100
+_MOST_DRAWN_CLASSES = 100  # in the matrix, and as curves
+_MOST_ALERTS = 5  # the notes hold them all
 _CURVE_STRIDE = 9  # of the 1,000 points, keeping both ends
+_STEP_SIZES = (1, 5, 10, 50, 100)  # of the slider, in thousandths
+_SHOWN_COLUMNS = re.compile(r"class|top[15]|(mask_)?(ap(50|75|50_95|_small|_medium|_large)|best_f1_confidence)")
 
 
-def model_data(name: str, result: Result, verdicts: Verdicts) -> dict[str, Any]:
-    """Everything but the gallery."""
-    class_count = len(result.names)
+def model_data(name: str, result: Result, budget: int) -> tuple[dict[str, Any], Verdicts]:
+    """Everything but the gallery, with the finest slider that fits in `budget` bytes, and the verdicts at its steps."""
+    finest = judge(result)
+    fixed = _fixed_data(name, result, finest)
+    for thousandths in _STEP_SIZES:
+        verdicts = finest.coarsened(thousandths)
+        data = fixed | _slider_data(verdicts) | {"stepSize": thousandths / 1000}
+        if len(orjson.dumps(data)) <= budget:
+            break
+    return data, verdicts
+
+
+def _fixed_data(name: str, result: Result, verdicts: Verdicts) -> dict[str, Any]:
     data = result.settings.annotations or result.settings.data
     records = result.records
     costs = error_costs([record.detections for record in records], [record.labels for record in records])
-    curves = {
-        scored.name: dict(
-            zip(
-                map(str, scored.scores.classes),
-                scored.scores.pr_curve[:, ::_CURVE_STRIDE].round(3).tolist(),
-                strict=True,
-            )
-        )
-        for scored in scored_shapes(result)
-    }
+    alerts = [*islice(skipped_lines(result), 1), *(gate_line(gate) for gate in result.gates if not gate.passed)]
+    rows = class_rows(result)
+    columns = list(filter(_SHOWN_COLUMNS.fullmatch, rows[0] if rows else ()))
     return {
         "name": printable(name),
         "dataset": printable(PurePath(data).name) if isinstance(data, str) else "",
         "kind": result.kind,
         "names": list(map(printable, result.names)),
+        "backgroundName": "no answer" if result.kind == "classify" else matrix_names(result)[-1],
         "imageCount": image_count(result),
-        "labelCounts": np.bincount(verdicts.labels.columns["classes"], minlength=class_count).tolist(),
+        "labelCounts": np.bincount(verdicts.labels.columns["classes"], minlength=len(result.names)).tolist(),
         "intervals": {key: dataclasses.asdict(interval) for key, interval in score_intervals(result).items()},
+        "keypoints": dict(result.coco["keypoints"].figures) if "keypoints" in result.coco else None,
+        "alerts": list(map(printable, alerts[:_MOST_ALERTS])),
         "notes": list(map(printable, qualifying_lines(result))),
-        "classes": [{key: row[key] for key in row if key != "name"} for row in class_rows(result)],
-        "views": {
-            view: {"changes": verdicts.count_changes(view), "curves": curves.get(view)} for view in verdicts.hits
-        },
-        "matrix": {
-            "changes": verdicts.matrix_changes(),
-            "shown": most_confused(result.confusion, _MATRIX_CLASSES).tolist(),
-        },
+        "classes": [{key: row[key] for key in columns} for row in rows if row["labels"]],
+        "views": list(verdicts.hits),
+        "curves": {scored.name: _curves(scored.scores) for scored in scored_shapes(result)},
+        "matrixClasses": most_confused(result.confusion, _MOST_DRAWN_CLASSES).tolist(),
         "iou": verdicts.iou,
+        "errors": dataclasses.asdict(costs) if records else None,
+    }
+
+
+def _curves(scores: ClassAP) -> dict[str, Any]:
+    """Precision envelopes: their mean, and each class's unless there are too many to draw."""
+    points = scores.pr_curve[:, ::_CURVE_STRIDE]
+    drawn = zip(scores.classes, points, strict=True) if len(points) <= _MOST_DRAWN_CLASSES else ()
+    return {
+        "mean": points.mean(axis=0).round(3).tolist() if len(points) else [],
+        "classes": {str(index): curve.round(3).tolist() for index, curve in drawn},
+    }
+
+
+def _slider_data(verdicts: Verdicts) -> dict[str, Any]:
+    changes = {view: verdicts.count_changes(view) for view in verdicts.hits}
+    return {
+        "confidences": verdicts.confidences.tolist(),
         "start": verdicts.start,
         "lowestGalleryStep": lowest_step(verdicts),
-        "errors": dataclasses.asdict(costs) if records else None,
+        "changes": changes | {"matrix": verdicts.matrix_changes()},
     }

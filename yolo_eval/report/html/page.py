@@ -18,12 +18,12 @@ from yolo_eval.metrics.bootstrap import Interval
 from yolo_eval.report.html.gallery import gallery_entries
 from yolo_eval.report.html.model_data import model_data
 from yolo_eval.report.html.thumbnails import thumbnails
-from yolo_eval.report.html.verdicts import STEPS, judge
 from yolo_eval.report.results_json import plain
 from yolo_eval.report.text import printable
 
 PAGE_BYTES = 13_000_000  # pictures take what the figures leave of this
 _OBJECT_BYTES = 2_500_000  # of the galleries' boxes and masks
+_FIGURE_BYTES = 8_000_000  # of counts, curves and class rows
 _FEWEST_PICTURE_BYTES = 2_000_000
 _ASSETS = Path(__file__).parent / "assets"
 _SCRIPTS = ("dom", "counts", "charts", "summary", "comparison", "threshold", "classes", "matrix", "gallery", "main")
@@ -61,10 +61,10 @@ def save_comparison_report(path: Path, results: Mapping[str, Result], summary: C
 def _save_page(path: Path, results: Mapping[str, Result], comparison: dict[str, Any] | None) -> None:
     models, galleries = [], []
     for name, result in results.items():
-        verdicts = judge(result)
+        figures, verdicts = model_data(name, result, _FIGURE_BYTES // len(results))
         galleries.append(gallery_entries(result, verdicts, _OBJECT_BYTES // len(results)))
-        models.append(model_data(name, result, verdicts) | {"gallery": [entry for _, entry in galleries[-1]]})
-    data = {"version": yolo_eval.__version__, "steps": STEPS, "models": models, "comparison": comparison}
+        models.append(figures | {"gallery": [entry for _, entry in galleries[-1]]})
+    data = {"version": yolo_eval.__version__, "models": models, "comparison": comparison}
 
     in_turn = filter(None, itertools.chain(*itertools.zip_longest(*galleries)))
     samples = list({sample.path: sample for sample, _ in in_turn}.values())

@@ -1,10 +1,10 @@
 """What becomes of each detection at every step of the page's confidence slider.
 
-Step `s` is the confidence `s / STEPS`. A detection counts at the steps below its level. Lowering the confidence only
-adds less confident detections, so a hit is a hit at every step where it counts.
+Each step has a confidence, and a detection counts at the steps below its level. Lowering the confidence only adds less
+confident detections, so a hit is a hit at every step where it counts.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from yolo_eval.metrics.table import Table
 from yolo_eval.ops.matching import best_overlaps, true_positives
 from yolo_eval.report.figures import scored_shapes
 
-STEPS = 1000
+_THOUSANDTHS = np.arange(1001) / 1000
 SUSPECT_ABOVE = 0.5  # the confidence at which a disagreement is more likely the label's fault
 _UNLABELLED_BELOW = 0.3  # IoU with any label
 NO_LABEL, OTHER_CLASS = 1, 2
@@ -29,12 +29,20 @@ class Verdicts:
     labels: Table  # classes
     side: int  # of the confusion matrix, whose last row and column are the background
     iou: float | None
-    start: int  # the step that the page opens at
+    confidences: Floats  # of the steps, ascending
+    start: int  # the step that the page opens at: that of the run's own counts
     levels: Ints
     hits: dict[str, Ints]  # for boxes and for masks: the row of the label hit, or -1
     partners: Ints  # the row of the label that the confusion matrix pairs it with, or -1
     displaced: Ints  # the level of the detection that takes that label over; 0 if none does
     suspects: Ints  # 0, NO_LABEL or OTHER_CLASS
+
+    def coarsened(self, thousandths: int) -> "Verdicts":
+        """The same verdicts at steps that far apart, and at the first step shown."""
+        kept = np.union1d(np.searchsorted(self.confidences, _THOUSANDTHS[::thousandths]), [self.start])
+        levels, displaced = np.searchsorted(kept, self.levels), np.searchsorted(kept, self.displaced)
+        start = int(np.searchsorted(kept, self.start))
+        return replace(self, confidences=self.confidences[kept], start=start, levels=levels, displaced=displaced)
 
     def count_changes(self, view: str) -> list[list[int]]:
         """Changes to class * 2 (its true positives) and class * 2 + 1 (its false positives)."""
@@ -66,13 +74,14 @@ class Verdicts:
 
 def _changes(keys: Ints, levels: Ints, amounts: Ints) -> list[list[int]]:
     """Keys, levels and amounts, merged where the first two are equal. A count is the sum over levels above a step."""
-    merged, groups = np.unique(keys * (STEPS + 2) + levels, return_inverse=True)
-    return [column.tolist() for column in (*np.divmod(merged, STEPS + 2), np.bincount(groups, amounts).astype(int))]
+    span = levels.max(initial=0) + 1
+    merged, groups = np.unique(keys * span + levels, return_inverse=True)
+    return [column.tolist() for column in (*np.divmod(merged, span), np.bincount(groups, amounts).astype(int))]
 
 
-def _levels(scores: Floats) -> Ints:
+def _levels(scores: Floats, confidences: Floats) -> Ints:
     # The metrics compare in the scores' own precision, so the steps are rounded to it too.
-    return np.searchsorted((np.arange(STEPS + 1) / STEPS).astype(scores.dtype), scores)
+    return np.searchsorted(confidences.astype(scores.dtype), scores)
 
 
 def judge(result: Result) -> Verdicts:
@@ -90,8 +99,9 @@ def _judge_classifier(result: Result) -> Verdicts:
         Table(ones, {"classes": true_classes}),
         side=len(result.names) + 1,
         iou=None,
+        confidences=_THOUSANDTHS,
         start=0,
-        levels=np.maximum(_levels(scores), 1),
+        levels=np.maximum(_levels(scores, _THOUSANDTHS), 1),
         hits={"images": np.where(predicted == true_classes, rows, -1)},
         partners=rows,
         displaced=np.zeros_like(rows),
@@ -111,7 +121,8 @@ def _judge_detector(result: Result) -> Verdicts:
         claims = read_claims(found, truth, masks if scored.name == "masks" else None)[2]
         hits[scored.name] = np.where(true_positives(claims, [counts.iou])[:, 0], claims.labels, -1)
 
-    scores, levels = detections.columns["scores"], _levels(detections.columns["scores"])
+    scores, confidences = detections.columns["scores"], np.union1d(_THOUSANDTHS, [counts.conf])
+    levels = _levels(scores, confidences)
     nearest = best_overlaps(detections.columns["boxes"], detections.owners, labels.columns["boxes"], labels.owners)
     partners, displaced = _pairings(nearest, levels, counts.iou)
     other_class = np.append(labels.columns["classes"], -1)[nearest.labels] != detections.columns["classes"]
@@ -119,8 +130,10 @@ def _judge_detector(result: Result) -> Verdicts:
         [nearest.ious < _UNLABELLED_BELOW, other_class & (nearest.ious > 0.5)], [NO_LABEL, OTHER_CLASS]
     )
     suspects *= (scores > SUSPECT_ABOVE) & (hits[shapes[0].name] < 0)
-    side, start = len(result.names) + 1, round(counts.conf * STEPS)
-    return Verdicts(detections, labels, side, counts.iou, start, levels, hits, partners, displaced, suspects)
+    side, start = len(result.names) + 1, int(np.searchsorted(confidences, counts.conf))
+    return Verdicts(
+        detections, labels, side, counts.iou, confidences, start, levels, hits, partners, displaced, suspects
+    )
 
 
 def _pairings(nearest: Claims, levels: Ints, iou: float) -> tuple[Ints, Ints]:

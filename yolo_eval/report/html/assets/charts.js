@@ -40,9 +40,3 @@ function lineChart(xLabel, yLabel, lines, { cursor, dots = [] } = {}) {
     .map((line) => html("span", { class: "key", style: `--paint: ${line.paint}` }, line.name));
   return [chart, html("figcaption", { class: "legend" }, keys)];
 }
-
-/** The mean of the classes' precision envelopes, whose area is the table's mAP50. */
-function meanCurve(curves) {
-  const each = Object.values(curves);
-  return each.length ? evenly(each[0].map((_, index) => sum(each.map((curve) => curve[index])) / each.length)) : [];
-}

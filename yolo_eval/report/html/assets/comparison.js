@@ -28,7 +28,7 @@ function classChangeTable(models, key) {
   const scores = models.map((model) => new Map(model.classes.map((row) => [row.class, row[key]])));
   const columns = [
     { title: "Class", text: true, value: (row) => models[0].names[row.class] },
-    { title: "Labels", value: (row) => row.labels, cell: whole },
+    { title: "Labels", value: (row) => models[0].labelCounts[row.class], cell: whole },
   ];
   models.forEach((model, index) => {
     const score = (row) => scores[index].get(row.class) ?? NaN;
@@ -36,11 +36,7 @@ function classChangeTable(models, key) {
     if (index > 0)
       columns.push({ title: changeTitle(models, index), value: (row) => score(row) - row[key], cell: signed });
   });
-  return sortableTable(
-    columns,
-    models[0].classes.filter((row) => row.labels),
-    { title: changeTitle(models, 1) },
-  );
+  return sortableTable(columns, models[0].classes, { title: changeTitle(models, 1) });
 }
 
 function summaryTable({ title, header, rows, note }) {
@@ -64,7 +60,7 @@ function summaryTable({ title, header, rows, note }) {
 function drawComparison(models, { differences, findings, tables }) {
   const isClassifier = models[0].kind === "classify";
   const curves = models.map((model, index) => ({
-    points: meanCurve(model.views.boxes?.curves ?? {}),
+    points: evenly(model.curves.boxes?.mean ?? []),
     paint: paintOf(index),
     name: model.name,
   }));

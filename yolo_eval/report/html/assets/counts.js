@@ -1,7 +1,17 @@
 // Counts at any step of the slider. They come as changes: [keys, levels, amounts], each applying below its level.
 
 const ALL_CLASSES = -1;
-const confidenceOf = (step) => step / DATA.steps;
+
+/** A step's confidence, with more than three decimals only where --at-conf had them. */
+function confidenceText(model, step) {
+  const confidence = model.confidences[step];
+  return Number(decimal(confidence)) === confidence ? decimal(confidence) : String(confidence);
+}
+
+function nearestStep(model, confidence) {
+  const distances = model.confidences.map((each) => Math.abs(each - confidence));
+  return distances.indexOf(Math.min(...distances));
+}
 
 function countsAt([keys, levels, amounts], step) {
   const counts = new Map();
@@ -18,7 +28,7 @@ function figuresOf(tp, fp, labels) {
 
 /** Each class's figures at one step. */
 function classFigures({ model, view, step }) {
-  const counts = countsAt(model.views[view].changes, step);
+  const counts = countsAt(model.changes[view], step);
   return model.labelCounts.map((labels, index) =>
     figuresOf(counts.get(2 * index) ?? 0, counts.get(2 * index + 1) ?? 0, labels),
   );
@@ -26,13 +36,13 @@ function classFigures({ model, view, step }) {
 
 /** Each step's figures for one class, or for all pooled. */
 function stepFigures({ model, view, scope }) {
-  const [keys, levels, amounts] = model.views[view].changes;
-  const totals = [new Array(DATA.steps + 1).fill(0), new Array(DATA.steps + 1).fill(0)];
+  const [keys, levels, amounts] = model.changes[view];
+  const totals = [model.confidences.map(() => 0), model.confidences.map(() => 0)];
   keys.forEach((key, index) => {
     if (levels[index] > 0 && (scope === ALL_CLASSES || key >> 1 === scope))
       totals[key & 1][levels[index] - 1] += amounts[index];
   });
-  for (const total of totals) for (let step = DATA.steps - 1; step >= 0; step--) total[step] += total[step + 1];
+  for (const total of totals) for (let step = total.length - 2; step >= 0; step--) total[step] += total[step + 1];
   const labels = scope === ALL_CLASSES ? sum(model.labelCounts) : model.labelCounts[scope];
   return totals[0].map((tp, step) => figuresOf(tp, totals[1][step], labels));
 }
@@ -42,7 +52,7 @@ function matrixCells({ model, step }) {
   const background = model.names.length;
   const missed = [...model.labelCounts, 0];
   const cells = [];
-  for (const [key, count] of countsAt(model.matrix.changes, step)) {
+  for (const [key, count] of countsAt(model.changes.matrix, step)) {
     const cell = { predicted: Math.floor(key / (background + 1)), actual: key % (background + 1), count };
     missed[cell.actual] -= count;
     cells.push(cell);

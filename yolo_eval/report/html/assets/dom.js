@@ -38,11 +38,16 @@ const signed = (value) => (value > 0 ? "+" : "") + decimal(value);
 const whole = (value) => value.toLocaleString("en-US");
 const counted = (count, one, many = `${one}s`) => `${whole(count)} ${count === 1 ? one : many}`;
 const shorten = (text, length) => ([...text].length > length ? `${[...text].slice(0, length - 1).join("")}…` : text);
+/** A right-to-left name would otherwise swap places with the number that follows it. */
+const isolated = (name) => (/[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]/.test(name) ? `\u2068${name}\u2069` : name);
 const sum = (values) => values.reduce((total, value) => total + value, 0);
+
+const ROWS_AT_FIRST = 200; // thousands would make the slider lag
 
 /**
  * A table that sorts on a click of a heading. A column has a `title`, a `value(row)` to sort by and, optionally,
- * a `cell(value, row)` to show and `text` to align left. `order` is {title, descending}, and keeps the reader's choice.
+ * a `cell(value, row)` to show and `text` to align left. `order` is {title, descending, isWhole}, and keeps the
+ * reader's choices.
  */
 function sortableTable(columns, rows, order = {}) {
   const table = html("table");
@@ -80,12 +85,13 @@ function sortableTable(columns, rows, order = {}) {
         column.cell ? column.cell(value, row) : column.text ? value : decimal(value),
       );
     };
+    const shown = order.isWhole ? sorted : sorted.slice(0, ROWS_AT_FIRST);
     table.replaceChildren(
       html("thead", {}, html("tr", {}, columns.map(heading))),
       html(
         "tbody",
         {},
-        sorted.map((row) =>
+        shown.map((row) =>
           html(
             "tr",
             {},
@@ -94,6 +100,12 @@ function sortableTable(columns, rows, order = {}) {
         ),
       ),
     );
+    if (shown.length < rows.length) table.createCaption().append(link(`Show all ${whole(rows.length)} rows`, showAll));
+  }
+
+  function showAll() {
+    order.isWhole = true;
+    draw();
   }
 
   draw();

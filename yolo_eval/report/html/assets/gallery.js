@@ -61,8 +61,8 @@ function galleryItems(state) {
     .sort((first, second) => second.count - first.count || second.boldest - first.boldest);
 }
 
-const captionOf = (object, model) =>
-  model.names[object.class] + (hasValue(object.score) ? ` ${decimal(object.score, 2)}` : "");
+const captionOf = (object, model, longest = Infinity) =>
+  isolated(shorten(model.names[object.class], longest)) + (hasValue(object.score) ? ` ${decimal(object.score, 2)}` : "");
 
 function drawing({ image, objects, wanted }, { model, view, kind, scope, cell }, isEnlarged) {
   const [width, height] = image.size ?? [1000, 1000];
@@ -73,8 +73,8 @@ function drawing({ image, objects, wanted }, { model, view, kind, scope, cell },
     const [left, top, right, bottom] = object.box;
     const isFocus = focus.has(object);
     const isCaptioned = isEnlarged || (isFocus && wanted.length <= MOST_CARD_CAPTIONS);
-    const caption = shorten(captionOf(object, model), 32);
-    const x = Math.max(0, Math.min(left, width - caption.length * font * 0.58));
+    const caption = captionOf(object, model, 24);
+    const x = Math.max(0, Math.min(left, width - caption.length * font * 0.66));
     return svg(
       "g",
       { class: `object ${object.kind ?? "hit"} ${dimsOthers && !isFocus ? "context" : ""}` },
@@ -135,13 +135,13 @@ function galleryNote({ model, kind, cell }, step, count) {
   const stored = model.gallery.length;
   const sentences = [
     stored < model.imageCount
-      ? `${whole(count)} of the ${whole(stored)} images stored here match; the run scored ${whole(model.imageCount)}.`
-      : `${whole(count)} of ${counted(stored, "image")} match.`,
+      ? `Matching: ${whole(count)} of the ${whole(stored)} images stored here; the run scored ${whole(model.imageCount)}.`
+      : `Matching: ${whole(count)} of ${counted(stored, "image")}.`,
   ];
   if (kind === "suspect" && !cell)
     sentences.push("These are confident answers that the labels contradict: check the labels first.");
   if (step < model.lowestGalleryStep)
-    sentences.push(`They are drawn at confidence ${confidenceOf(model.lowestGalleryStep)}, the lowest stored.`);
+    sentences.push(`They are drawn at confidence ${confidenceText(model, model.lowestGalleryStep)}, the lowest stored.`);
   const blank = model.gallery.filter((image) => image.picture === null).length;
   if (blank) sentences.push(`No picture is stored for ${counted(blank, "image")}, for lack of the file or of room.`);
   return sentences.join(" ");

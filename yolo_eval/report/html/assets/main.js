@@ -10,10 +10,14 @@ const state = {
   cards: CARDS_AT_ONCE,
 };
 
+function showConfidence() {
+  byId("confidence").value = confidenceText(state.model, state.step);
+}
+
 function update(changes) {
   Object.assign(state, { cards: CARDS_AT_ONCE }, changes);
   byId("slider").value = state.step;
-  if (document.activeElement !== byId("confidence")) byId("confidence").value = decimal(confidenceOf(state.step));
+  if (document.activeElement !== byId("confidence")) showConfidence();
   byId("scope").value = state.scope;
   for (const draw of [drawThreshold, drawGallery, drawClasses, drawMatrix]) draw(state);
 }
@@ -24,7 +28,7 @@ function showExamples(changes) {
 }
 
 function chooseModel(model) {
-  const views = Object.keys(model.views);
+  const { views } = model;
   const view = views.includes(state.view) ? state.view : views[0];
   offer(
     "view",
@@ -32,6 +36,8 @@ function chooseModel(model) {
     view,
   );
   offer("scope", [[ALL_CLASSES, "all classes"], ...model.names.entries()], state.scope);
+  byId("slider").max = model.confidences.length - 1;
+  byId("confidence").step = model.stepSize;
   update({ model, view, step: model.start });
   drawSummary(state);
 }
@@ -60,7 +66,6 @@ function start() {
     Object.entries(GALLERY_KINDS).map(([kind, { title }]) => [kind, title]),
     state.kind,
   );
-  byId("slider").max = DATA.steps;
 
   const on = (id, event, act) => byId(id).addEventListener(event, ({ target }) => act(target));
   on("model", "change", ({ value }) => chooseModel(models[value]));
@@ -69,9 +74,9 @@ function start() {
   on("kind", "change", ({ value }) => update({ kind: value, cell: null }));
   on("slider", "input", ({ valueAsNumber }) => update({ step: valueAsNumber }));
   on("confidence", "input", ({ valueAsNumber }) => {
-    if (valueAsNumber >= 0 && valueAsNumber <= 1) update({ step: Math.round(valueAsNumber * DATA.steps) });
+    if (valueAsNumber >= 0 && valueAsNumber <= 1) update({ step: nearestStep(state.model, valueAsNumber) });
   });
-  on("confidence", "blur", (input) => (input.value = decimal(confidenceOf(state.step))));
+  on("confidence", "blur", showConfidence);
   for (const id of ["wanted-figure", "wanted-value"]) on(id, "input", () => drawThreshold(state));
   on("more", "click", () => drawGallery(Object.assign(state, { cards: state.cards + 2 * CARDS_AT_ONCE })));
   on("enlarged", "click", () => byId("enlarged").close());

@@ -3,13 +3,12 @@
 const MIX_UPS_LISTED = 15;
 const MOST_NUMBERED_CLASSES = 30;
 
-const matrixName = (model, index) => model.names[index] ?? (model.kind === "classify" ? "no answer" : "background");
+const matrixName = (model, index) => model.names[index] ?? model.backgroundName;
 
 function describeCell(model, { predicted, actual }) {
-  const background = model.names.length;
-  if (predicted === background) return `${model.names[actual]} missed`;
-  if (predicted === actual) return `${model.names[actual]} found`;
-  return `${matrixName(model, actual)} taken for ${model.names[predicted]}`;
+  const [truth, answer] = [actual, predicted].map((index) => isolated(matrixName(model, index)));
+  if (predicted === model.names.length) return `${truth} missed`;
+  return predicted === actual ? `${truth} found` : `${truth} taken for ${answer}`;
 }
 
 function drawMatrix(state) {
@@ -27,7 +26,7 @@ function drawMatrix(state) {
   );
   show("matrix", matrixPicture(model, cells, choose));
   const pairing = model.kind === "classify" ? "" : ` Boxes pair with labels of any class above an IoU of ${model.iou}.`;
-  const shown = model.matrix.shown.length;
+  const shown = model.matrixClasses.length;
   const part =
     shown < model.names.length ? ` These are the ${shown} most confused of ${whole(model.names.length)} classes.` : "";
   show(
@@ -37,7 +36,7 @@ function drawMatrix(state) {
 }
 
 function matrixPicture(model, cells, choose) {
-  const shown = [...model.matrix.shown, model.names.length];
+  const shown = [...model.matrixClasses, model.names.length];
   const positions = new Map(shown.map((index, position) => [index, position]));
   const names = shown.map((index) => shorten(matrixName(model, index), 24));
   const size = Math.min(780 / shown.length, 64);

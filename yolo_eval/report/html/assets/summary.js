@@ -8,44 +8,50 @@ const FIGURE_TITLES = {
   top1: "Top-1",
   top5: "Top-5",
 };
+const KEYPOINT_TITLES = { ap: "AP", ap50: "AP50", ap75: "AP75", ar: "AR" };
 const ERROR_KINDS = {
   class: ["Wrong class", "IoU of 0.5 or more with a label of another class"],
   location: ["Poor location", "the right class, with an IoU from 0.1 to 0.5"],
-  both: ["Both", "another class, and a poor location"],
+  both: ["Both", "another class, and an IoU from 0.1 to 0.5"],
   duplicate: ["Duplicate", "a second box on a label already found"],
   background: ["Background", "IoU of 0.1 or less with every label"],
-  missed: ["Missed", "a label that none of the above comes near to finding"],
+  missed: ["Missed", "a label that no mended class or location would find"],
 };
 
 /** A model's headline figures as [key, title], boxes before masks. */
 function headlineFigures(model) {
-  const shapes =
-    "masks" in model.views
-      ? [
-          ["", "Box "],
-          ["mask_", "Mask "],
-        ]
-      : [["", ""]];
-  return shapes
+  const shapes = { "": model.views.includes("masks") || model.keypoints ? "Box " : "", mask_: "Mask " };
+  return Object.entries(shapes)
     .flatMap(([prefix, shape]) => Object.entries(FIGURE_TITLES).map(([key, title]) => [prefix + key, shape + title]))
     .filter(([key]) => key in model.intervals);
 }
 
+function headlineTiles(model) {
+  const tile = (key, title, value, note) =>
+    html(
+      "div",
+      { class: "tile", "data-figure": key },
+      DATA.comparison ? `${title} of ${model.name}` : title,
+      html("strong", {}, decimal(value)),
+      html("span", { class: "muted" }, note),
+    );
+  const keypoints = Object.entries(model.keypoints ? KEYPOINT_TITLES : {}).map(([key, title]) =>
+    tile(`keypoints_${key}`, `Keypoint ${title}`, model.keypoints[key], "COCO's; the rest of this page is of boxes"),
+  );
+  const noSpread = model.imageCount === 1 ? "one image gives no interval" : "the same in every resample";
+  const others = headlineFigures(model).map(([key, title]) => {
+    const { value, low, high } = model.intervals[key];
+    return tile(key, title, value, low < high ? `95% interval ${decimal(low)} to ${decimal(high)}` : noSpread);
+  });
+  return [...keypoints, ...others];
+}
+
 function drawSummary({ model }) {
   show(
-    "headline",
-    headlineFigures(model).map(([key, title]) => {
-      const { value, low, high } = model.intervals[key];
-      const spread = low < high ? `95% interval ${decimal(low)} to ${decimal(high)}` : "the same in every resample";
-      return html(
-        "div",
-        { class: "tile", "data-figure": key },
-        DATA.comparison ? `${title} of ${model.name}` : title,
-        html("strong", {}, decimal(value)),
-        html("span", { class: "muted" }, spread),
-      );
-    }),
+    "alerts",
+    model.alerts.map((alert) => html("p", { class: "alert" }, alert)),
   );
+  show("headline", headlineTiles(model));
   const intervals =
     "Intervals come from resampling the images: they show how far a figure would move with another draw of as many.";
   show("notes", [...model.notes, intervals, `Made by yolo_eval ${DATA.version}`].join("\n"));

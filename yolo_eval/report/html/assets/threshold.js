@@ -2,7 +2,6 @@
 
 const STEP_FIGURES = { precision: "Precision", recall: "Recall", f1: "F1" };
 const STEP_COUNTS = { tp: "Hits (TP)", fp: "False alarms (FP)", fn: "Misses (FN)" };
-const MOST_FAINT_CURVES = 100;
 
 function drawThreshold(state) {
   const { model, scope, step } = state;
@@ -18,46 +17,43 @@ function drawThreshold(state) {
       : `A hit needs an IoU of ${model.iou}.`;
   const pooling =
     scope === ALL_CLASSES && model.kind !== "classify"
-      ? " These figures pool all objects; the headline's are means over classes."
+      ? " These figures count all objects together; the headline's are interpolated, and averaged over classes."
       : "";
-  show("counts-note", rule + pooling);
+  const coarse = model.stepSize > 0.001 ? ` The slider moves in steps of ${model.stepSize}, to keep this file small.` : "";
+  show("counts-note", rule + pooling + coarse);
 
   const lines = Object.entries(STEP_FIGURES).map(([key, name], index) => ({
-    points: evenly(steps.map((each) => each[key])),
+    points: steps.map((each, at) => [model.confidences[at], each[key]]),
     paint: paintOf(index),
     name,
   }));
   const dots = lines.map((line) => ({ point: line.points[step], paint: line.paint }));
-  show("confidence-chart", lineChart("Confidence", "Score", lines, { cursor: confidenceOf(step), dots }));
+  show("confidence-chart", lineChart("Confidence", "Score", lines, { cursor: model.confidences[step], dots }));
   show("recall-chart", recallChart(state, steps));
-  drawWanted(steps);
+  drawWanted(model, steps);
 }
 
+/** The precision envelope whose area is the AP50; where none is stored, the points of the slider's steps. */
 function recallChart({ model, view, scope, step }, steps) {
-  const curves = model.views[view].curves;
-  if (!curves) {
+  const curves = model.curves[view];
+  const envelope = scope === ALL_CLASSES ? curves?.mean : curves?.classes[scope];
+  if (!envelope) {
     const line = { points: steps.map((each) => [each.recall, each.precision]), paint: paintOf(0) };
     return lineChart("Recall", "Precision", [line], { dots: [{ point: line.points[step], paint: line.paint }] });
   }
-  const each = Object.values(curves);
-  const faint =
-    each.length > MOST_FAINT_CURVES
-      ? []
-      : each.map((curve, index) => ({
-          points: evenly(curve),
-          paint: "#c9d0d9",
-          width: each.length > 20 ? 0.5 : 1,
-          name: index ? "" : "each class",
-        }));
-  const bold =
-    scope === ALL_CLASSES
-      ? { points: meanCurve(curves), name: "mean of classes" }
-      : { points: evenly(curves[scope] ?? []), name: shorten(model.names[scope], 30) };
-  return lineChart("Recall", "Precision at IoU 0.5", [...faint, { ...bold, paint: paintOf(0), width: 2.5 }]);
+  const faint = Object.values(curves.classes).map((curve, index, all) => ({
+    points: evenly(curve),
+    paint: "#c9d0d9",
+    width: all.length > 20 ? 0.5 : 1,
+    name: index ? "" : "each class",
+  }));
+  const name = scope === ALL_CLASSES ? "mean of classes" : shorten(model.names[scope], 30);
+  const bold = { points: evenly(envelope), paint: paintOf(0), width: 2.5, name };
+  return lineChart("Recall", "Precision at IoU 0.5", [...faint, bold]);
 }
 
 /** For a precision, the lowest confidence that reaches it keeps the most recall. For a recall, the highest is taken. */
-function drawWanted(steps) {
+function drawWanted(model, steps) {
   const key = byId("wanted-figure").value;
   const wanted = byId("wanted-value").valueAsNumber;
   const reaches = steps.map((each) => each[key] >= wanted);
@@ -73,7 +69,7 @@ function drawWanted(steps) {
   const { precision, recall } = steps[step];
   show(
     "wanted-answer",
-    link(`Use confidence ${decimal(confidenceOf(step))}`, () => update({ step })),
+    link(`Use confidence ${confidenceText(model, step)}`, () => update({ step })),
     ` for precision ${decimal(precision)} and recall ${decimal(recall)} on these images.`,
   );
 }
