@@ -1,0 +1,67 @@
+"""A wheel and a git URL install outside the checkout, and run the demo from any folder. Nothing is downloaded."""
+
+import json
+import os
+import site
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+from support import ROOT
+
+OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir", "--quiet"]
+
+
+def run(*command, cwd):
+    """Without PYTHONPATH, which could show the checkout, and without the variables of a git hook."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHONPATH", "GIT_"))}
+    done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def wheel(folder):
+    run(sys.executable, "-m", "pip", "wheel", *OFFLINE, ROOT, cwd=folder)
+    (built,) = folder.glob("*.whl")
+    return built
+
+
+def git_url(folder):
+    """A repository of the working tree as it is now, less what git ignores."""
+    repository = folder / "project.git"
+    git = ["git", f"--git-dir={repository}", f"--work-tree={ROOT}", "-c", "user.name=test", "-c", "user.email="]
+    run("git", "init", "--bare", repository, cwd=folder)
+    run(*git, "add", "--all", cwd=ROOT)
+    run(*git, "commit", "--no-gpg-sign", "--no-verify", "--message", "The working tree", cwd=ROOT)
+    return f"git+{repository.as_uri()}"
+
+
+@pytest.fixture
+def environment(tmp_path):
+    """A new one that borrows the tests' libraries. Their own .pth files, which name the checkout, are not read."""
+    folder = tmp_path / "environment"
+    venv.create(folder, symlinks=True)
+    packages = Path(sysconfig.get_path("purelib", vars={"base": folder}))
+    (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
+    return folder
+
+
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_it_installs_and_runs_the_demo_elsewhere(source, environment, tmp_path):
+    python, elsewhere = environment / "bin" / "python", tmp_path / "elsewhere"
+    elsewhere.mkdir()
+    locate = [python, "-c", "import importlib.util as u; s = u.find_spec('yolo_eval'); print(s.origin if s else '')"]
+    assert run(*locate, cwd=elsewhere).strip() == ""
+    run(python, "-m", "pip", "install", *OFFLINE, "--ignore-installed", "--no-compile", source(tmp_path), cwd=tmp_path)
+    assert Path(run(*locate, cwd=elsewhere).strip()).is_relative_to(environment)
+
+    flags = ["--data", "demo.yaml", "--weights", "demo.pt", "--imgsz", "256", "--report", "--json"]
+    result = json.loads(run(environment / "bin" / "yolo-eval", *flags, cwd=elsewhere))
+    assert result["metrics"]["map50_95"] == pytest.approx(0.7059, abs=0.0005)
+    folder = elsewhere / "runs" / "val" / "exp"
+    assert (folder / "images.csv").read_text().splitlines()[1].startswith(str(environment))
+    assert (folder / "report.html").read_text(encoding="utf-8").count("data:image/jpeg") == 48
+    assert (folder / "PR_curve.png").is_file()
