@@ -1,11 +1,12 @@
 """Times a dataset's scan beside the reference's first scan and its cached one.
 
-    python benchmarks/scan.py [--images 100000] [--rounds 3]
+    python benchmarks/scan.py [--images 100000] [--rounds 3] [--labels coco128|dense|polygons]
 
 Each contender is a fresh process that times the scan alone, without its imports. Files are in the page cache for all.
 """
 
 import argparse
+import itertools
 import os
 import shutil
 import statistics
@@ -18,17 +19,22 @@ from harness import REFERENCE_PYTHON, SHARED, Command, measure
 
 FIRST_SCAN_TARGET = 3.0  # at least this many times faster
 CACHED_SCAN_TARGET = 2.0  # at most this many times slower
+DENSE_ROWS = 50  # boxes an image; coco128 has 7
 
 
-def make_dataset(folder: Path, count: int) -> None:
-    """coco128's images and labels, repeated. Images are hard links, to spare the disk; every label file is its own."""
+def make_dataset(folder: Path, count: int, labelling: str) -> None:
+    """COCO's images and labels, repeated. Images are hard links, to spare the disk; every label file is its own."""
+    name, split = ("coco-seg", "val2017") if labelling == "polygons" else ("coco128", "train2017")
+    files = sorted((SHARED / "datasets" / name / "labels" / split).glob("*.txt"))
+    all_rows = itertools.cycle([row + b"\n" for file in files for row in file.read_bytes().splitlines()])
     originals = []
     for kind in ("originals", "images", "labels"):
         (folder / kind).mkdir()
-    for label in sorted((SHARED / "datasets/coco128/labels/train2017").glob("*.txt")):
-        image = SHARED / "datasets/coco128/images/train2017" / f"{label.stem}.jpg"
+    for label in files:
+        image = SHARED / "datasets" / name / "images" / split / f"{label.stem}.jpg"
         if image.exists():
-            originals.append((shutil.copyfile(image, folder / "originals" / image.name), label.read_bytes()))
+            labels = b"".join(itertools.islice(all_rows, DENSE_ROWS)) if labelling == "dense" else label.read_bytes()
+            originals.append((shutil.copyfile(image, folder / "originals" / image.name), labels))
     for number in range(count):
         image, labels = originals[number % len(originals)]
         os.link(image, folder / "images" / f"{number:07}.jpg")
@@ -63,6 +69,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, default=100_000)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--labels", choices=("coco128", "dense", "polygons"), default="coco128")
     parser.add_argument("--scan", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.scan:
@@ -73,7 +80,7 @@ def main() -> None:
     found = set()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        make_dataset(folder, options.images)
+        make_dataset(folder, options.images, options.labels)
         for _ in range(options.rounds):
             for name, times in seconds.items():
                 python = sys.executable if name == "ours" else REFERENCE_PYTHON

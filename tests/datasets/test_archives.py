@@ -132,13 +132,15 @@ def test_no_link_leads_outside(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["zip", "gztar", "tar", "bztar", "xztar"])
-@pytest.mark.parametrize("damage", ["cut", "html", "empty"])
+@pytest.mark.parametrize("damage", ["cut-short", "web page", "empty"])
 def test_a_broken_archive_leaves_nothing(tmp_path, workplace, kind, damage):
     make_dataset(tmp_path / "set")
     archive = pack(tmp_path / "set", kind)
     content = archive.read_bytes()
-    put(archive, {"cut": content[: len(content) // 1024 * 512], "html": b"<html>" * 200, "empty": b""}[damage])
-    with pytest.raises(InputError, match="damaged"):
+    put(
+        archive, {"cut-short": content[: len(content) // 1024 * 512], "web page": b"<html>" * 200, "empty": b""}[damage]
+    )
+    with pytest.raises(InputError, match=f"(is|is a|damaged,) {damage}"):
         load(archive)
     assert os.listdir(workplace / "cache/yolo_eval/archives") == []
 

@@ -1,6 +1,7 @@
 """COCO JSON as a dataset, as the COCO protocol's truth, and as the source of ids."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -200,7 +201,12 @@ MISFITS = {
     "lacks a class": lambda d: d["categories"].pop(),
     "swapped names": lambda d: d.update(categories=[{"id": 3, "name": "dog"}, {"id": 7, "name": "cat"}]),
     "no annotations": lambda d: d.pop("annotations"),
-    "more objects": lambda d: d["annotations"].extend(d["annotations"]),
+    "one more object": lambda d: d["annotations"].append(d["annotations"][0] | {"bbox": [0, 0, 9, 9]}),
+    "one object fewer": lambda d: d["annotations"].pop(0),
+    "a moved box": lambda d: d["annotations"][0].update(bbox=[26, 8, 16, 16]),
+    "two objects' classes swapped": lambda d: [
+        a.update(category_id=10 - a["category_id"]) for a in d["annotations"][:2]
+    ],
     "not COCO": lambda d: d.clear(),
 }
 
@@ -212,6 +218,27 @@ def test_a_found_json_that_does_not_fit_gives_way_to_the_labels(tmp_path, misfit
     truth = truth_of(make_dataset(tmp_path))
     assert (boxes_of(truth), truth.ids.annotations, truth.ids.categories) == (BOXES, None, [0, 1])
     assert "Not used for the COCO figures" in capsys.readouterr().err
+
+
+def test_what_converters_change_leaves_a_json_fitting(tmp_path):
+    document = coco_document()
+    first, second, third = document["annotations"]
+    extras = [first | {"bbox": [1, 1, 9, 9], "iscrowd": 1}, first | {"bbox": [5, 5, 0, 3]}, third]
+    document["annotations"] = [second, first | {"bbox": [25, 9, 16, 16]}, third, *extras]
+    path = put_json(tmp_path / "annotations/instances_valid.json", document)
+    assert truth_of(make_dataset(tmp_path)).ids.annotations == path
+
+
+@pytest.mark.parametrize(("name", "split", "keeps_json"), [("coco128", "train2017", False), ("coco", "val2017", True)])
+def test_one_corrected_label_displaces_any_json_but_cocos_own(shared, tmp_path, capsys, name, split, keeps_json):
+    shutil.copytree(shared / "datasets" / name, tmp_path / name, copy_function=shutil.copyfile)
+    data = shutil.copy(shared / f"datasets/{name}.yaml", tmp_path)
+    assert truth_of(data).ids.annotations
+    assert "differ" not in capsys.readouterr().err
+    label = min((tmp_path / name / "labels" / split).iterdir())
+    label.write_text("0 0.5 0.5 0.25 0.25\n" + label.read_text())
+    assert bool(truth_of(data).ids.annotations) == keeps_json
+    assert re.search(rf"differ from the label files' in 1 of \d+ images \({label.stem}\)", capsys.readouterr().err)
 
 
 @pytest.mark.parametrize("misfit", ["lacks an image", "another size", "another name", "lacks a class"])
@@ -245,11 +272,24 @@ def test_masks_from_label_polygons(tmp_path):
 def test_a_json_alone_needs_no_images(tmp_path):
     document = coco_document()
     document["annotations"][0]["keypoints"] = [1, 2, 2, 3, 4, 1]
+    document["annotations"][1]["num_keypoints"] = 0
     settings = Settings(annotations=put_json(tmp_path / "x.json", document))
     dataset = load_annotations(settings)
     truth = coco_truth(dataset, settings, keypoints=True)
     assert (rows_of(dataset), boxes_of(truth)) == (CLEAN, BOXES)
     assert truth.instances["a"].keypoints.tolist() == [[[1, 2, 2], [3, 4, 1]], [[0, 0, 0], [0, 0, 0]]]
+    assert truth.instances["a"].difficult.tolist() == [False, True]
+
+
+def test_a_json_alone_may_lack_sizes_and_list_a_placeholder(tmp_path):
+    document = coco_document()
+    del document["images"][0]["height"]
+    document["categories"].insert(0, {"id": 0, "name": "__background__"})
+    settings = Settings(annotations=put_json(tmp_path / "x.json", document))
+    with pytest.raises(InputError, match="has no `width` and `height`"):
+        load_annotations(settings)
+    dataset = load_annotations(settings, unknown_side=100)
+    assert ([sample.height for sample in dataset.samples], dataset.coco.placeholder_id) == ([100, 32, 32], 0)
 
 
 def test_frames_of_another_sequence_are_not_taken_for_the_annotated_ones(tmp_path):

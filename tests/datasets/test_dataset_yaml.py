@@ -1,6 +1,7 @@
 """YAMLs, image lists and folders as people leave them."""
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -48,7 +49,7 @@ def test_a_real_colab_yaml_gives_its_owners_dataset(shared):
         "val: valid/images\nextra: !!python/object/apply:os.mkdir [ran]",
     ],
 )
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_paths_lead_to_the_split(tmp_path, paths, encoding):
     text = (paths + NAMES).replace("\n", "\r\n").encode(encoding)
     assert rows_of(load(make_dataset(tmp_path / "données 数据 [v2]", yaml=text))) == CLEAN
@@ -60,7 +61,32 @@ def test_a_relative_path_starts_at_the_root_then_the_yaml_then_the_working_folde
     for place, stem in [(Path.cwd(), "working"), (data.parent, "beside"), (tmp_path / "root", "root")]:
         images = make_split(place / "set", {stem: ""})
         assert list(rows_of(load(data, root=tmp_path / "root"))) == [stem]
-        assert (str(images) in capsys.readouterr().err) == (stem != "root")
+        said = capsys.readouterr().err
+        assert f"val: using {images}" in said
+        assert (", not " in said) == (stem != "working")
+
+
+def test_the_usual_place_is_taken_without_a_word(tmp_path, capsys):
+    assert rows_of(load(make_dataset(tmp_path), root=tmp_path)) == CLEAN
+    assert "using" not in capsys.readouterr().err
+
+
+def test_a_folders_yaml_does_not_lead_to_the_dataset_in_the_root(tmp_path):
+    make_split(tmp_path, OTHER)
+    assert rows_of(load(make_dataset(tmp_path / "new").parent, root=tmp_path)) == CLEAN
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "shift_jis", "cp1251"])
+def test_comments_may_be_in_any_code_page(tmp_path, encoding):
+    text = "# данные\nval: valid/images  # путь\nnames: ['cat', 'dog']  # имена\n"
+    dataset = load(make_dataset(tmp_path, yaml=text.encode(encoding)))
+    assert (rows_of(dataset), dataset.names) == (CLEAN, ["cat", "dog"])
+
+
+def test_names_overrule_a_left_over_nc(tmp_path, capsys):
+    dataset = load(make_dataset(tmp_path, yaml="val: valid/images\nnc: 80" + NAMES))
+    assert (rows_of(dataset), dataset.names) == (CLEAN, ["cat", "dog"])
+    assert "`nc` is 80, but `names` has 2" in capsys.readouterr().err
 
 
 def test_the_longest_tail_wins(tmp_path):
@@ -112,6 +138,38 @@ def test_a_listed_image_that_is_missing_is_reported_and_not_swapped_for_a_namesa
     assert sorted(Path(skipped.image).name for skipped in dataset.skipped) == ["gone.jpg", "z.jpg"]
 
 
+def test_listed_folders_with_namesake_images_do_not_share_a_stand_in(tmp_path):
+    data = make_dataset(tmp_path, yaml="val: val.txt" + NAMES, layout="{}")
+    make_split(tmp_path, {"a": LABELS["b"]}, "day/{}")
+    put(tmp_path / "val.txt", "/content/day/images/a.jpg\n/content/night/images/a.jpg\n")
+    dataset = load(data)
+    assert list(rows_of(dataset).values()) == [CLEAN["b"]]
+    assert [skipped.image for skipped in dataset.skipped] == ["/content/night/images/a.jpg"]
+
+
+@pytest.mark.parametrize(
+    ("split", "file", "content", "said"),
+    [
+        ("valid/images", "valid/labels/c.jpg.txt", LABELS["b"], r"without an image .*\(1\): .*c\.jpg\.txt"),
+        ("[valid/images, more]", "more/x.heic", "", "more holds no images"),
+        ("val.txt", "val.txt", "./valid/images/a.jpg\n./valid/images/b.jpg 1", "passed over .*line 2"),
+        ("val.txt", "val.txt", "./valid/images/a.jpg\n" * 2, r"more than once .*a\.jpg"),
+        ("[valid/images, more]", "more/x.jpg", encoded(), "no label files, .* background: .*more"),
+    ],
+    ids=["stray label", "empty source", "odd line", "repeated line", "unlabelled source"],
+)
+def test_nothing_goes_unscored_without_a_word(tmp_path, capsys, split, file, content, said):
+    put(tmp_path / file, content)
+    assert rows_of(load(make_dataset(tmp_path, yaml=f"val: {split}" + NAMES)))["a"] == CLEAN["a"]
+    assert re.search(said, capsys.readouterr().err)
+
+
+def test_the_labels_of_images_that_were_not_picked_are_no_strays(tmp_path, capsys):
+    put(tmp_path / "valid/labels/classes.txt", "cat\ndog\n")
+    assert list(rows_of(load(make_dataset(tmp_path), count=1, root=tmp_path))) == ["a"]
+    assert not capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("text", "names"),
     [
@@ -136,8 +194,11 @@ def test_names_are_kept_as_typed(tmp_path, text, names):
         ("", "not a dataset YAML"),
         ("- a\n- b", "not a dataset YAML"),
         (b"val: caf\xe9", "UTF-8"),
+        (b"val: valid/images\nnames: [caf\xe9, dog]", "UTF-8"),
+        (("val: valid/images" + NAMES).encode("utf-16"), "UTF-8"),
         ("val: valid/images\nnames: [cat, dog", r"data\.yaml:\d: not valid YAML"),
         ("val: valid/images\nnames:\n\t0: cat", "not tabs"),
+        ("val:valid/images" + NAMES, r"at 'names: \[cat, dog\]'.*space must follow"),
         ('val: "C:\\Users\\me"' + NAMES, "single quotes"),
         ('val: "C:\\a\\valid\\train"' + NAMES, "single quotes"),
         ("train: valid/images" + NAMES, "no `val` split; it has train"),
@@ -147,7 +208,6 @@ def test_names_are_kept_as_typed(tmp_path, text, names):
         ("val: valid/images\nnames: cat dog", "must be a list"),
         ("val: valid/images\nnames: {1: cat, 2: dog}", "from 0 without gaps"),
         ("val: valid/images\nnames:\n  0: cat\n  1: dog\n  1: cow", r"data\.yaml:5: .*`1` twice"),
-        ("val: valid/images\nnc: 3" + NAMES, "`nc` is 3, but `names` has 2"),
         ("val: valid/images\nnc: 99999999999", "`nc` must be"),
     ],
 )
@@ -291,7 +351,7 @@ def test_a_folder_is_read_through_its_yaml(tmp_path):
     assert load(make_dataset(tmp_path).parent).names == ["cat", "dog"]
 
 
-@pytest.mark.parametrize("layout", ["{}/SPLIT", "SPLIT/{}"])
+@pytest.mark.parametrize("layout", ["{}/SPLIT", "SPLIT/{}", "SPLIT_set/{}", "obj_SPLIT_data/{}"])
 def test_a_folder_without_a_yaml_gives_one_split_and_its_own_or_the_models_names(tmp_path, layout):
     make_split(tmp_path, OTHER, layout.replace("SPLIT", "train"))
     make_split(tmp_path, LABELS, layout.replace("SPLIT", "val"))
@@ -301,6 +361,18 @@ def test_a_folder_without_a_yaml_gives_one_split_and_its_own_or_the_models_names
     assert load(tmp_path, model_names=["x", "y"]).names == ["cat", "dog"]
     with pytest.raises(InputError, match="no `test` split"):
         load(tmp_path, task="test")
+
+
+def test_a_folder_whose_splits_are_lists_gives_one_split(tmp_path):
+    make_split(tmp_path, {**LABELS, **OTHER}, "{}")
+    put(tmp_path / "train.txt", "./images/z.jpg")
+    put(tmp_path / "Validation.txt", "".join(f"D:\\set\\images\\{stem}.jpg\n" for stem in CLEAN))
+    assert rows_of(load(tmp_path, model_names=["x", "y"])) == CLEAN
+
+
+def test_an_image_folder_takes_the_names_beside_it(tmp_path):
+    put(tmp_path / "classes.txt", "cat\ndog\n")
+    assert load(make_split(tmp_path, layout="{}"), model_names=["dog", "cat"]).names == ["cat", "dog"]
 
 
 def test_outlines_keep_polygons_and_refuse_a_dataset_of_boxes(tmp_path, capsys):

@@ -42,6 +42,8 @@ def test_every_spelling_gives_the_same_rows(text):
         ("1 320 240 50 60", "320 is outside .* pixels"),
         ("1 0.5 0.5 0.5 1.011", "1.011 is outside"),
         ("1 -0.011 0.5 0.5 0.5", "-0.011 is outside"),
+        ("1 0.1 0.1 1.5 0.1 1.5 0.5", "1.5 is outside"),
+        ("1 10 10 10.5 10 10.5 10.5", "10.5 is outside"),
         ("1 nan 0.5 0.5 0.5", "NaN"),
         ("1 0.5 inf 0.5 -inf", "NaN or infinite"),
         ("5 0.5 0.5 0.5 0.5", "class 5 is out of range: the dataset's are 0 to 4"),
@@ -57,6 +59,12 @@ def test_every_spelling_gives_the_same_rows(text):
 def test_a_bad_row_is_named_by_file_line_and_cause(row, cause):
     with pytest.raises(BadFile, match=rf"^x\.txt:3: .*{cause}"):
         parsed(f"0 0.5 0.5 0.5 0.5\n\n{row}\n")
+
+
+def test_a_polygon_may_overhang_the_image():
+    rows, (polygon,) = parse_labels("2 -0.125 0.25 0.375 0.25 0.375 1.125", "x.txt", 5, with_polygons=True)
+    assert rows.tolist() == [[2, 0.125, 0.6875, 0.5, 0.875]]
+    assert polygon.tolist() == [[-0.125, 0.25], [0.375, 0.25], [0.375, 1.125]]
 
 
 def test_rows_that_lost_their_line_breaks_are_not_taken_for_a_polygon():

@@ -3,6 +3,7 @@
 import gzip
 import io
 import pickle
+import shutil
 import zipfile
 
 import numpy as np
@@ -82,9 +83,17 @@ def test_wrong_file(tmp_path, name):
 
 
 def test_missing_file_and_folder(tmp_path):
-    for path in (tmp_path / "absent.pt", tmp_path):
-        with pytest.raises(InputError, match="Cannot read the weights"):
+    for path, message in [(tmp_path / "absent.pt", "Cannot read the weights"), (tmp_path, "zip the folder again")]:
+        with pytest.raises(InputError, match=message):
             load_network(path)
+
+
+@pytest.mark.parametrize("with_its_folder", [False, True])
+def test_a_checkpoint_that_was_unpacked_and_zipped_again(tmp_path, with_its_folder):
+    shutil.unpack_archive(DEMO, tmp_path / "unpacked", "zip")
+    (folder,) = (tmp_path / "unpacked").iterdir()
+    packed = shutil.make_archive(tmp_path / "best", "zip", folder.parent if with_its_folder else folder)
+    assert to_onnx(load_network(tmp_path / packed).graph) == to_onnx(load_network(DEMO).graph)
 
 
 def test_ultralytics_checkpoint(tmp_path):

@@ -101,7 +101,12 @@ def unpack(archive: Path, folder: Path, wanted: Callable[[str], bool] = bool, so
     import zipfile
     import zlib
 
+    from yolo_eval.network.checkpoint import failed_download
+
     source = source or archive
+    with archive.open("rb") as file:
+        if cause := failed_download(file.read(512), "archive"):
+            raise BadFile(f"{source} {cause}")
     limit = FREE_EXPANSION_BYTES + MAX_EXPANSION * archive.stat().st_size
     members = _zip_members if archive.name.lower().endswith(".zip") else _tar_members
     links = []
@@ -119,8 +124,8 @@ def unpack(archive: Path, folder: Path, wanted: Callable[[str], bool] = bool, so
                     links.append((target, member))
                 elif member.open:
                     target.parent.mkdir(parents=True, exist_ok=True)
-                    with member.open() as content, target.open("wb") as file:
-                        shutil.copyfileobj(content, file, MIB)
+                    with member.open() as content, target.open("wb") as copy:
+                        shutil.copyfileobj(content, copy, MIB)
                 bar.update()
             for target, member in links:  # last, so that no file is written through one
                 _link(target, member, folder)

@@ -4,7 +4,7 @@ import itertools
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from yolo_eval.core.console import notice, warn
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.records import Instances, Ints, Sample
+from yolo_eval.core.records import Floats, Instances, Ints, Sample
 from yolo_eval.core.result import CocoIds
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.coco_json import CocoFile, Id, id_key, read_coco
@@ -20,12 +20,13 @@ from yolo_eval.datasets.coco_match import category_classes, entries_of, renumber
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.outlines import polygon_area
 from yolo_eval.datasets.reading import BadFile, collector_paused, some
+from yolo_eval.ops.boxes import centres_to_corners
 
 # COCO numbered 91 categories and annotated 80.
 COCO_CATEGORY_IDS = tuple(sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83}))
 # Its own splits. The folder `train2017` is left out, because YOLOv5 numbers coco128's classes by index.
 _COCO_SPLIT = re.compile(r"(val|test|test-dev)201[457](\.txt)?|train201[47]\.txt")
-_LEAST_AGREEMENT = 0.9  # the share of objects that a JSON and the label files must have in common
+_ROUNDING = 1.01  # pixels by which a converter may move a box's edge: VOC counts from 1
 
 
 @dataclass(frozen=True)
@@ -42,20 +43,13 @@ def coco_truth(dataset: Dataset, settings: Settings, *, masks: bool = False, key
     For `masks`, the dataset must have been loaded with its outlines. `keypoints` need a JSON.
     """
     with collector_paused():
-        if dataset.coco:
-            truth = _from_json(dataset.coco, dataset, settings, masks, keypoints)
-            if doubt := _disagreement(truth, dataset):
-                warn(f"{doubt}. The table follows the label files, and the COCO figures the JSON")
-            return truth
-        for path in nearby_annotations(dataset.root, dataset.sources):
-            try:
-                truth = _from_json(read_coco(path), dataset, settings, masks, keypoints)
-                if doubt := _disagreement(truth, dataset):
-                    raise BadFile(doubt)
-            except InputError as error:
-                notice(f"Not used for the COCO figures: {error}")
-            else:
+        for truth in _json_truths(dataset, settings, masks, keypoints):
+            if not (doubt := _disagreement(truth, dataset)):
                 return truth
+            if dataset.coco or _is_coco(dataset):  # published figures are defined by COCO's own JSON
+                warn(f"{doubt}. The table follows the label files, and the COCO figures the JSON")
+                return truth
+            notice(f"Not used for the COCO figures: {doubt}. To use it all the same, give it as --annotations")
         if keypoints:
             raise InputError("keypoints are scored against a COCO JSON; give it as --annotations")
         instances = {sample.key: _from_labels(sample, masks) for sample in dataset.samples}
@@ -94,6 +88,18 @@ def scored_categories(coco: CocoFile, dataset: Dataset, settings: Settings) -> t
     return np.minimum(classes, 0) if settings.single_cls else classes, ids
 
 
+def _json_truths(dataset: Dataset, settings: Settings, masks: bool, keypoints: bool) -> Iterator[CocoTruth]:
+    """That of the JSON that the user named, else of each one nearby that has the images and classes scored."""
+    if dataset.coco:
+        yield _from_json(dataset.coco, dataset, settings, masks, keypoints)
+        return
+    for path in nearby_annotations(dataset.root, dataset.sources):
+        try:
+            yield _from_json(read_coco(path), dataset, settings, masks, keypoints)
+        except InputError as error:
+            notice(f"Not used for the COCO figures: {error}")
+
+
 def _from_json(coco: CocoFile, dataset: Dataset, settings: Settings, masks: bool, keypoints: bool) -> CocoTruth:
     known = dataset.coco_images or entries_of(coco, dataset.samples)
     entries = {sample.key: known[sample.key] for sample in dataset.samples}
@@ -110,34 +116,52 @@ def _from_json(coco: CocoFile, dataset: Dataset, settings: Settings, masks: bool
 
 
 def _disagreement(truth: CocoTruth, dataset: Dataset) -> str | None:
-    """Why the JSON seems to describe other objects than the label files do, as after classes were merged or moved."""
-    if dataset.labels_from_json:
+    """Where the JSON describes other objects than the label files do, as after labels were corrected."""
+    if dataset.labels_from_json or not dataset.labelled_classes():
         return None
-    labels = Counter((sample.key, label) for sample in dataset.samples for label in sample.classes.tolist())
-    objects = Counter(
-        (key, label)
-        for key, found in truth.instances.items()
-        for label in (found.classes if found.crowd is None else found.classes[~found.crowd]).tolist()
-    )
-    shared = (labels & objects).total()
-    if not labels or shared >= _LEAST_AGREEMENT * max(labels.total(), objects.total()):
+    differing = [sample.key for sample in dataset.samples if not _same_objects(sample, truth.instances[sample.key])]
+    if not differing:
         return None
     return (
-        f"{truth.ids.annotations}: has {objects.total()} objects and the label files {labels.total()}, "
-        f"of which only {shared} agree in image and class"
+        f"{truth.ids.annotations}: its objects differ from the label files' "
+        f"in {len(differing)} of {len(dataset)} images ({some(differing, 3)})"
     )
+
+
+def _same_objects(sample: Sample, found: Instances) -> bool:
+    """Converters drop duplicates and empty boxes, and most drop crowds."""
+    x, y, width, height = found.boxes.T
+    corners = np.column_stack([x, y, x + width, y + height]).clip(0, [sample.width, sample.height] * 2)
+    needed = (corners[:, 2:] > corners[:, :2]).all(axis=1)
+    if found.crowd is not None:
+        needed &= ~found.crowd
+    # A class is a fifth coordinate, in steps that are too long to pass for rounding.
+    labels = np.column_stack([sample.classes * 2 * _ROUNDING, _label_corners(sample)])
+    objects = np.column_stack([found.classes * 2 * _ROUNDING, corners])
+    return _among(labels, objects) and _among(objects[needed], labels)
+
+
+def _among(rows: Floats, others: Floats) -> bool:
+    """Whether each row is one of `others`, but for rounding."""
+    if len(rows) == len(others) and (np.abs(rows - others) <= _ROUNDING).all():
+        return True
+    return all((np.abs(others - row) <= _ROUNDING).all(axis=1).any() for row in rows)
+
+
+def _label_corners(sample: Sample) -> Floats:
+    """(L, 4) float64 corners in pixels, clipped to the image."""
+    size = np.array([sample.width, sample.height] * 2, np.float64)
+    return np.clip(centres_to_corners(sample.boxes * size), 0, size)
 
 
 def _from_labels(sample: Sample, masks: bool) -> Instances:
-    size = np.array([sample.width, sample.height], np.float64)
-    centre, extent = sample.boxes[:, :2] * size, sample.boxes[:, 2:] * size
-    low, high = np.maximum(centre - extent / 2, 0), np.minimum(centre + extent / 2, size)
+    low, high = np.hsplit(_label_corners(sample), 2)
     boxes, crowd = np.hstack([low, high - low]), np.zeros(len(low), bool)
     if not masks:
         return Instances(boxes, sample.classes, areas=boxes[:, 2] * boxes[:, 3], crowd=crowd)
     if sample.outlines is None:
         raise ValueError("masks need a dataset that was loaded with outlines=True")
-    polygons = [np.asarray(outline) * size for outline in sample.outlines]
+    polygons = [np.asarray(outline) * [sample.width, sample.height] for outline in sample.outlines]
     areas = np.array([polygon_area(polygon) for polygon in polygons])
     return Instances(boxes, sample.classes, masks=[[p.ravel().tolist()] for p in polygons], areas=areas, crowd=crowd)
 
@@ -150,6 +174,9 @@ def _image_ids(keys: Sequence[str]) -> dict[str, Id]:
 
 
 def _default_category_ids(dataset: Dataset) -> Sequence[Id]:
+    return COCO_CATEGORY_IDS if _is_coco(dataset) else list(range(len(dataset.names)))
+
+
+def _is_coco(dataset: Dataset) -> bool:
     has_coco_classes = len(dataset.names) == len(COCO_CATEGORY_IDS) and dataset.names[0] == "person"
-    is_coco = has_coco_classes and any(_COCO_SPLIT.fullmatch(source.name) for source in dataset.sources)
-    return COCO_CATEGORY_IDS if is_coco else list(range(len(dataset.names)))
+    return has_coco_classes and any(_COCO_SPLIT.fullmatch(source.name) for source in dataset.sources)

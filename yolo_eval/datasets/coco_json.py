@@ -34,6 +34,7 @@ class Annotation(TypedDict, total=False):
     area: Any
     iscrowd: Any
     keypoints: Any
+    num_keypoints: Any
     segmentation: msgspec.Raw  # most of the file, and not parsed unless masks are scored
 
 
@@ -66,6 +67,7 @@ class CocoFile:
     category_ids: Sequence[Id]  # numbers ascending, strings as listed; a category's place is its class in `instances`
     category_names: Sequence[str]
     _category_index: dict[str, int] = field(repr=False)
+    placeholder_id: Id | None = None  # of a listed category that is no class
 
     def require(self, key: str) -> None:
         """Refuse a file that has objects, but none with this key: `segmentation` or `keypoints`."""
@@ -77,7 +79,8 @@ class CocoFile:
     def instances(self, image: CocoImage, *, masks: bool = False, keypoints: bool = False) -> Instances:
         """An image's annotations, crowds included, with float64 boxes as the file has them: x, y, w, h.
 
-        An object without a segmentation has its box for a mask. Raises `BadFile` for a bad annotation.
+        An object without a segmentation has its box for a mask, and one that states `num_keypoints: 0` is `difficult`.
+        Raises `BadFile` for a bad annotation.
         """
         annotations = image.annotations
         boxes = [self._box(annotation, image) for annotation in annotations]
@@ -94,6 +97,7 @@ class CocoFile:
             keypoints=self._keypoints(image) if keypoints else None,
             areas=np.array(areas, np.float64),
             crowd=np.array(crowd, bool),
+            difficult=np.array([a.get("num_keypoints") == 0 for a in annotations], bool) if keypoints else None,
         )
 
     def _fault(self, annotation: Annotation, cause: str) -> BadFile:
@@ -199,8 +203,7 @@ def read_coco(path: Path) -> CocoFile:
     if not any(isinstance(category["id"], str) for category in categories):
         categories.sort(key=lambda category: category["id"])
     used = (id_key(annotation.get("category_id")) for annotation in document.get("annotations") or ())
-    if categories and _is_placeholder(categories[0], categories, used):
-        del categories[0]
+    placeholder_id = categories.pop(0)["id"] if categories and _is_placeholder(categories, used) else None
     if not categories:
         raise BadFile(f"{path}: `categories` is empty")
     return CocoFile(
@@ -212,6 +215,7 @@ def read_coco(path: Path) -> CocoFile:
             for category in categories
         ],
         {id_key(category["id"]): index for index, category in enumerate(categories)},
+        placeholder_id,
     )
 
 
@@ -232,8 +236,8 @@ def _is_normalised(annotations: list[Annotation]) -> bool:
         return False
 
 
-def _is_placeholder(category: dict[str, Any], categories: list[dict[str, Any]], used: Iterable[str]) -> bool:
-    """Roboflow lists the parent of all classes as a category of its own; other tools list the background."""
-    name = str(category.get("name"))
+def _is_placeholder(categories: list[dict[str, Any]], used: Iterable[str]) -> bool:
+    """Roboflow first lists the parent of all classes as a category of its own; other tools list the background."""
+    name = str(categories[0].get("name"))
     parent = len(categories) > 1 and all(name == other.get("supercategory") for other in categories[1:])
-    return (parent or name.strip("_").lower() == "background") and id_key(category["id"]) not in used
+    return (parent or name.strip("_").lower() == "background") and id_key(categories[0]["id"]) not in used

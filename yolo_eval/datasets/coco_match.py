@@ -122,4 +122,5 @@ def renumbered(found: Instances, classes: Ints) -> Instances:
         keypoints=None if found.keypoints is None else found.keypoints[kept],
         areas=None if found.areas is None else found.areas[kept],
         crowd=None if found.crowd is None else found.crowd[kept],
+        difficult=None if found.difficult is None else found.difficult[kept],
     )

@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from yolo_eval.core.console import warn
 from yolo_eval.core.errors import InputError
 from yolo_eval.datasets.reading import MIB, read_bytes, read_text, some
 
@@ -44,7 +46,7 @@ class DataConfig:
 
 def read_config(file: Path) -> DataConfig:
     """Read a dataset YAML. Nothing in it is constructed or run: every value is text, a list or a mapping."""
-    content = read_bytes(file, MAX_YAML_BYTES)
+    content = read_bytes(file, MAX_YAML_BYTES).decode("utf-8-sig", "replace")  # comments may be in any code page
     # The base loader keeps `no`, `007` and `1.10` as they were typed, which is what class and folder names need.
     loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
     try:
@@ -52,8 +54,7 @@ def read_config(file: Path) -> DataConfig:
         _check_keys(yaml.compose(content, loader), file)
         fields = yaml.load(content, loader)
     except yaml.MarkedYAMLError as error:
-        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{file}{line}: not valid YAML: {error.problem}{_syntax_hint(error, content)}") from None
+        raise InputError(f"{file}{_syntax_fault(error, content)}") from None
     except yaml.YAMLError:
         raise InputError(f"{file}: not a dataset YAML in UTF-8; if it is one, save it as UTF-8") from None
     if not isinstance(fields, dict):
@@ -61,6 +62,9 @@ def read_config(file: Path) -> DataConfig:
     if isinstance(merged := fields.get("<<"), dict):  # the base loader leaves YAML's merge key alone
         fields = merged | fields
     config = parse_config(fields, str(file), file.absolute().parent)
+    used = chain([config.path], config.names or (), config.annotations.values(), *config.splits.values())
+    if garbled := [value for value in used if "\ufffd" in value]:
+        raise InputError(f"{file}: {some(garbled, 3)} is not UTF-8 text; save the file as UTF-8")
     return replace(config, other_folder=file.resolve().parent) if file.is_symlink() else config
 
 
@@ -84,10 +88,16 @@ def _check_keys(document: yaml.Node | None, file: Path) -> None:
             seen.add(key.value)
 
 
-def _syntax_hint(error: yaml.MarkedYAMLError, content: bytes) -> str:
+def _syntax_fault(error: yaml.MarkedYAMLError, content: str) -> str:
+    """What to say after the file's name."""
+    line = error.problem_mark.line if error.problem_mark else 0
+    text = "".join(content.splitlines()[line : line + 1])
+    fault = f":{line + 1}: not valid YAML, at {text[:60]!r}: {error.problem}"
     if "escape" in f"{error.problem} {error.context}" or "hex" in str(error.problem):
-        return _QUOTES_HINT
-    return ". YAML is indented with spaces, not tabs" if b"\n\t" in content else ""
+        return fault + _QUOTES_HINT
+    if "mapping values" in str(error.problem):
+        return f"{fault}. Here and on the line above, a plain space must follow the key's colon"
+    return f"{fault}. YAML is indented with spaces, not tabs" if "\n\t" in content else fault
 
 
 def parse_config(fields: Mapping[str, Any], source: str, folder: Path) -> DataConfig:
@@ -159,5 +169,5 @@ def _class_count(given: Any, names: Sequence[str] | None, source: str) -> int | 
     if not (text.isdecimal() and len(text) < 10 and 0 < int(text) <= MAX_CLASSES):
         raise InputError(f"{source}: `nc` must be a number of classes from 1 to {MAX_CLASSES:,}, not {text[:30]!r}")
     if names and len(names) != int(text):
-        raise InputError(f"{source}: `nc` is {text}, but `names` has {len(names)} entries: {some(names, 20)}")
-    return int(text)
+        warn(f"{source}: `nc` is {text}, but `names` has {len(names)} entries; as in YOLOv5, `names` counts")
+    return len(names) if names else int(text)

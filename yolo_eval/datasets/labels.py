@@ -3,9 +3,13 @@
 import math
 import re
 import struct
-from collections.abc import Iterable
-from typing import NamedTuple
+from array import array
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from itertools import starmap
+from typing import Annotated, Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from yolo_eval.core.records import Floats
@@ -15,8 +19,11 @@ MAX_LABEL_BYTES = 16 * MIB
 SLACK = 0.01  # converters' rounding puts coordinates this far outside the image
 
 _ANY_CLASS = 1 << 62
+_Unit = Annotated[float, msgspec.Meta(ge=0, le=1)]
+_decode_numbers = msgspec.json.Decoder(list[float]).decode  # faster than `float`, but strict about spelling
 _pack_row = struct.Struct("5f").pack
 _DECIMAL_COMMAS = re.compile(r"\s*\d+(,0+)?([\s;]+-?\d+(,\d+)?([eE]-?\d+)?){4,}[\s;]*")
+_BLANKS_TO_COMMAS = bytes.maketrans(b" \t", b",,")
 _SEPARATORS = str.maketrans(',;"\ufeff\x1a', "     ")  # the last two are what joining files on Windows leaves
 
 
@@ -34,30 +41,16 @@ def read_labels(path: str, class_count: int | None, with_polygons: bool = False)
 
 def parse_labels(text: str, source: str, class_count: int | None, with_polygons: bool = False) -> Labels:
     """Raises `BadFile` at the first bad row. With `class_count` None, no class is out of range."""
-    first_class, class_limit = (0, class_count) if class_count else (-_ANY_CLASS, _ANY_CLASS)
-    rows: list[bytes] = []  # packed, so that duplicates are found as float32 without a NumPy call per file
     polygons: dict[int, Floats] = {}
-    for number, line in enumerate(text.splitlines(), 1):
-        if not line:
-            continue
-        try:  # nearly every row is a plain box
-            name, x_text, y_text, w_text, h_text = line.split()
-            label, x, y, w, h = int(name), float(x_text), float(y_text), float(w_text), float(h_text)
-            if 0 <= label < class_limit and 0.0 <= x <= 1.0 and 0.0 <= y <= 1.0 and 0.0 <= w <= 1.0 and 0.0 <= h <= 1.0:
-                rows.append(_pack_row(label, x, y, w, h))
-                continue
-        except ValueError:
-            pass
-        try:
-            if values := row_numbers(line):
-                if _is_run_on(values):
-                    raise ValueError("several boxes on one line; each needs its own")
-                box, polygon = _shape(values[1:])
-                rows.append(_pack_row(_class(values[0], first_class, class_limit), *box))
-                if with_polygons and polygon is not None:
-                    polygons[len(rows) - 1] = polygon
-        except ValueError as fault:
-            raise BadFile(f"{source}:{number}: {fault}") from None
+    try:  # nearly every file is plain boxes, which a JSON parser reads and checks twice as fast as Python
+        boxes = _box_decoder(class_count)(_as_json(text))
+    except msgspec.DecodeError:
+        boxes = []
+        for box, polygon in _checked_rows(text, source, class_count):
+            if with_polygons and polygon:
+                polygons[len(boxes)] = np.array(polygon, np.float32).reshape(-1, 2)
+            boxes.append(box)
+    rows = list(starmap(_pack_row, boxes))  # so that duplicates are found as float32 without a NumPy call per file
     table = np.ndarray((len(rows), 5), np.float32, bytearray().join(rows))
     kept: Iterable[int] = range(len(rows))
     if len(set(rows)) < len(rows):
@@ -66,10 +59,39 @@ def parse_labels(text: str, source: str, class_count: int | None, with_polygons:
     return Labels(table, [polygons.get(index) for index in kept] if with_polygons else [])
 
 
+def _as_json(text: str) -> bytes:
+    rows = b"],[".join(filter(None, map(bytes.strip, text.encode().split(b"\n"))))
+    return b"[[%b]]" % rows.translate(_BLANKS_TO_COMMAS) if rows else b"[]"
+
+
+@cache
+def _box_decoder(class_count: int | None) -> Callable[[bytes], list[Any]]:
+    label: Any = Annotated[float, msgspec.Meta(ge=0, lt=class_count or _ANY_CLASS, multiple_of=1)]
+    return msgspec.json.Decoder(list[tuple[label, _Unit, _Unit, _Unit, _Unit]]).decode
+
+
+def _checked_rows(text: str, source: str, class_count: int | None) -> Iterator[tuple[list[float], list[float] | None]]:
+    """Each row as class, cx, cy, w, h, with its polygon if it is one."""
+    for number, line in enumerate(text.splitlines(), 1):
+        try:
+            if values := row_numbers(line):
+                _check_line_breaks(values)
+                box, polygon = _shape(values[1:])
+                _check_class(values[0], class_count)
+                yield [values[0], *box], polygon
+        except ValueError as fault:
+            raise BadFile(f"{source}:{number}: {fault}") from None
+
+
 def row_numbers(line: str) -> list[float]:
     """The numbers on a line, whatever separates them. Raises `ValueError` for a field that is none."""
     line = line.partition("#")[0]
-    if "," in line and _DECIMAL_COMMAS.fullmatch(line):
+    if "," not in line:
+        try:
+            return _decode_numbers(f"[{line.rstrip().replace(' ', ',')}]")
+        except msgspec.DecodeError:
+            pass
+    elif _DECIMAL_COMMAS.fullmatch(line):
         line = line.replace(",", ".")
     fields = line.translate(_SEPARATORS).split()
     unread = iter(fields)
@@ -80,14 +102,14 @@ def row_numbers(line: str) -> list[float]:
         raise ValueError(f"{field[:30]!r} is not a number; a row is `class cx cy w h`") from None
 
 
-def _is_run_on(values: list[float]) -> bool:
-    """Whether a row is boxes that lost their line breaks, which can pass for a polygon when classes are 0 and 1."""
-    if len(values) < 10 or len(values) % 5:
-        return False
-    return all(value.is_integer() == (at % 5 == 0) for at, value in enumerate(values))
+def _check_line_breaks(values: list[float]) -> None:
+    """Boxes that lost their line breaks can pass for a polygon when classes are 0 and 1."""
+    whole_boxes = len(values) >= 10 and len(values) % 5 == 0
+    if whole_boxes and all(value.is_integer() == (at % 5 == 0) for at, value in enumerate(values)):
+        raise ValueError("several boxes on one line; each needs its own")
 
 
-def _shape(coordinates: list[float]) -> tuple[list[float], Floats | None]:
+def _shape(coordinates: list[float]) -> tuple[list[float], list[float] | None]:
     """A row's box and, if it is one, its polygon."""
     count = len(coordinates)
     if count < 4 or count % 2:
@@ -95,23 +117,22 @@ def _shape(coordinates: list[float]) -> tuple[list[float], Floats | None]:
         raise ValueError(f"{amount} ({count + 1}); a row is `class cx cy w h`, or a class and at least three points")
     if not math.isfinite(sum(coordinates)):
         raise ValueError("a coordinate is NaN or infinite")
-    low, high = min(coordinates), max(coordinates)
-    if low < -SLACK or high > 1 + SLACK:
-        value, hint = (high, "; are these pixels? Divide by the image's size") if high > 1 + SLACK else (low, "")
-        raise ValueError(f"coordinate {value:g} is outside [0, 1]{hint}")
+    xs, ys = sorted(coordinates[::2]), sorted(coordinates[1::2])  # quicker than `min` and `max`, or NumPy
+    left, top, right, bottom = array("f", (xs[0], ys[0], xs[-1], ys[-1]))
+    box = coordinates if count == 4 else [(left + right) / 2, (top + bottom) / 2, right - left, bottom - top]
+    low, high = min(xs[0], ys[0]), max(xs[-1], ys[-1])
     if low < 0 or high > 1:
-        coordinates = [min(max(value, 0.0), 1.0) for value in coordinates]
-    if count == 4:
-        return coordinates, None
-    polygon = np.array(coordinates, np.float32).reshape(-1, 2)
-    xs, ys = coordinates[::2], coordinates[1::2]  # quicker than NumPy's reductions at this size
-    left, top, right, bottom = np.array([min(xs), min(ys), max(xs), max(ys)], np.float32).tolist()
-    return [(left + right) / 2, (top + bottom) / 2, right - left, bottom - top], polygon
+        if low >= -SLACK and high <= 1 + SLACK:
+            return _shape([min(max(value, 0.0), 1.0) for value in coordinates])
+        # As in YOLOv5, a polygon may overhang the image, as a rotated box does, while its box's numbers are in range.
+        if not all(0 <= value <= 1 for value in box):
+            value, hint = (high, "; are these pixels? Divide by the image's size") if high > 1 + SLACK else (low, "")
+            raise ValueError(f"coordinate {value:g} is outside [0, 1]{hint}")
+    return box, None if count == 4 else coordinates
 
 
-def _class(label: float, first_class: int, class_limit: int) -> int:
+def _check_class(label: float, class_count: int | None) -> None:
     if not label.is_integer():
         raise ValueError(f"class {label:g} is not a whole number")
-    if not first_class <= label < class_limit:
-        raise ValueError(f"class {label:g} is out of range: the dataset's are 0 to {class_limit - 1}")
-    return int(label)
+    if not (0 <= label < class_count if class_count else abs(label) < _ANY_CLASS):
+        raise ValueError(f"class {label:g} is out of range: the dataset's are 0 to {(class_count or _ANY_CLASS) - 1}")

@@ -2,13 +2,14 @@
 
 import os
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from pathlib import Path
 
-from yolo_eval.core.console import notice
+from yolo_eval.core.console import notice, warn
 from yolo_eval.core.errors import InputError
 from yolo_eval.datasets.locate import Spellings, is_absolute, native, parts_of, tails, tidy
-from yolo_eval.datasets.reading import MIB, read_text, unreadable
+from yolo_eval.datasets.reading import MIB, read_text, some, unreadable
 
 IMAGE_SUFFIXES = (".bmp", ".dng", ".jpeg", ".jpg", ".mpo", ".png", ".tif", ".tiff", ".webp", ".pfm")
 MAX_LIST_BYTES = 512 * MIB
@@ -30,15 +31,21 @@ def list_images(sources: Sequence[Path], homes: Sequence[Path], relocated: dict[
 
     A list's entries from another machine are looked for under `homes`, and recorded in `relocated`.
     """
-    images: set[str] = set()
+    images: list[str] = []
     for source in sources:
         if source.is_dir():
-            images.update(walk_images(source))
+            images += (found := list(walk_images(source)))
+            if not found and len(sources) > 1:
+                warn(f"{source} holds no images")
         elif is_image(source.name):
-            images.add(str(source))
+            images.append(str(source))
         else:
-            images.update(_listed_images(source, homes, relocated))
-    return sorted(images)
+            images += _listed_images(source, homes, relocated)
+    distinct = set(images)
+    if len(distinct) < len(images):
+        repeated = [path for path, uses in Counter(images).items() if uses > 1]
+        notice(f"Images that are listed more than once are scored once ({len(repeated)}): {some(repeated, 1)}")
+    return sorted(distinct)
 
 
 def walk_images(folder: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> Iterator[str]:
@@ -66,23 +73,38 @@ def walk_images(folder: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> Ite
         seen.update(map(str, Path(real).parents) if current == str(folder) else ())
 
 
-def _listed_images(listing: Path, homes: Sequence[Path], relocated: dict[str, str]) -> Iterator[str]:
+def _read_list(listing: Path) -> dict[str, list[str]]:
+    """The images' names, by their folder as it was written."""
     by_folder: dict[str, list[str]] = defaultdict(list)
-    for line in read_text(listing, MAX_LIST_BYTES).splitlines():
+    others = []
+    for number, line in enumerate(read_text(listing, MAX_LIST_BYTES).splitlines(), 1):
         above, slash, name = line.strip().strip("\"'").replace("\\", "/").rpartition("/")
-        if is_image(name) and not name.startswith("._") and not line.startswith("# "):
+        if not name or name.startswith("._") or line.startswith("# "):
+            continue
+        if is_image(name):
             by_folder[above + slash].append(name)
+        else:
+            others.append(f"line {number}, {line.strip()[:200]!r}")
+    first = f": {others[0]}" if others else ""
     if not by_folder:
-        raise InputError(f"{listing}: lists no images. A split is a folder, or a text file with an image on each line")
+        raise InputError(f"{listing}: lists no images{first}. Each line must be an image's path, with its suffix")
+    if others:
+        warn(f"{listing}: lines without an image's suffix are passed over ({len(others)}){first}")
+    return by_folder
+
+
+def _listed_images(listing: Path, homes: Sequence[Path], relocated: dict[str, str]) -> Iterator[str]:
+    by_folder = _read_list(listing)
     beside = list(dict.fromkeys([listing.parent, listing.resolve().parent]))
     disk, homes, said = Spellings(), list(dict.fromkeys([*beside, *homes])), False
+    telling_tails = cache(partial(_telling_tails, by_folder))
     for written, names in by_folder.items():
         starts = beside if written.startswith("./") else [Path.cwd(), *homes]
         direct = [start / native(written) for start in starts]
         folder = _holder(direct, names, disk)
         is_here = (written.startswith("./") or is_absolute(written)) and os.path.isdir(direct[0])
         if not folder and not is_here:
-            folder = _holder((home / tail for tail in tails(parts_of(written), 0) for home in homes), names, disk)
+            folder = _holder((home / tail for tail in telling_tails()[written] for home in homes), names, disk)
             if folder:
                 relocated[written] = folder
                 if not said:
@@ -90,6 +112,15 @@ def _listed_images(listing: Path, homes: Sequence[Path], relocated: dict[str, st
                 said = True
         folder = folder or (written if is_absolute(written) else os.path.abspath(direct[0]))
         yield from (os.path.join(folder, disk.name(folder, name) or name) for name in names)
+
+
+def _telling_tails(by_folder: Mapping[str, list[str]]) -> dict[str, list[Path]]:
+    """The ends of each folder's path that may stand for it: none that a folder with a namesake image shares."""
+    uses = Counter(name for names in by_folder.values() for name in set(names))
+    ends = {written: list(tails(parts_of(written), 0)) for written in by_folder}
+    alike = {written for written, names in by_folder.items() if any(uses[name] > 1 for name in names)}
+    claims = Counter(tail for written in alike for tail in ends[written])
+    return ends | {written: [tail for tail in ends[written] if claims[tail] == 1] for written in alike}
 
 
 def _holder(places: Iterable[Path], names: list[str], disk: Spellings) -> str | None:

@@ -58,11 +58,8 @@ def load_dataset(settings: Settings, *, outlines: bool = False, model_names: Seq
         return _with_json_labels(dataset, coco, images, settings, outlines)
     _require_label_files(files, images, dataset, settings)
     dataset = _scanned(dataset, images, files.sample, settings)
-    if files.exist and len(files.unlabelled) > _USUAL_BACKGROUND_SHARE * len(dataset):
-        notice(
-            f"{len(files.unlabelled)} of {len(dataset)} images have no label file, and count as background. "
-            f"There is no {label_path(min(files.unlabelled))}, for one."
-        )
+    if files.exist:
+        _report_unpaired(files, len(dataset))
     if files.has_boxes and files.has_polygons:
         warn("some labels are boxes, not polygons; their masks are rectangles")
     elif files.has_boxes and coco:
@@ -75,10 +72,11 @@ def load_dataset(settings: Settings, *, outlines: bool = False, model_names: Seq
     return dataset
 
 
-def load_annotations(settings: Settings, *, outlines: bool = False) -> Dataset:
+def load_annotations(settings: Settings, *, outlines: bool = False, unknown_side: int = 0) -> Dataset:
     """The dataset that the JSON `settings.annotations` describes, for scoring without any image file.
 
-    A sample's path is its `file_name`, or its id where names are missing or repeated.
+    A sample's path is its `file_name`, or its id where names are missing or repeated. `unknown_side`, unless 0,
+    stands in for a missing height or width.
     """
     coco = read_coco(Path(native(str(settings.annotations))).absolute())
     uses = Counter(image.file_name for image in coco.images)
@@ -94,9 +92,10 @@ def load_annotations(settings: Settings, *, outlines: bool = False) -> Dataset:
     with collector_paused():
         for path, key in chosen:
             image = entries[path]
-            if min(image.height, image.width) <= 0:
+            height, width = image.height or unknown_side, image.width or unknown_side
+            if min(height, width) <= 0:
                 raise BadFile(f"{coco.path}: image {image.id!r} has no `width` and `height`")
-            samples.append(coco_sample(path, key, image.height, image.width, coco.instances(image, masks=outlines)))
+            samples.append(coco_sample(path, key, height, width, coco.instances(image, masks=outlines)))
     selected = select_classes(settings.classes, coco.category_names)
     return Dataset(
         coco.category_names,
@@ -147,6 +146,18 @@ def _require_label_files(files: LabelFiles, images: Sequence[str], dataset: Data
     if settings.split != "test" and not settings.saves_predictions:
         raise InputError(f"{fault}. To get predictions without scores, add --save-txt or --save-json")
     warn(f"{fault}. Every score in the table will be 0")
+
+
+def _report_unpaired(files: LabelFiles, image_count: int) -> None:
+    if bare := files.bare_folders():
+        notice(f"These folders have no label files, so their images count as background: {some(bare, 3)}")
+    if strays := files.strays():
+        notice(f"Label files without an image of the same name are not scored ({len(strays)}): {some(strays, 1)}")
+    if len(files.unlabelled) > (0 if strays else _USUAL_BACKGROUND_SHARE * image_count):
+        notice(
+            f"{len(files.unlabelled)} of {image_count} images have no label file, and count as background. "
+            f"There is no {label_path(min(files.unlabelled))}, for one."
+        )
 
 
 def _json_hint(dataset: Dataset) -> str:

@@ -131,13 +131,14 @@ class Locator:
         spellings = [relative, relative[3:]] if relative.startswith("../") else [relative]  # Roboflow's are off by one
         known = [*filter(None, [self.dataset_folder])]  # so that a split's entries come from one copy of the data
         tried = [(base, base / spelling) for base in [*known, *self.bases()] for spelling in spellings]
-        for base, candidate in tried:
-            if found := self._existing(candidate):
-                if base not in (*known, self.bases()[0]) and not is_absolute(entry):
-                    self.choices.append(f"{key}: using {found}")
-                placed = self.config.path or not is_absolute(entry)
-                self.dataset_folder = self.dataset_folder or (tidy(base) if placed else self.config.folder)
-                return found
+        if present := [(base, found) for base, candidate in tried if (found := self._existing(candidate))]:
+            base, found = present[0]
+            rivals = [other for _, other in present if not other.samefile(found)]
+            if base not in known and not is_absolute(entry) and (rivals or base != self.bases()[0]):
+                self.choices.append(f"{key}: using {found}" + (f", not {rivals[0]}" if rivals else ""))
+            placed = self.config.path or not is_absolute(entry)
+            self.dataset_folder = self.dataset_folder or (tidy(base) if placed else self.config.folder)
+            return found
         written = self._written(entry)
         parts = parts_of(written)
         for tail, folder in product(tails(parts, self._telling_length(parts)), self.config.folders):

@@ -13,7 +13,7 @@ from yolo_eval.core.settings import Default, Settings
 from yolo_eval.datasets.archives import is_archive, unpacked
 from yolo_eval.datasets.config import SPLIT_NAMES, DataConfig, parse_config, read_config, read_names
 from yolo_eval.datasets.label_files import label_path
-from yolo_eval.datasets.listing import is_clutter
+from yolo_eval.datasets.listing import is_clutter, is_image
 from yolo_eval.datasets.locate import Locator, native, tidy
 from yolo_eval.datasets.reading import some, unreadable
 
@@ -40,9 +40,12 @@ def open_source(settings: Settings) -> Locator:
     path = find_data(settings.data, root)
     if path.is_dir():
         file = None if settings.annotations else _own_yaml(_visible(path))
-        return Locator(read_config(file) if file else _folder_config(path, settings), root)
+        # The folder is the root, so that `valid/images` cannot lead to another dataset's.
+        return _through_archive(Locator(read_config(file) if file else _folder_config(path, settings), path))
     if path.suffix.lower() == ".json":
         raise InputError(f"--data {settings.data}: a COCO JSON goes with its images: --data IMAGES --annotations JSON")
+    if path.suffix.lower() in (".rar", ".7z") or is_image(path.name):
+        raise InputError(f"--data {settings.data}: give a dataset's YAML, its folder, or a zip or tar archive of it")
     if not is_archive(path.name):
         return _through_archive(Locator(read_config(path), root))
     inside = unpacked(path)
@@ -90,26 +93,33 @@ def _own_yaml(entries: Iterable[Path]) -> Path | None:
     return files[0] if files else None
 
 
-def _folder_config(folder: Path, settings: Settings) -> DataConfig:
-    """A folder without a YAML: all its images, or one split's where it has the usual subfolders for several."""
-    entries = _visible(folder / "images" if (folder / "images").is_dir() else folder)
+def _named_splits(entries: list[Path]) -> dict[str, list[str]]:
+    """The folders named after each split (`valid`, `val2017`, `val_images`), else its image lists (`val.txt`)."""
     splits = {}
     for split, words in SPLIT_NAMES.items():
-        named = re.compile(rf"({'|'.join(words)})\d*", re.IGNORECASE)
-        if found := [entry for entry in entries if named.fullmatch(entry.name) and entry.is_dir()]:
-            splits[split] = [str(entry / "images" if (entry / "images").is_dir() else entry) for entry in found]
-    if settings.annotations or not splits:  # a JSON picks its own images
-        whole = folder if settings.annotations or not (folder / "images").is_dir() else folder / "images"
-        splits = {settings.split: [str(whole)]}
-    elif len(splits) == 1 and settings.split == "val":
-        ((split, sources),) = splits.items()
-        splits["val"] = sources
-        if split != "val":
-            notice(f"{folder} has only a {split} split; using {some(sources)}")
+        word = rf"({'|'.join(words)})(ing)?\d*"
+        folder_name = re.compile(rf"(obj_|images[_-])?{word}([_ -]?(images|imgs|data|set))?", re.IGNORECASE)
+        folders = [entry for entry in entries if folder_name.fullmatch(entry.name) and entry.is_dir()]
+        lists = [entry for entry in entries if re.fullmatch(rf"{word}\.txt", entry.name, re.IGNORECASE)]
+        if found := [entry / "images" if (entry / "images").is_dir() else entry for entry in folders] or lists:
+            splits[split] = list(map(str, found))
+    return splits
+
+
+def _folder_config(folder: Path, settings: Settings) -> DataConfig:
+    """A folder without a YAML: all its images, or one split's where it has the usual subfolders or lists."""
+    whole = folder / "images" if (folder / "images").is_dir() and not settings.annotations else folder
+    splits = {} if settings.annotations else _named_splits(_visible(whole)) or _named_splits(_visible(folder))
+    if len(splits) == 1 and settings.split == "val":
+        splits["val"] = next(iter(splits.values()))
+    if settings.split in splits:
+        notice(f"{settings.split}: using {some(splits[settings.split])}")
+    splits = splits or {settings.split: [str(whole)]}  # a JSON picks its own images
     names = None
     if not settings.annotations:
         images = Path(splits.get(settings.split, [folder])[0])
         labels = Path(label_path(str(images / "classes.jpg")))
-        lists = [folder / "classes.txt", labels, folder / "labels" / "classes.txt", folder / "obj.names"]
+        top = folder.parent if folder.name == "images" else folder
+        lists = [folder / "classes.txt", labels, top / "classes.txt", top / "labels/classes.txt", top / "obj.names"]
         names = next((read_names(file) for file in lists if file.is_file()), None)
     return DataConfig(str(folder), folder, splits, names=names, class_count=len(names) if names else None)

@@ -34,6 +34,11 @@ def open_checkpoint(path: Path) -> Iterator[Any]:
     """The saved object as inert data. Read its tensors inside the block, where malformed data is an InputError."""
     try:
         file = path.open("rb")
+    except IsADirectoryError:
+        raise InputError(
+            f"{path} is a folder. A checkpoint is a zip file, which Kaggle and some browsers unpack: "
+            "if that happened, zip the folder again and give the zip the suffix .pt."
+        ) from None
     except OSError as error:
         raise InputError(f"Cannot read the weights {path}: {error.strerror}.") from None
     with file:
@@ -58,15 +63,15 @@ def allowance(path: Path) -> int:
     return 2**25 + MAX_GROWTH * path.stat().st_size
 
 
-def failed_download(start: bytes) -> str | None:
+def failed_download(start: bytes, expected: str = "weights") -> str | None:
     """What to say after a file's name if its first bytes are those that a failed download leaves."""
     text = start.removeprefix(b"\xef\xbb\xbf").lstrip()
     if not start:
         return f"is empty. {_GET_AGAIN}"
     if text.startswith(b"version https://git-lfs"):
-        return "is a Git LFS pointer, not the weights. Run `git lfs pull` in its repository."
+        return f"is a Git LFS pointer, not the {expected}. Run `git lfs pull` in its repository."
     if text.startswith(b"<"):
-        return "is a web page (HTML), not weights: a download saved the page instead. Fetch the file's direct link."
+        return f"is a web page (HTML), not the {expected}: a download saved the page. Fetch the file's direct link."
     return None
 
 
@@ -95,7 +100,7 @@ def _read_zip(archive: zipfile.ZipFile, path: Path) -> Any:
     if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members):
         raise ValueError("it uses a compression that torch cannot read")
     names = archive.namelist()
-    index = next((name for name in names if name.endswith("/data.pkl")), None)
+    index = next((name for name in names if name.rpartition("/")[2] == "data.pkl"), None)
     if index is None:
         raise InputError(f"{path} is a zip archive, not a checkpoint. Unpack it, and pass the .pt file inside.")
     folder = index.removesuffix("data.pkl")
