@@ -142,6 +142,19 @@ def test_joined_masks_keep_their_order():
     np.testing.assert_array_equal(as_dense(Runs.join((10, 12), parts)), masks)
 
 
+@pytest.mark.parametrize("size", [(9, 20), (70, 45)])
+def test_claims_in_a_crowd_are_those_of_the_full_iou_matrix(size):
+    rng = np.random.default_rng(7)
+    labels = random_masks(rng, 150, *size)
+    labels = np.concatenate([labels, labels[:50]])  # ties go to the first
+    masks = np.concatenate([random_masks(rng, 200, *size), labels[::9], np.roll(labels[::7], 1, axis=2)])
+    classes, label_classes = rng.integers(0, 2, len(masks)), np.arange(len(labels)) % 2
+    best, ious = dense_masks.claims(masks, classes, labels, label_classes)
+    found = TrueMasks(as_runs(labels), label_classes).claims(as_runs(masks), classes)
+    np.testing.assert_array_equal(found.labels, best)
+    np.testing.assert_allclose(found.ious, ious, rtol=2e-7)
+
+
 def test_claims_are_those_of_the_full_iou_matrix():
     for rng, labels in random_cases(150):
         masks = np.concatenate([random_masks(rng, 12, *labels.shape[1:]), labels[:1]])

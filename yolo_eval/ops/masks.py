@@ -52,7 +52,8 @@ def predicted_masks(
     `growth` is how much larger than the canvas their outlines will be drawn, which makes the groups smaller.
     """
     count, height, width = prototypes.shape
-    by_pixel = cv2.transpose(prototypes.reshape(count, -1)).reshape(height, width, count).transpose(1, 0, 2)
+    by_row = np.asarray(cv2.transpose(prototypes.reshape(count, -1)), np.float32)
+    by_pixel = by_row.reshape(height, width, count).transpose(1, 0, 2)
     for group in groups_of_area(_logit_windows(boxes, canvas, (height, width)), GROUP_AREA / max(growth, 1)):
         yield group, PredictedMasks(by_pixel, coefficients[group], boxes[group], canvas)
 

@@ -92,7 +92,7 @@ def bounded_slices(costs: Ints, budget: int) -> Iterator[slice]:
     return map(slice, starts, [*starts[1:], None])
 
 
-def run_starts(values: Ints) -> Ints:
+def run_starts(values: Ints | Bools) -> Ints:
     """Where each run of equal values begins."""
     changes = np.ones(len(values), bool)
     np.not_equal(values[1:], values[:-1], out=changes[1:])

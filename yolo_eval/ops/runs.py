@@ -89,6 +89,23 @@ class Runs:
         extents[filled] = np.column_stack([self.columns[first], top, self.columns[last] + 1, bottom])
         return extents
 
+    def cell_areas(self, cells: int) -> Floats:
+        """(count, cells * cells) float32: each mask's pixels in each cell of an even grid."""
+        height, width = self.size
+        strips = self.owners * cells + self.columns * cells // width
+        above = [
+            np.bincount(strips, np.minimum(self.bottoms, row) - np.minimum(self.tops, row), self.count * cells)
+            for row in np.arange(cells + 1) * height // cells
+        ]
+        return np.diff(above, axis=0).T.reshape(self.count, -1).astype(np.float32)
+
+    def part(self, first: int, stop: int) -> Runs:
+        """Some consecutive masks."""
+        own = slice(*np.searchsorted(self.owners, [first, stop]))
+        return Runs(
+            stop - first, self.size, self.owners[own] - first, self.columns[own], self.tops[own], self.bottoms[own]
+        )
+
     def cut(self, windows: Ints) -> Runs:
         """What lies inside each mask's own window."""
         return self._inside(*np.repeat(windows.T, np.diff(self.spans()), axis=1))

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias
 
-import cv2
 import numpy as np
 
 from yolo_eval.backends.protocol import ModelInfo
@@ -21,6 +20,7 @@ from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.metrics import Accuracy, ClassConfusion, SingleProcess
 from yolo_eval.ops.arrays import require_finite, to_host
 from yolo_eval.ops.heads import Prediction
+from yolo_eval.ops.nms_host import falling_order
 from yolo_eval.workflows.task import Task
 
 TOP = 5
@@ -41,8 +41,7 @@ class ClassificationTask(Task):
 
     def select(self, prediction: Prediction, batch: Batch) -> Sequence[Ranking]:
         logits = require_finite(to_host(prediction.logits).astype(np.float32, copy=False))
-        # A quantised model's logits often tie. OpenCV's sort of doubles leaves ties as torch's does for YOLOv5.
-        best = cv2.sortIdx(-logits.astype(np.float64), cv2.SORT_EVERY_ROW)[:, :TOP].astype(np.int64)
+        best = falling_order(logits)[:, :TOP].copy()  # a view would keep every class's place for each image
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
         probabilities = np.take_along_axis(odds, best, axis=1) / odds.sum(axis=1, keepdims=True)
         kept = logits.copy() if self.settings.keep_logits else [None] * len(logits)
