@@ -34,8 +34,6 @@ def by_image(annotations, images, leave_out=()):
     for image in images:
         own = [annotation for annotation in annotations if annotation["image_id"] == image["id"]]
         grouped.append({name: [annotation[key] for annotation in own] for key, name in fields.items()})
-        if "keypoints" in fields:
-            grouped[-1]["keypoints"] = np.reshape(grouped[-1]["keypoints"], (-1, 17, 3))
     return grouped
 
 
@@ -167,10 +165,20 @@ def test_a_detection_on_a_crowd_is_no_mistake(engine):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
+def test_a_stated_area_decides_which_size_a_false_box_counts_against(engine):
+    found = {"boxes": [[50, 50, 150, 150], [0, 0, 10, 10]], "classes": [0, 0], "scores": [0.9, 0.8]}
+    truth, metric = {"boxes": [[0, 0, 10, 10]], "classes": [0]}, CocoAP(engine=engine)
+    assert metric([found], [truth])["ap_small"] == pytest.approx(1)
+    metric.add([{"classes": []}], [{"classes": []}])
+    metric.add([found | {"areas": [100, np.nan]}], [truth])
+    assert metric.compute()["ap_small"] == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
 def test_every_form_of_mask_is_the_same_mask(engine):
     polygons = [[[1, 1, 2, 2], [0, 0, 50, 0, 50, 50, 0, 50]]]
     runs = [{"size": [60, 60], "counts": [0, *[50, 10] * 49, 50, 610]}]
-    for masks in (polygons, runs, list(one_object()["masks"].astype(np.uint8) * 255)):
+    for masks in (polygons, runs, one_object()["masks"][:, None], list(one_object()["masks"].astype(np.uint8) * 255)):
         figures = CocoAP("segm", engine=engine)([{"masks": masks, "classes": [0], "scores": [1]}], [one_object()])
         assert figures["ap"] == pytest.approx(1)
 
@@ -183,6 +191,8 @@ def test_every_form_of_mask_is_the_same_mask(engine):
         ([[[0, 0, 9, 0, 9, 9]]], [[[0, 0, 9, 0, 9, 9]]], "give `sizes`"),
         ([[0, 0, 9, 0, 9, 9]], one_object()["masks"], "list of lists of finite x, y pairs"),
         ([[[0, 0, 9, 0, 9, np.nan]]], one_object()["masks"], "list of lists of finite x, y pairs"),
+        ([{"counts": "0"}], one_object()["masks"], "must have `size` and `counts`"),
+        ([{"size": [60, 60], "counts": [5, 5]}], one_object()["masks"], "do not add up"),
         (None, one_object()["masks"], "0 `masks` for 1 objects"),
     ],
 )

@@ -12,7 +12,19 @@ from support import ROOT
 
 from yolo_eval import metrics
 from yolo_eval.core.errors import InputError
-from yolo_eval.metrics import MAE, Accuracy, Count, MeanIoU, Sum
+from yolo_eval.metrics import (
+    MAE,
+    PSNR,
+    Accuracy,
+    CocoAP,
+    Count,
+    DetectionConfusion,
+    MeanIoU,
+    ProposalRecall,
+    Sum,
+    VocAP,
+    YoloAP,
+)
 
 
 def test_every_exported_metric_has_a_case():
@@ -78,6 +90,28 @@ def test_indices_restore_the_order_of_the_dataset(name):
     metric = case.make()
     metric.add(**case.batch(shuffled), indices=shuffled)
     assert plain(metric.compute()) == plain(case.fed(EVERYTHING, COUNT).compute())
+
+
+@pytest.mark.parametrize("metric", [YoloAP(), CocoAP(), VocAP(), ProposalRecall(), DetectionConfusion(1)])
+def test_boxes_in_another_form_are_refused(metric):
+    image = {"boxes": [[40, 40, 20, 20]], "classes": [0], "scores": [0.9]}  # x, y, w, h
+    with pytest.raises(InputError, match="labels hold `boxes`"):
+        metric([image], [image])
+    with pytest.raises(InputError, match="must be a list with an entry for each sample, not a dict"):
+        metric(image, [image])
+
+
+def test_infinities_of_both_signs_give_nan():
+    metric, black = PSNR(1), np.zeros((1, 8, 8))
+    metric.add(black, black)
+    metric.add(black + np.inf, black)
+    assert np.isnan(metric.compute()["psnr"])
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_one_image_is_not_scored_row_by_row(channels):
+    with pytest.raises(InputError, match="not a batch of images"):
+        PSNR(1)(np.ones((8, 8, channels)), np.zeros((8, 8, channels)))
 
 
 def test_misused_indices_and_dataset_size_are_refused():

@@ -52,6 +52,32 @@ def test_spellings(tmp_path, spell):
     assert (counts(result), list(result["coco"])) == (PERFECT, ["bbox"])
 
 
+def test_boxes_in_pixels_need_no_image_sizes(tmp_path):
+    truth, found = make_truth(tmp_path)
+    predictions = save(tmp_path / "p.json", [found[0] | {"bbox": [12.3, 10, 20, 20]}, *found[1:]])
+    with_sizes = score(tmp_path, predictions, *truth)
+    document = json.loads(truth[1].read_text())
+    save(truth[1], document | {"images": [{"id": image["id"]} for image in document["images"]]})
+    result = score(tmp_path, predictions, *truth)
+    assert (result["metrics"], result["coco"]) == (with_sizes["metrics"], with_sizes["coco"])
+    assert result["coco"]["bbox"]["ap"] == pytest.approx(0.8)  # an IoU of 0.79 in one of two classes
+    for flags in (["--save-txt"], ["--imgsz", 64]):
+        with pytest.raises(InputError, match="no `width`"):
+            score(tmp_path, predictions, *truth, *flags)
+
+
+def test_predictions_of_a_placeholder_category_are_left_out(tmp_path):
+    truth, found = make_truth(tmp_path)
+    document = json.loads(truth[1].read_text())
+    save(truth[1], document | {"categories": [{"id": 0, "name": "background"}, *document["categories"]]})
+    stray = found[0] | {"category_id": 0}
+    assert counts(score(tmp_path, save(tmp_path / "p.json", [stray, *found]), *truth)) == PERFECT
+    doubtful = save(tmp_path / "p.json", [stray, found[0]])  # 0 and 1 may be the indices of the two classes
+    with pytest.raises(InputError, match="--match-classes index"):
+        score(tmp_path, doubtful, *truth)
+    assert counts(score(tmp_path, doubtful, *truth, "--match-classes", "name")) == (1, 0, 2)
+
+
 def test_yolov5s_own_ids_need_a_word_on_classes(tmp_path):
     truth, found = make_truth(tmp_path, files=("x/0042.jpg", "x/b.png", "x/c.jpg"))
     theirs = [e | {"image_id": [42, "b"][e["image_id"] - 1], "category_id": e["category_id"] - 1} for e in found]

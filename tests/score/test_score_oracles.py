@@ -21,10 +21,7 @@ SAVED = Path(__file__).with_name("saved")
 
 def pycocotools_figures(annotations, predictions, iou_type):
     truth = COCO(annotations)
-    results = truth.loadRes(str(predictions))
-    if iou_type == "bbox":  # of a result that has only a mask, we score the box as if the file held it
-        results = truth.loadRes([entry | {"bbox": list(entry["bbox"])} for entry in results.dataset["annotations"]])
-    evaluation = COCOeval(truth, results, iou_type)
+    evaluation = COCOeval(truth, truth.loadRes(str(predictions)), iou_type)
     evaluation.evaluate()
     evaluation.accumulate()
     evaluation.summarize()
@@ -47,6 +44,15 @@ def test_figures_are_pycocotools(shared, tmp_path, truth, predictions, iou_types
     assert list(result["coco"]) == iou_types
     for iou_type, figures in result["coco"].items():
         assert list(figures.values()) == pytest.approx(pycocotools_figures(truth, predictions, iou_type), abs=1e-9)
+
+
+def test_a_label_said_to_have_no_keypoints_is_ignored_as_in_pycocotools(shared, tmp_path):
+    folder = shared / "datasets" / "coco-keypoints"
+    document = json.loads((folder / "example_coco_val.json").read_text())
+    document["annotations"][0]["num_keypoints"] = 0  # CrowdPose counts only the points that are in sight
+    truth, predictions = save(tmp_path / "truth.json", document), folder / "example_coco_preds.json"
+    figures = score(tmp_path, predictions, "--annotations", truth)["coco"]["keypoints"]
+    assert list(figures.values()) == pytest.approx(pycocotools_figures(truth, predictions, "keypoints"), abs=1e-9)
 
 
 def test_shuffled_ties_and_unrounded_values_fall_as_in_pycocotools(shared, tmp_path):

@@ -133,6 +133,9 @@ class _Joiner:
         places = {id_key(identifier): index for index, identifier in enumerate(self._ids.categories)}
         if not places.keys() >= set(map(id_key, given)) and self._json:
             places = dict.fromkeys(map(id_key, self._json.category_ids), NOT_SCORED) | places
+            # Among ids that may all be class indices, 0 is more likely the first class than the JSON's placeholder.
+            if self._json.placeholder_id is not None and (rule == "name" or None in by_index):
+                places[id_key(self._json.placeholder_id)] = NOT_SCORED
         reading = by_index if rule == "index" else [places.get(id_key(word)) for word in given]
         if None in reading and rule != "index" and None not in (by_name := self._by_name(given)):
             return by_name

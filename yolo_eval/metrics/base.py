@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -95,6 +95,9 @@ class Metric(ABC):
 
     def _read(self, batch: dict[str, Any], adding: bool = False) -> tuple[dict[str, Any], int]:
         """A batch's inputs, by name, in a form that can be sliced by sample; and the number of samples."""
+        for name, values in batch.items():
+            if isinstance(values, Mapping) or not isinstance(values, Sized):
+                raise InputError(f"{name} must be a list with an entry for each sample, not a {type(values).__name__}")
         return batch, common_length({name: len(values) for name, values in batch.items()})
 
     def _measure_parts(self, batch: dict[str, Any]) -> list[Mapping[str, Any]]:

@@ -38,7 +38,7 @@ class PrecisionRecallF1(ArrayMetric):
     def per_class(self) -> dict[str, NDArray[Any]]:
         """`labels` (how many each class has) and each figure by class."""
         tallies = self._gather()["tallies"]
-        return {"labels": tallies[2], **_rates(tallies)}
+        return {"labels": tallies[2], **_named(_rates(tallies))}
 
     def _measure(self, predictions: Array, labels: Array) -> dict[str, Array]:
         _check_flat(labels)
@@ -49,11 +49,11 @@ class PrecisionRecallF1(ArrayMetric):
         tallies = totals["tallies"]
         xp = namespace(tallies)
         if self.average == "micro":
-            return _rates(xp.sum(tallies, axis=1))
+            return _named(_rates(xp.sum(tallies, axis=1)))
         if self.average == "macro":
-            return {name: mean_where(rate, self._in_macro_mean(tallies)) for name, rate in _rates(tallies).items()}
+            return _named(mean_where(_rates(tallies), self._in_macro_mean(tallies)))
         weights = as_float(tallies[2, :])
-        return {name: ratio(xp.sum(rate * weights), xp.sum(weights), 0) for name, rate in _rates(tallies).items()}
+        return _named(ratio(xp.sum(_rates(tallies) * weights, axis=1), xp.sum(weights), 0))
 
     def _in_macro_mean(self, tallies: Array) -> Array:
         return tallies[1, :] + tallies[2, :] > 0
@@ -113,10 +113,11 @@ def _check_flat(labels: Array) -> None:
         )
 
 
-def _rates(tallies: Array) -> dict[str, Array]:
-    right, predicted, labelled = (tallies[row, ...] for row in range(3))
-    return {
-        "precision": ratio(right, predicted, 0),
-        "recall": ratio(right, labelled, 0),
-        "f1": ratio(2 * right, predicted + labelled, 0),
-    }
+def _rates(tallies: Array) -> Array:
+    """Precision, recall and F1 along the first axis."""
+    right, predicted, labelled = (as_float(tallies[row, ...]) for row in range(3))
+    return ratio(right, namespace(tallies).stack([predicted, labelled, (predicted + labelled) / 2]), 0)
+
+
+def _named(rates: Array) -> dict[str, Array]:
+    return {name: rates[row, ...] for row, name in enumerate(("precision", "recall", "f1"))}

@@ -86,9 +86,10 @@ def class_tallies(predicted: Array, labels: Array, class_count: int, ignore_inde
         predicted, labels = predicted[kept], labels[kept]
     check_range(labels, class_count, "labels")
     check_range(predicted, class_count, "predictions")
-    predicted, labels, wrong = as_indices(predicted), as_indices(labels), 3 * class_count
-    cells = xp.concat([xp.where(predicted == labels, labels, wrong), predicted + class_count, labels + 2 * class_count])
-    return xp.reshape(bincount(cells, wrong + 1)[:wrong], (3, class_count))
+    predicted, labels = as_indices(predicted), as_indices(labels)
+    by_label = bincount(xp.astype(predicted == labels, labels.dtype) * class_count + labels, 2 * class_count)
+    wrong, right = by_label[:class_count], by_label[class_count:]
+    return xp.reshape(xp.concat([right, bincount(predicted, class_count), wrong + right]), (3, class_count))
 
 
 def _tallies_from_pairs(predicted: Array, labels: Array, class_count: int, ignore_index: int | None) -> Array | None:
@@ -97,7 +98,7 @@ def _tallies_from_pairs(predicted: Array, labels: Array, class_count: int, ignor
     None where the table would cost more than it saves, or where a value is out of range.
     """
     first, last = min(ignore_index or 0, 0), max(ignore_index or 0, class_count - 1)
-    if (last - first + 1) * class_count + _TABLE_OVERHEAD > 4 * labels.shape[0]:
+    if (last - first + 1) * class_count + _TABLE_OVERHEAD > 2 * labels.shape[0]:
         return None
     table = pair_counts(as_indices(labels) - first if first else labels, predicted, (last - first + 1, class_count))
     if table is None:

@@ -39,6 +39,11 @@ class CocoJob:
     def categories(self) -> list[dict[str, Any]]:
         return [{"id": index + 1, "name": str(index)} for index in self.classes.tolist()]
 
+    def documents(self) -> list[dict[str, Any]]:
+        """The labels and the detections, each as a COCO JSON."""
+        common = {"images": self.images(), "categories": self.categories()}
+        return [common | {"annotations": _annotations(table, slice(None))} for table in (self.labels, self.detections)]
+
     def configure(self, params: Any) -> Any:
         params.maxDets = self.limits
         if self.iou_type == "keypoints":
@@ -52,9 +57,8 @@ def run_pycocotools(job: CocoJob) -> tuple[Floats, Floats]:
 
     with redirect_stdout(io.StringIO()):
         truth, results = COCO(), COCO()
-        for index, table in ((truth, job.labels), (results, job.detections)):
-            annotations = _annotations(table, slice(None))
-            index.dataset = {"images": job.images(), "categories": job.categories(), "annotations": annotations}
+        for index, document in zip((truth, results), job.documents(), strict=True):
+            index.dataset = document
             index.createIndex()
         evaluation = COCOeval(truth, results, job.iou_type)
         job.configure(evaluation.params)
@@ -63,21 +67,28 @@ def run_pycocotools(job: CocoJob) -> tuple[Floats, Floats]:
 
 
 def run_hotcoco(job: CocoJob) -> tuple[Floats, Floats]:
-    from hotcoco import Params, StreamingEval
+    from hotcoco import COCO, COCOeval, Params, StreamingEval
 
+    # The stream is faster and leaner, but takes every detection's area from its box.
+    if not np.isnan(job.detections.columns.get("areas", np.nan)).all():
+        truth, results = map(COCO, job.documents())
+        evaluation = COCOeval(truth, results, job.iou_type)
+        evaluation.params = job.configure(evaluation.params)
+        evaluation.evaluate()
+        return _accumulate(evaluation)
     stream = StreamingEval(job.categories(), job.iou_type, params=job.configure(Params(job.iou_type)))
     detections = _within_limit(job.detections, job.detections.counts * job.labels.counts > _DENSE, job.limits[-1])
     images, found = job.images(), detections.columns
     for batch in bounded_slices(detections.counts * (job.labels.counts + _PAIRS_PER_DETECTION), _PAIRS_AT_ONCE):
-        truth, rows = _annotations(job.labels, job.labels.rows(batch)), detections.rows(batch)
+        labels, rows = _annotations(job.labels, job.labels.rows(batch)), detections.rows(batch)
         if job.iou_type != "keypoints":  # an array is much faster than dicts, but has no place for keypoints
             columns = detections.owners[rows] + 1, found["boxes"][rows], found["scores"][rows]
             masks = found["masks"][rows].tolist() if "masks" in found else None
             stream.update(
-                images[batch], truth, np.column_stack([*columns, found["classes"][rows] + 1]), segmentation=masks
+                images[batch], labels, np.column_stack([*columns, found["classes"][rows] + 1]), segmentation=masks
             )
         else:
-            stream.update(images[batch], truth, _annotations(detections, rows))
+            stream.update(images[batch], labels, _annotations(detections, rows))
     return _accumulate(stream.finalize())
 
 
@@ -106,19 +117,19 @@ def _accumulate(evaluation: Any) -> tuple[Floats, Floats]:
 def _annotations(table: Table, rows: slice) -> list[dict[str, Any]]:
     """Some detections or labels as a COCO JSON lists them."""
     columns = {name: column[rows] for name, column in table.columns.items()}
-    boxes = columns["boxes"]
+    boxes, areas = columns["boxes"], columns.get("areas", np.nan)
     fields = {
         "id": np.arange(*rows.indices(len(table.owners))) + 1,
         "image_id": table.owners[rows] + 1,
         "category_id": columns["classes"] + 1,
         "bbox": boxes,
-        "area": columns.get("areas", boxes[:, 2] * boxes[:, 3]),
+        "area": np.where(np.isnan(areas), boxes[:, 2] * boxes[:, 3], areas),
         "iscrowd": columns.get("crowd", np.zeros(len(boxes))).astype(int),
         "score": columns.get("scores"),
         "segmentation": columns.get("masks"),
     }
     if (keypoints := columns.get("keypoints")) is not None:
         fields["keypoints"] = keypoints.reshape(len(keypoints), 3 * keypoints.shape[1])
-        fields["num_keypoints"] = (keypoints[..., 2] > 0).sum(axis=1)
+        fields["num_keypoints"] = (keypoints[..., 2] > 0).sum(axis=1) * ~columns.get("ignored", np.False_)
     lists = {name: values.tolist() for name, values in fields.items() if values is not None}
     return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]

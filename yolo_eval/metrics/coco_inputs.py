@@ -25,13 +25,12 @@ class CocoReader:
     def detections(self, objects: Objects, sizes: Ints) -> Table:
         """Boxes, classes and scores, with masks or keypoints where `iou_type` needs them.
 
-        Both engines take a detection's area from its box. For masks and keypoints that is the box's only use, so one
-        whose area is stated, or that has no box, gets a stand-in with the right area: as pycocotools has it, that of
-        the mask or of the keypoints' extent.
+        A detection's area is its box's unless it is stated. Masks and keypoints have no other use for the box, so they
+        get a stand-in with the stated area or, without a box, with that of the mask or of the keypoints' extent.
         """
         columns = self._shapes(objects, sizes, needs_boxes=self.iou_type == "bbox")
+        boxes, areas = columns["boxes"], _stated_areas(objects)
         if self.iou_type != "bbox":
-            boxes, areas = columns["boxes"], _stated_areas(objects)
             unknown = np.isnan(areas) & np.isnan(boxes[:, 0])
             if self.iou_type == "segm":
                 areas[unknown] = _mask_areas(columns["masks"][unknown])
@@ -40,17 +39,23 @@ class CocoReader:
             replaced = ~np.isnan(areas)
             boxes[replaced] = (0, 0, 0, 1)
             boxes[replaced, 2] = areas[replaced]
+        else:
+            columns["areas"] = areas
         return Table(objects.counts, {**columns, "scores": objects.numbers("scores", dtype=np.float64)})
 
     def labels(self, objects: Objects, sizes: Ints) -> Table:
         """The same with crowd flags and areas: as stated, else the mask's as in COCO's annotations, else the box's."""
         columns, areas = self._shapes(objects, sizes, needs_boxes=self.iou_type != "segm"), _stated_areas(objects)
+        if (columns["boxes"][:, 2:] < 0).any():
+            raise InputError(f"labels hold `boxes` with a negative width or height: is box_format {self.box_format!r}?")
         unknown = np.isnan(areas)
         if self.iou_type == "segm":
             areas[unknown] = _mask_areas(columns["masks"][unknown])
             columns["boxes"] = np.nan_to_num(columns["boxes"])
         else:
             areas[unknown] = columns["boxes"][unknown, 2:].prod(axis=1)
+        if self.iou_type == "keypoints":
+            columns["ignored"] = objects.flags("difficult")
         return Table(objects.counts, {**columns, "areas": areas, "crowd": objects.flags("crowd")})
 
     def _shapes(self, objects: Objects, sizes: Ints, needs_boxes: bool) -> dict[str, NDArray[Any]]:
@@ -99,6 +104,8 @@ def _each(masks: Any) -> Any:
 
 def _own_size(mask: Any) -> list[int] | None:
     if isinstance(mask, Mapping):
+        if not {"size", "counts"} <= mask.keys():
+            raise InputError("a run-length mask must have `size` and `counts`")
         return list(mask["size"])
     return None if isinstance(mask, Sequence) else list(as_numpy(mask).shape[-2:])
 
@@ -120,12 +127,15 @@ def _run_length_masks(objects: Objects, sizes: Ints) -> NDArray[np.object_]:
 
 def encode_mask(mask: Any, size: list[int]) -> Rle:
     """COCO's compressed form of a run-length mask, polygons, or a binary array."""
-    if isinstance(mask, Mapping) and list(mask["size"]) == size and isinstance(mask["counts"], str | bytes):
-        return {"size": size, "counts": mask["counts"]}
     if (own_size := _own_size(mask)) not in (None, size):
         raise InputError(f"a mask of size {own_size} does not fit an image of size {size}")
     if isinstance(mask, Mapping):
-        return rle.frPyObjects(dict(mask), *size)
+        if isinstance(mask["counts"], str | bytes):
+            return {"size": size, "counts": mask["counts"]}
+        runs = as_numpy(mask["counts"])
+        if runs.sum() != size[0] * size[1] or runs.min() < 0:
+            raise InputError(f"a mask's runs do not add up to its size {size}")
+        return rle.frPyObjects({"size": size, "counts": runs.tolist()}, *size)
     if isinstance(mask, Sequence):
         if not all(size):
             raise InputError("polygons need the image's (height, width): give `sizes`")
@@ -136,6 +146,8 @@ def encode_mask(mask: Any, size: list[int]) -> Rle:
         polygons = [outline.ravel().tolist() for outline in outlines if outline.size >= 6]
         return rle.merge(rle.frPyObjects(polygons or [[0.0] * 6], *size))
     pixels = as_numpy(mask)
+    if pixels.shape == (1, *size):  # as torchvision's models give them
+        pixels = pixels[0]
     if pixels.shape != tuple(size) or (pixels.dtype.kind == "f" and ((pixels != 0) & (pixels != 1)).any()):
         raise InputError("mask arrays must be (height, width) and binary: threshold them first")
     return rle.encode(np.asfortranarray(pixels != 0).view(np.uint8))

@@ -72,8 +72,8 @@ class PSNR(_RelativeToRange):
     _FIGURE = "psnr"
 
     def _per_image(self, predictions: Array, labels: Array) -> Array:
-        # One (H, W) or (H, W, 3) image would be scored row by row.
-        if labels.ndim < 3 or (labels.ndim == 3 and labels.shape[2] == 3 < labels.shape[1]):
+        # One (H, W) or (H, W, C) image would be scored row by row.
+        if labels.ndim < 3 or (labels.ndim == 3 and labels.shape[2] <= _MOST_CHANNELS < labels.shape[1]):
             raise InputError(f"shape {tuple(labels.shape)} is not a batch of images: put an axis of samples in front")
         peak = 20 * math.log10(self._range(predictions, labels))
         with np.errstate(divide="ignore"):

@@ -1,5 +1,6 @@
 """Reading a batch of images' objects, given as `Instances` or mappings, into one checked table."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.records import Claims, Instances, Ints
+from yolo_eval.core.records import Claims, Floats, Instances, Ints
 from yolo_eval.metrics.arrays import as_numpy
 from yolo_eval.metrics.checks import common_length
 from yolo_eval.metrics.classes import class_indices
@@ -57,7 +58,9 @@ class Objects:
                 raise InputError(f"{self.what}[{index}] has no `{name}`")
             if values is None:
                 values = np.full((count, *row_shape), default)
-            elif (values := as_numpy(values)).shape != (count, *row_shape) and (count or values.size):
+            elif (values := as_numpy(values)).shape == (count, math.prod(row_shape)):  # COCO's keypoints are flat
+                values = values.reshape(count, *row_shape)
+            elif values.shape != (count, *row_shape) and (count or values.size):
                 raise InputError(f"{self.what}[{index}]: `{name}` has shape {values.shape}, not {(count, *row_shape)}")
             if count:
                 parts.append(values)
@@ -91,7 +94,15 @@ def read_boxes(
         for objects in (found, truth)
     )
     detections.columns["scores"] = found.numbers("scores")
+    if width == 4:
+        check_label_corners(targets.columns["boxes"])
     return detections, targets
+
+
+def check_label_corners(boxes: Floats) -> None:
+    """Boxes of x, y, w, h, taken for corners, would only score badly. Predictions are free to be inside out."""
+    if (boxes[:, 2:] < boxes[:, :2]).any():
+        raise InputError("labels hold `boxes` that end before they begin: boxes must be x1, y1, x2, y2")
 
 
 def by_falling_score(detections: Table) -> Table:

@@ -61,9 +61,13 @@ def first_maximum(scores: Array) -> Array | None:
 
 def row_counts(flags: Array) -> Array:
     """How many of each row's booleans are true."""
-    if isinstance(flags, np.ndarray):
+    if not isinstance(flags, np.ndarray):
+        return namespace(flags).count_nonzero(flags, axis=1)
+    if flags.size < _FITS_CACHE or flags.shape[1] <= _FEW_CLASSES:
         return np.add.reduce(flags.view(np.uint8), 1, np.min_scalar_type(flags.shape[1])).astype(np.int64)
-    return namespace(flags).count_nonzero(flags, axis=1)
+    import cv2
+
+    return cv2.reduce(flags.view(np.uint8), 1, cv2.REDUCE_SUM, dtype=cv2.CV_32S).ravel().astype(np.int64)
 
 
 def bincount(indices: Array, length: int) -> Array:

@@ -9,7 +9,7 @@ from yolo_eval.core.records import Floats, Ints
 from yolo_eval.metrics.arrays import ratio
 from yolo_eval.metrics.base import Metric
 from yolo_eval.metrics.checks import check_counts, check_thresholds
-from yolo_eval.metrics.instances import Images, Objects, by_falling_score
+from yolo_eval.metrics.instances import Images, Objects, by_falling_score, check_label_corners
 from yolo_eval.metrics.overlaps import upright_iou
 from yolo_eval.metrics.state import Count
 from yolo_eval.metrics.table import Table
@@ -39,6 +39,7 @@ class ProposalRecall(Metric):
         proposals, targets = (
             Table(each.counts, {"boxes": each.numbers("boxes", (4,), np.float64)}) for each in (found, truth)
         )
+        check_label_corners(targets.columns["boxes"])
         if any(scores is not None for scores in found.field("scores")):
             proposals.columns["scores"] = found.numbers("scores")
             proposals = by_falling_score(proposals)

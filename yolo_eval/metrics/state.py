@@ -67,7 +67,7 @@ class Sum:
     def add(self, batch: Array) -> None:
         remainder = self.terms + as_numpy(batch).astype(np.float64).tolist()
         self.terms = []
-        while term := math.fsum(remainder):
+        while term := _exact_sum(remainder):
             self.terms.append(term)
             if not math.isfinite(term):
                 break
@@ -79,7 +79,7 @@ class Sum:
 
     @staticmethod
     def merge(ranks: Sequence["Sum"], order: Ints | None) -> NDArray[np.float64]:
-        return np.array(math.fsum(term for rank in ranks for term in rank.terms))
+        return np.array(_exact_sum([term for rank in ranks for term in rank.terms]))
 
 
 class Values:
@@ -124,6 +124,11 @@ class Rows:
     def merge(ranks: Sequence["Rows"], order: Ints | None) -> Table:
         joined = Table.join([table for rank in ranks for table in rank.tables])
         return joined if order is None else joined[order]
+
+
+def _exact_sum(terms: list[float]) -> float:
+    """NaN for infinities of both signs, which `fsum` refuses."""
+    return math.nan if math.inf in terms and -math.inf in terms else math.fsum(terms)
 
 
 def _check_alike(earlier: tuple[int, ...], shape: tuple[int, ...]) -> None:

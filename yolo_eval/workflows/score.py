@@ -27,6 +27,8 @@ from yolo_eval.report.gates import check_gates, validate_gates
 from yolo_eval.workflows.score_records import saved_records, split_by_image, with_previews
 from yolo_eval.workflows.scoring import CocoInput, as_in_json, score_records, scored_names
 
+_BEYOND_ANY_BOX = 1 << 20  # pixels a side for an image of unknown size; a power of two divides without rounding
+
 
 def score_saved(settings: Settings, iou_types: Sequence[str] = (), sigmas: Sequence[float] = ()) -> Result:
     """Score the predictions that `settings.weights` names, printing and writing nothing.
@@ -50,8 +52,7 @@ def _score(settings: Settings, asked: Sequence[str], sigmas: Sequence[float]) ->
 
     joined = join_predictions(saved, dataset, truth.ids, settings, iou_types)
     samples = [dataset.samples[place] for place in joined.images.tolist()]
-    imgsz = None if isinstance(settings.imgsz, Default) else settings.imgsz
-    records = saved_records(samples, joined.counts, joined.rows, imgsz)
+    records = saved_records(samples, joined.counts, joined.rows, _chosen_imgsz(settings))
     if settings.plots and dataset.sources:
         records = with_previews(records, dataset.samples, settings)
     # A txt file's COCO figures are those of the JSON that the same run would have saved.
@@ -61,6 +62,10 @@ def _score(settings: Settings, asked: Sequence[str], sigmas: Sequence[float]) ->
     del saved  # scoring reuses the memory of the two files
     result = score_records(records, dataset.names, settings, truth, masks, as_saved)
     return dataclasses.replace(result, skipped=dataset.skipped, relocated=dataset.relocated)
+
+
+def _chosen_imgsz(settings: Settings) -> int | None:
+    return None if isinstance(settings.imgsz, Default) else settings.imgsz
 
 
 def _refuse_overwriting(source: Path, settings: Settings) -> None:
@@ -92,7 +97,8 @@ def _open_truth(saved: SavedColumns, settings: Settings, asked: Sequence[str]) -
     def load(shapes: list[str]) -> tuple[Dataset, CocoTruth, list[str]]:
         masks = "segm" in shapes
         if isinstance(settings.data, Default):
-            dataset = load_annotations(settings, outlines=masks)
+            needs_sizes = saved.form != "json" or saved.masks or settings.save_txt or _chosen_imgsz(settings)
+            dataset = load_annotations(settings, outlines=masks, unknown_side=0 if needs_sizes else _BEYOND_ANY_BOX)
         else:
             dataset = load_dataset(settings, outlines=masks)
         return dataset, coco_truth(dataset, settings, masks=masks, keypoints="keypoints" in shapes), ["bbox", *shapes]
