@@ -76,6 +76,16 @@ def test_a_line_lands_where_its_values_say():
     assert (part[1], part[3] / whole[3]) == (pytest.approx(whole[1], abs=1), pytest.approx(0.1, abs=0.01))
 
 
+def test_a_dots_label_stands_beside_it():
+    axis, line = Axis.covering("", 0, 1), Series(np.array([0.1, 0.5]), np.array([0.1, 0.5]), ACCENT, 3, dots=[1])
+    plain, labelled = (
+        line_chart("", axis, axis, [dataclasses.replace(line, dot_labels=labels)]).pixels for labels in ([], ["640"])
+    )
+    dot = np.argwhere(plain != line_chart("", axis, axis, [dataclasses.replace(line, dots=[])]).pixels).mean(axis=0)
+    offsets = (np.argwhere(plain != labelled) - dot)[:, :2]
+    assert 0 < offsets.min() < offsets.max() < 60
+
+
 def test_the_matrix_has_predicted_classes_as_rows():
     def cell(row, column):
         counts = np.zeros((3, 3), int)

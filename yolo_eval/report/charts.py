@@ -11,7 +11,7 @@ from yolo_eval.core.records import Floats, Ints
 from yolo_eval.report.canvas import GRID, INK, MUTED, WHITE, Canvas, Colour, colour
 from yolo_eval.report.lettering import lettering
 
-TITLE, LABEL, TICK, LEGEND = 34, 30, 25, 25  # font sizes in pixels
+TITLE, LABEL, TICK, LEGEND, _DOT_LABEL = 34, 30, 25, 25, 19  # font sizes in pixels
 _LEFT, _TOP, _WIDTH, _HEIGHT, _BOTTOM = 135, 85, 1080, 860, 115  # of the plotting area and its margins
 _LEGEND_ROW, _LEGEND_NAME_WIDTH = 38, 380
 _HEAT_SIDE, _HEAT_NAME_WIDTH, _NUMBERED_CELL = 1300, 380, 40
@@ -30,6 +30,7 @@ class Series:
     name: str = ""
     figure: str = ""  # stands after the name, and is never cut short
     dots: Sequence[int] = ()  # the points to mark
+    dot_labels: Sequence[str] = ()  # what to write under each
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,8 @@ def line_chart(title: str, x: Axis, y: Axis, series: Sequence[Series]) -> Canvas
         canvas.line(points, line.colour, line.width)
         for index in line.dots:
             canvas.dot(points[index], line.width + 5, line.colour)
+        for index, label in zip(line.dots, line.dot_labels, strict=False):
+            canvas.text(label, points[index, 0] + 8, points[index, 1] + 8, _DOT_LABEL, line.colour, anchor=(0, 0))
     for row, line in enumerate(legend):
         middle = _TOP + (row + 0.5) * _LEGEND_ROW
         canvas.line(np.array([[right + 40, middle], [right + 84, middle]]), line.colour, line.width)

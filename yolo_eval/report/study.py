@@ -33,9 +33,10 @@ def save_study(
         table = np.array(rows, float)
         inference_ms, map50_95 = table[:, -2], table[:, 3]
         best = f"{map50_95.max():.3f} at {sizes[int(map50_95.argmax())]} px"
-        series.append(Series(inference_ms, map50_95, class_colour(index), 3, stem, best, range(len(table))))
+        dots, labels = range(len(table)), list(map(str, sizes))
+        series.append(Series(inference_ms, map50_95, class_colour(index), 3, stem, best, dots, labels))
     times, scores = np.concatenate([line.x for line in series]), np.concatenate([line.y for line in series])
     x = Axis.covering("Inference (ms per image)", 0, times.max())
     y = Axis.covering("mAP50-95", scores.min(), scores.max())
-    title = f"Accuracy against time on {data_stem}, at {min(sizes)} to {max(sizes)} px, with each model's best"
+    title = f"Accuracy against time on {data_stem}, by image size, with each model's best"
     line_chart(title, x, y, series).save(folder / "study.png")

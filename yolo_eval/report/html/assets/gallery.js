@@ -75,6 +75,8 @@ function drawing({ image, objects, wanted }, { model, view, kind, scope, cell },
     const isCaptioned = isEnlarged || (isFocus && wanted.length <= MOST_CARD_CAPTIONS);
     const caption = captionOf(object, model, 24);
     const x = Math.max(0, Math.min(left, width - caption.length * font * 0.66));
+    // A miss is named below its box, because a false alarm often lies on it and is named above.
+    const y = object.kind === "miss" ? Math.min(bottom + font, height - font / 4) : Math.max(top - font / 4, font);
     return svg(
       "g",
       { class: `object ${object.kind ?? "hit"} ${dimsOthers && !isFocus ? "context" : ""}` },
@@ -82,7 +84,7 @@ function drawing({ image, objects, wanted }, { model, view, kind, scope, cell },
       view === "masks" && object.rings.length
         ? svg("path", { d: object.rings.map((ring) => `M${ring.join(" ")}Z`).join("") })
         : svg("rect", { x: left, y: top, width: Math.max(right - left, 1), height: Math.max(bottom - top, 1) }),
-      isCaptioned ? svg("text", { x, y: Math.max(top - font / 4, font), "font-size": font }, caption) : null,
+      isCaptioned ? svg("text", { x, y, "font-size": font }, caption) : null,
     );
   };
   const photograph =
