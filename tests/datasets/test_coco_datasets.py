@@ -229,6 +229,18 @@ def test_what_converters_change_leaves_a_json_fitting(tmp_path):
     assert truth_of(make_dataset(tmp_path)).ids.annotations == path
 
 
+@pytest.mark.parametrize("shift", [0, 2])
+def test_a_grid_of_objects_is_compared_in_any_order(tmp_path, shift):
+    cells = [(x, y) for x in range(0, 64, 4) for y in range(0, 32, 4)]
+    data = make_dataset(
+        tmp_path, {"a": "".join(f"0 {(x + 1) / 64} {(y + 1) / 32} {2 / 64} {2 / 32}\n" for x, y in cells)}
+    )
+    objects = [{"image_id": 10, "category_id": 3, "bbox": [x, y, 2, 2]} for x, y in reversed(cells)]
+    objects[77]["bbox"][1] += shift
+    put_json(tmp_path / "annotations/valid.json", coco_document() | {"annotations": objects})
+    assert bool(truth_of(data).ids.annotations) == (not shift)
+
+
 @pytest.mark.parametrize(("name", "split", "keeps_json"), [("coco128", "train2017", False), ("coco", "val2017", True)])
 def test_one_corrected_label_displaces_any_json_but_cocos_own(shared, tmp_path, capsys, name, split, keeps_json):
     shutil.copytree(shared / "datasets" / name, tmp_path / name, copy_function=shutil.copyfile)

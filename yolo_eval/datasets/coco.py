@@ -136,16 +136,19 @@ def _same_objects(sample: Sample, found: Instances) -> bool:
     if found.crowd is not None:
         needed &= ~found.crowd
     # A class is a fifth coordinate, in steps that are too long to pass for rounding.
-    labels = np.column_stack([sample.classes * 2 * _ROUNDING, _label_corners(sample)])
-    objects = np.column_stack([found.classes * 2 * _ROUNDING, corners])
+    labels = np.column_stack([_label_corners(sample), sample.classes * 2 * _ROUNDING])
+    objects = np.column_stack([corners, found.classes * 2 * _ROUNDING])
     return _among(labels, objects) and _among(objects[needed], labels)
 
 
 def _among(rows: Floats, others: Floats) -> bool:
-    """Whether each row is one of `others`, but for rounding."""
-    if len(rows) == len(others) and (np.abs(rows - others) <= _ROUNDING).all():
-        return True
-    return all((np.abs(others - row) <= _ROUNDING).all(axis=1).any() for row in rows)
+    """Whether each row is one of `others`, but for rounding. Only those near it in the first column are compared."""
+    others = others[others[:, 0].argsort()]
+    first, end = others[:, 0].searchsorted([rows[:, 0] - _ROUNDING, rows[:, 0] + _ROUNDING])
+    matched = np.zeros(len(rows), bool)
+    for step in range((end - first).max(initial=0)):
+        matched |= (np.abs(others.take(first + step, axis=0, mode="clip") - rows) <= _ROUNDING).all(axis=1)
+    return bool(matched.all())
 
 
 def _label_corners(sample: Sample) -> Floats:
