@@ -74,6 +74,16 @@ def test_devices(text, devices):
     assert parse_devices(text) == devices
 
 
+@pytest.mark.parametrize("value", ["", "0", "off", "No", "1", "ON", ".", "disabled"])
+def test_only_a_clear_yes_or_a_folder_trusts_code(value, monkeypatch):
+    monkeypatch.setenv("YOLO_EVAL_TRUST_CODE", value)
+    if value == "disabled":
+        with pytest.raises(yolo_eval.InputError, match="must name the folder"):
+            parsed("").trusted_code  # noqa: B018
+    else:
+        assert (parsed("").trusted_code is not None) == (value in ("1", "ON", "."))
+
+
 def test_run_has_yolov5s_signature():
     parameters = inspect.signature(yolo_eval.run).parameters
     assert " ".join(parameters) == (
@@ -102,6 +112,7 @@ def test_run_has_yolov5s_signature():
         (["--device", 99], "cuda:99"),
         (["--device", "tpu"], "--device"),
         (["--engine", "tourch"], "tourch"),
+        (["--trust-code", "nowhere"], "nowhere"),
         (["--sav"], "ambiguous"),
         (["--frobnicate"], "--frobnicate"),
         (["--fail-under", "map=1"], "--fail-under"),

@@ -156,6 +156,48 @@ def test_what_a_hook_keeps_is_never_overwritten(loader):
     assert all(torch.equal(*pair) for pair in kept)
 
 
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda images, *rest: (images / 255, *rest), "0-255"),
+        (
+            lambda images, targets, *rest: (images, targets * torch.tensor([1, 1, 256, 256, 256, 256]), *rest),
+            "normalised",
+        ),
+        (lambda images, targets, *rest: (images, targets), "must yield"),
+        (lambda images, targets, paths, _: (images, targets, paths, (None,) * len(paths)), "mosaics"),
+    ],
+)
+def test_a_loader_that_would_score_wrongly_is_refused(loader, change, cause):
+    with pytest.raises(yolo_eval.InputError, match=cause):
+        run(Detector(), [change(*batch) for batch in loader])
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "cause"),
+    [
+        (lambda rows: rows[..., [0, 1, 2, 3, 5, 6, 7, 8, 9]].transpose(1, 2), {}, "objectness"),
+        (lambda rows: rows[..., :5], {}, "class scores"),
+        (lambda rows: rows, {"compute_loss": print}, "raw outputs"),
+        (lambda rows: rows, {"classes": [0]}, "dataloader decides"),
+    ],
+)
+def test_outputs_and_options_that_do_not_fit_are_refused(loader, change, options, cause):
+    model = Detector()
+    model.register_forward_hook(lambda _, __, output: change(output[0]))
+    with pytest.raises(yolo_eval.InputError, match=cause):
+        run(model, loader, **options)
+
+
+def test_numpy_batches_and_names_in_any_form(loader, standalone, capsys):
+    model, batches = Detector(), [(images.numpy(), targets.numpy(), *rest) for images, targets, *rest in loader]
+    model.names = np.array(model.names)
+    data = {"names": dict(reversed(list(enumerate("abcde"))))}
+    scores = yolo_eval.run(data, model=model, dataloader=batches, plots=False, verbose=True)[0]
+    assert scores[:4] == pytest.approx(standalone, abs=1e-5)
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()[2:]] == list("abcde")
+
+
 def test_a_diverged_model_warns_and_scores_zero(loader, capsys, tmp_path):
     class Diverging(Detector):
         def forward(self, images):

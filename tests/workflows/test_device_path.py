@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from support import DEMO_WEIGHTS, demo_settings
+from support import DEMO_WEIGHTS, demo_settings, expected_case
 
 import yolo_eval
 from yolo_eval.backends.augment import Augmented
@@ -62,7 +62,15 @@ def test_a_gpu_agrees_with_the_cpu(options):
     settings = demo_settings(batch_size=4, **options)  # small batches repeat their shapes, so graphs are recorded
     on_gpu, on_cpu = validate(settings.replace(device="0")), validate(settings)
     assert (on_gpu.runtime["device"], on_gpu.runtime["precision"]) == ("cuda:0", "fp16" if settings.half else "fp32")
-    assert on_gpu.metrics["map50_95"] == pytest.approx(on_cpu.metrics["map50_95"], abs=0.002)
+    assert on_gpu.metrics["map50_95"] == pytest.approx(on_cpu.metrics["map50_95"], abs=0.002 if settings.half else 1e-4)
+
+
+@needs_gpu
+@pytest.mark.parametrize("case", ["coco", "coco-320"])
+def test_float32_on_a_gpu_gives_the_references_numbers(shared, case):
+    settings, expected = expected_case(case)
+    metrics = validate(settings.replace(device="0")).metrics
+    assert metrics == pytest.approx({name: expected[name] for name in metrics}, abs=0.0005)
 
 
 @needs_gpu
@@ -70,4 +78,4 @@ def test_detect_multi_backend_on_a_gpu():
     images = torch.rand(2, 3, 96, 128, generator=torch.Generator().manual_seed(0))
     model, wanted = yolo_eval.DetectMultiBackend(DEMO_WEIGHTS, "0"), yolo_eval.DetectMultiBackend(DEMO_WEIGHTS)(images)
     for _ in range(5):
-        np.testing.assert_allclose(model(images.cuda()).cpu(), wanted, rtol=0.02, atol=0.02)
+        np.testing.assert_allclose(model(images.cuda()).cpu(), wanted, rtol=1e-3, atol=1e-3)

@@ -155,7 +155,7 @@ def test_a_damaged_image_is_left_out_or_under_a_gate_an_error(tmp_path):
 
 
 def test_one_operating_point_serves_the_counts_and_the_matrix(plain):
-    assert (plain.counts.conf, plain.counts.iou) == (plain.boxes.confidence, 0.5)
+    assert (plain.counts.conf, plain.counts.iou) == (round(plain.boxes.confidence, 3), 0.5)
     assert (plain.confusion.conf, plain.confusion.iou_thres) == (0.25, 0.45)
     result = validate(demo_settings(at_conf=0.6, at_iou=0.3, eval_ious=[0.3, 0.5]))
     assert (result.counts.conf, result.counts.iou) == (result.confusion.conf, result.confusion.iou_thres) == (0.6, 0.3)

@@ -5,7 +5,7 @@ import torch
 from yolo_eval.backends.checkpoint import describe, read_outputs
 from yolo_eval.backends.cuda_graphs import CudaGraphs
 from yolo_eval.backends.protocol import Streams
-from yolo_eval.backends.torch_backend import TORCH_VERSIONS, WHOLE_BATCH, TorchBackend
+from yolo_eval.backends.torch_backend import TORCH_VERSIONS, WHOLE_BATCH, TorchBackend, without_tf32
 from yolo_eval.core.records import Array
 from yolo_eval.core.settings import Settings
 from yolo_eval.network.graph import Network
@@ -25,7 +25,7 @@ class CheckpointOnTorch(TorchBackend):
         self._run = CudaGraphs(to_torch(network.graph).to(self.device, self.dtype))
 
     def infer(self, inputs: torch.Tensor) -> Prediction:
-        with torch.no_grad():
+        with torch.no_grad(), without_tf32():
             return read_outputs(self._network, self._run(inputs), self._anchors, sparse=False)
 
 

@@ -1,6 +1,7 @@
 """Replaying a network's kernels as one CUDA graph, where an input shape repeats."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import torch
@@ -31,10 +32,12 @@ class CudaGraphs:
         if inputs.shape != self._shape:
             self._shape, self._calls, self._recording = inputs.shape, 0, None
         self._calls += 1
-        if not inputs.is_cuda or self._calls <= CALLS_BEFORE_RECORDING:
+        if inputs.is_cuda and self._calls == CALLS_BEFORE_RECORDING + 1:
+            with torch.cuda.device(inputs.device), suppress(torch.cuda.OutOfMemoryError):  # plain calls still fit
+                self._recording = self._record(inputs.clone())
+        if self._recording is None:
             return self._network(inputs)  # also lets cuDNN make its plans, which it cannot while being recorded
         with torch.cuda.device(inputs.device):
-            self._recording = self._recording or self._record(inputs.clone())
             self._recording.input.copy_(inputs)
             self._recording.graph.replay()
         return self._recording.outputs

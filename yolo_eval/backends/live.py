@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import torch
 from yolo_eval.backends.feeding import fit_of
 from yolo_eval.backends.metadata import Metadata
 from yolo_eval.backends.protocol import ModelInfo
-from yolo_eval.backends.torch_backend import TORCH_VERSIONS, WHOLE_BATCH, TorchBackend
+from yolo_eval.backends.torch_backend import TORCH_VERSIONS, WHOLE_BATCH, TorchBackend, without_tf32
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.settings import Kind, Settings
 from yolo_eval.network.trusted import load_trusted_module
@@ -33,8 +33,15 @@ def device_of(module: torch.nn.Module) -> torch.device:
 
 
 def names_of(module: torch.nn.Module) -> list[str] | None:
-    names = getattr(module, "names", None) or getattr(getattr(module, "module", None), "names", None)
-    return None if names is None else [str(name) for name in (names.values() if isinstance(names, Mapping) else names)]
+    names = getattr(module, "names", getattr(getattr(module, "module", None), "names", None))
+    return None if names is None else listed_names(names)
+
+
+def listed_names(names: Iterable[Any]) -> list[str]:
+    """Class names from a list, an array, or a mapping by index in any order."""
+    return [
+        str(name) for name in ((names[key] for key in sorted(names, key=int)) if isinstance(names, Mapping) else names)
+    ]
 
 
 class LiveModel(TorchBackend):
@@ -62,6 +69,11 @@ class LiveModel(TorchBackend):
             raise InputError(f"the model's outputs are those of a model to {kind}: validate it with {_RUNS[kind]}")
         if self.info.kind == "classify":
             return Prediction(logits=self.for_nms(first), for_loss=first)
+        if first.shape[2] < 6 or first.shape[1] == 4 + self.info.class_count < first.shape[2] - 1:
+            raise InputError(
+                f"the model's rows have shape {tuple(first.shape)}, but must be (B, N, 5 + classes): centre, size, "
+                "objectness and class scores"
+            )
         heads = [DecodedRows(self.for_nms(first))]
         if self.info.kind == "segment":
             return Prediction(heads, self.for_nms(rest[0]), for_loss=(rest[1], rest[0]) if rest[1:] else None)
@@ -84,6 +96,14 @@ class LiveModel(TorchBackend):
             part.training = training
 
 
+class _Fork(LiveModel):
+    """A module that is ours to set up, unlike a training's, whose arithmetic is the caller's choice."""
+
+    def infer(self, inputs: torch.Tensor) -> Prediction:
+        with without_tf32():
+            return super().infer(inputs)
+
+
 def open_fork(path: Path, folder: Path, device: str, precision: str, settings: Settings) -> LiveModel:
     """A checkpoint run by the code in `folder`. The shapes of its outputs tell what kind of model it is."""
     module = load_trusted_module(path, folder)
@@ -93,7 +113,7 @@ def open_fork(path: Path, folder: Path, device: str, precision: str, settings: S
     kind = _kind_of(outputs, "segment")
     class_count = outputs[0].shape[-1] - 5 * (kind != "classify") - (outputs[1].shape[1] if kind == "segment" else 0)
     augment = settings.augment and kind == "detect"
-    return LiveModel(module.to(device), kind, class_count, precision, augment)
+    return _Fork(module.to(device), kind, class_count, precision, augment)
 
 
 def _kind_of(outputs: Sequence[Any], likeliest: Kind) -> Kind:

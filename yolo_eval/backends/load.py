@@ -57,6 +57,8 @@ def _open_checkpoints(paths: Sequence[Path], settings: Settings, streams: Stream
             networks = [load_network(path) for path in paths]
             return [_open_network(network, settings, streams) for network in networks]
         except UnknownBlockError:
+            if fork is None and settings.trusted_code:
+                raise InputError(f"a fork's own blocks run on torch only, not on --engine {settings.engine}") from None
             if fork is None:
                 raise
     from yolo_eval.backends.live import open_fork

@@ -1,5 +1,7 @@
 """What every torch model needs, a checkpoint's or a live one: its input on its device, in its precision."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,22 @@ from yolo_eval.ops.arrays import to_host
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 WHOLE_BATCH = 1 << 30  # as `images_per_call`
 TORCH_VERSIONS = {"torch": str(torch.__version__)}
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """cuDNN's default rounds float32 convolutions to 10 bits, which moves mAP50 by up to 0.004."""
+    cudnn = torch.backends.cudnn
+    # torch 2.9 renamed the switch, and refuses to read the old name once a program has used the new one.
+    owner, name, exact = (
+        (cudnn.conv, "fp32_precision", "ieee") if hasattr(cudnn, "conv") else (cudnn, "allow_tf32", False)
+    )
+    before = getattr(owner, name)
+    setattr(owner, name, exact)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
 
 
 class TorchBackend(Backend):
@@ -34,8 +52,11 @@ class TorchBackend(Backend):
     def upload(self, images: Array) -> Array:
         if self._copy_stream is None:
             return images
-        with torch.cuda.stream(self._copy_stream):
-            uploaded = torch.as_tensor(images).to(self.device, non_blocking=True)
+        try:
+            with torch.cuda.device(self.device), torch.cuda.stream(self._copy_stream):
+                uploaded = torch.as_tensor(images).to(self.device, non_blocking=True)
+        except torch.cuda.OutOfMemoryError:
+            return images  # `prepare` uploads each part when its turn comes
         self._copy_stream.synchronize()  # only this loader thread waits
         uploaded.record_stream(torch.cuda.default_stream(self.device))
         return uploaded

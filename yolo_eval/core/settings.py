@@ -128,11 +128,11 @@ class Settings:
     )
 
     # How a converted model is fed and read, where its metadata does not say.
-    mean: tuple[float, ...] = _several("input = (pixel - mean) * scale, with pixels in 0-255", float, "X")
-    scale: tuple[float, ...] = _several("see --mean", float, "X")
+    mean: tuple[str, ...] = _several("input = (pixel - mean) * scale, with pixels in 0-255", str, "X")
+    scale: tuple[str, ...] = _several("see --mean; 1/255 may be written so", str, "X")
     pixel_format: str | None = _flag(None, "channel order of the input", choices=("rgb", "bgr", "gray"))
     resize: str | None = _flag(None, "how an image is fitted to the input", choices=("letterbox", "stretch", "crop"))
-    anchors: tuple[str, ...] = _several("anchors of raw heads, in pixels: 10,13,16,30,33,23 ...", str, "W,H")
+    anchors: tuple[str, ...] = _several("of raw heads: their .pt file, yolov5, or pixels: 10,13,16,30 ...", str, "W,H")
     output_layout: str | None = _flag(
         None,
         "what the outputs hold",
@@ -147,6 +147,8 @@ class Settings:
     timed: bool = False  # the speed is the point: warm up, and keep no more images in flight than `batch_size`
     alone: bool = False  # only the caller's own thread runs the model, so one call gets all the cores
     keep_logits: bool = False  # a classifier's records hold all its logits, for a loss
+    iou_type: tuple[str, ...] = ()  # what `score` scores beside boxes
+    sigmas: tuple[float, ...] = ()  # its keypoints' spreads
     overlap: bool = False  # smaller true masks cover larger ones
     mask_downsample_ratio: int = 1
 
@@ -194,12 +196,15 @@ class Settings:
     @property
     def trusted_code(self) -> Path | None:
         """The folder to import a fork from (the root unless one is named), or None when no code is trusted."""
-        if self.trust_code is not None:
-            return Path(self.trust_code or self.root)
-        variable = os.environ.get(TRUST_CODE_VARIABLE, "")
-        if variable.lower() in ("", "0", "false", "no"):
-            return None
-        return self.root if variable.lower() in ("1", "true", "yes") else Path(variable)
+        source, folder = "--trust-code", self.trust_code
+        if folder is None:
+            source, folder = TRUST_CODE_VARIABLE, os.environ.get(TRUST_CODE_VARIABLE, "")
+            if folder.lower() in ("", "0", "false", "no", "off"):
+                return None
+            folder = "" if folder.lower() in ("1", "true", "yes", "on") else folder
+        if folder and not os.path.isdir(os.path.expanduser(folder)):
+            raise InputError(f"{source} must name the folder of the code that trained the model, and {folder} is none")
+        return Path(folder).expanduser() if folder else self.root
 
     @property
     def project_dir(self) -> Path:

@@ -11,6 +11,7 @@ from yolo_eval.ops.boxes import centres_to_corners
 from yolo_eval.ops.heads import OBJECTNESS, Prediction, join_rows
 
 MAX_CANDIDATES = 30_000
+FEW_ROWS = 3000  # up to here, one copy and the host's kernels cost less than launching a device's
 CLASS_OFFSET = 7680  # added per class in float32; the rounding changes which boxes survive, so it is reproduced
 
 
@@ -36,6 +37,8 @@ class Detections:
 def non_max_suppression(prediction: Prediction, image_count: int, rules: NmsRules) -> list[Detections]:
     """Each image's detections. A device is waited for a few times per batch, never per image."""
     row_images, rows = join_rows(prediction.heads, rules.confidence)
+    if len(rows) <= FEW_ROWS and str(getattr(rows, "device", "cpu")) != "cpu":
+        row_images, rows = to_host(row_images), to_host(rows)
     xp = namespace(rows)
     weighted = rows[:, OBJECTNESS + 1 :] * rows[:, OBJECTNESS : OBJECTNESS + 1]
     class_count = weighted.shape[1] - (0 if prediction.prototypes is None else prediction.prototypes.shape[1])

@@ -37,11 +37,12 @@ def run_study(settings: Settings, ranks: Ranks) -> list[Result]:
         for result in results:
             notice(f"\n{weights} at --imgsz {result.settings.imgsz}")
             published.append(publish(result, folder / str(result.settings.imgsz)))
+        sizes = [result.settings.imgsz for result in results]
         stem = Path(weights).stem
         stem += f"-{len(rows) + 1}" * (stem in rows)  # two trainings' best.pt
         rows[stem] = [_row(result) for result in results]
     if ranks.leads:
-        save_study(rows, settings.study_sizes, Path(str(settings.data)).stem, Path.cwd())
+        save_study(rows, sizes, Path(str(settings.data)).stem, Path.cwd())
     return published
 
 

@@ -24,6 +24,24 @@ class LoaderBatch(Batch):
     masks: Sequence[Any] | None = None
 
 
+def checked(loaded: Any) -> tuple[Any, ...]:
+    """A loader's item as YOLOv5's tuple of tensors. What would score wrongly, or not at all, is an error."""
+    if not isinstance(loaded, list | tuple) or len(loaded) not in (4, 5):
+        raise InputError("the dataloader must yield (images, targets, paths, shapes), as yolo_eval.Loader does")
+    images, targets, paths, shapes, *masks = loaded
+    images, targets = torch.as_tensor(images), torch.as_tensor(targets)
+    if images.ndim != 4 or (images.is_floating_point() and 0 < images.max() <= 1):
+        raise InputError("the dataloader's images must be (B, 3, H, W) RGB in 0-255; they are divided by 255 here")
+    if targets.numel() and (targets.shape[1:] != (6,) or targets[:, 2:].max() > 1.01):
+        raise InputError("the dataloader's targets must be rows of (image, class, cx, cy, w, h), normalised to 0-1")
+    if any(each is None or len(each) != len(images) for each in (paths, shapes)) or shapes[0] is None:
+        raise InputError(
+            "the dataloader must give each image a path and ((h0, w0), ((h / h0, w / w0), (padx, pady))); "
+            "a training loader with mosaics has no such shapes"
+        )
+    return images, targets.reshape(-1, 6), paths, shapes, *map(torch.as_tensor, masks)
+
+
 def as_batch(
     number: int,
     settings: Settings,
@@ -33,8 +51,8 @@ def as_batch(
     shapes: Sequence[Any],
     masks: torch.Tensor | None = None,
 ) -> LoaderBatch:
-    """YOLOv5's `(images, targets, paths, shapes[, masks])`. Nothing in it is changed."""
-    rows = to_host(targets).astype(np.float32).reshape(-1, 6)
+    """What `checked` returned. Nothing in it is changed."""
+    rows = to_host(targets).astype(np.float32)
     overlap = settings.overlap
     if masks is not None and len(masks) != (len(images) if overlap else len(rows)):
         wanted = "an index map per image" if overlap else "a mask per label"

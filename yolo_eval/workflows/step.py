@@ -90,7 +90,7 @@ class Stepper:
         if count == 1:
             raise InputError(f"one {width}x{height} image does not fit in the memory of {device}: lower --imgsz")
         self._backend.images_per_call = count // 2
-        notice(f"Out of memory on {device}: running {count // 2} images at a time, which leaves the scores as they are")
+        notice(f"Out of memory on {device}: running {count // 2} images at a time, on the same canvases")
 
     def _call(self, batch: Batch) -> Call:
         backend, work = self._backend, Work()

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from yolo_eval.backends.live import LiveModel, device_of
+from yolo_eval.backends.live import LiveModel, device_of, listed_names, names_of
 from yolo_eval.backends.load import choose_precision
 from yolo_eval.core.console import progress, warn
 from yolo_eval.core.errors import InputError, OutputError
@@ -32,7 +32,7 @@ from yolo_eval.report.save import save_result
 from yolo_eval.report.table import print_result
 from yolo_eval.workflows.hooks import Hooks
 from yolo_eval.workflows.host_memory import HostMemory
-from yolo_eval.workflows.loader_batches import as_batch, joined
+from yolo_eval.workflows.loader_batches import as_batch, checked, joined
 from yolo_eval.workflows.step import Call, Stepper, Work
 from yolo_eval.workflows.task import task_class
 
@@ -47,6 +47,8 @@ def validate_live(
     compute_loss: Any,
 ) -> Result:
     """One epoch's validation, on this rank alone. Classes match by index."""
+    if settings.classes or settings.count:
+        raise InputError("`classes` and `count` do not apply to a live model: its dataloader decides what is scored")
     # YOLOv5 takes the loss from a plain pass, so it does not augment when there is one.
     settings = settings.replace(augment=settings.augment and compute_loss is None)
     with closing(_Epoch(kind, settings, model, callbacks, compute_loss)) as epoch:
@@ -69,8 +71,8 @@ def validate_live(
 class _Epoch:
     def __init__(self, kind: Kind, settings: Settings, model: Any, callbacks: Any, compute_loss: Any) -> None:
         self.kind, self.settings, self.model, self.compute_loss = kind, settings, model, compute_loss
+        self.names = _class_names(settings, names_of(model))
         self.backend = self._open(choose_precision(settings, device_of(model).type))
-        self.names = _class_names(settings, self.backend.info.names)
         self.task = task_class(kind)(settings, self.backend.info, None)
         self.memory = HostMemory()
         self.hooks = Hooks(callbacks, self.backend.info.names or self.names, self.backend.device, self.memory)
@@ -79,7 +81,7 @@ class _Epoch:
         self.diverged = False
 
     def _open(self, precision: str) -> LiveModel:
-        return LiveModel(self.model, self.kind, 0, precision, self.settings.augment)
+        return LiveModel(self.model, self.kind, len(self.names), precision, self.settings.augment)
 
     def close(self) -> None:
         self.backend.close()
@@ -88,7 +90,7 @@ class _Epoch:
         self.hooks.fire("on_val_start")
         total = len(dataloader) if isinstance(dataloader, Sized) else None
         with torch.no_grad(), self.work.timing("wall"), progress(total, "Validating", "batch") as bar:
-            for number, loaded in enumerate(dataloader):
+            for number, loaded in enumerate(map(checked, dataloader)):
                 self.hooks.fire("on_val_batch_start")
                 self._step(as_batch(number, self.settings, *loaded), loaded)
                 bar.update()
@@ -96,7 +98,9 @@ class _Epoch:
     def _step(self, batch: Batch, loaded: Sequence[Any]) -> None:
         call = self._call(batch)
         self.work.add(call.work)
-        if self.compute_loss and call.for_loss is not None:
+        if self.compute_loss and not self.diverged:
+            if call.for_loss is None:
+                raise InputError("`compute_loss` needs the model's raw outputs, after its rows, in eval mode")
             # The targets, and a segmenter's masks.
             truth = [tensor.to(self.backend.device, torch.float32, copy=True) for tensor in (loaded[1], *loaded[4:])]
             self.losses.append(to_host(self.compute_loss(call.for_loss, *truth)[1]))
@@ -164,7 +168,6 @@ def _class_names(settings: Settings, model_names: Sequence[str] | None) -> list[
     if not isinstance(settings.data, Mapping):
         with suppress(InputError):  # the loader is the caller's, so `data` need not even exist
             data = {"names": open_source(settings).config.names}
-    given = data.get("names") or model_names or []
-    names = [str(name) for name in (given.values() if isinstance(given, Mapping) else given)]
+    names = list(model_names or ()) if data.get("names") is None else listed_names(data["names"])
     count = int(data.get("nc", len(names)))
     return [*names, *map(str, range(len(names), count))][:count]
