@@ -52,6 +52,11 @@ def test_spellings(tmp_path, spell):
     assert (counts(result), list(result["coco"])) == (PERFECT, ["bbox"])
 
 
+def test_a_json_given_as_data_is_the_annotations(tmp_path):
+    truth, found = make_truth(tmp_path)
+    assert counts(score(tmp_path, save(tmp_path / "p.json", found), "--data", truth[1])) == PERFECT
+
+
 def test_boxes_in_pixels_need_no_image_sizes(tmp_path):
     truth, found = make_truth(tmp_path)
     predictions = save(tmp_path / "p.json", [found[0] | {"bbox": [12.3, 10, 20, 20]}, *found[1:]])

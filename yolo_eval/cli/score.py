@@ -62,6 +62,8 @@ def main(arguments: Sequence[str]) -> int:
     )
     add_json_flag(parser)
     options = parser.parse_args(arguments)
+    if options.data.lower().endswith(".json") and not options.annotations:
+        options.data, options.annotations = DefaultStr(), options.data
     if isinstance(options.data, Default) and not options.annotations:
         parser.error("give the truth as --data (a dataset YAML) or --annotations (a COCO JSON)")
     settings = settings_from(options, weights=options.predictions)
