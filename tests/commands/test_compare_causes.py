@@ -93,6 +93,19 @@ def test_a_second_sigmoid_is_told_from_the_range_of_scores(tmp_path):
     assert "applied twice" in found["collapsed-scores"].evidence
 
 
+def test_a_few_final_detections_are_no_sign_of_a_second_sigmoid(tmp_path):
+    table = [[[10, 20, 50, 60, 0.7, 0], [30, 30, 60, 60, 0.6, 0]]]
+    model = after_output(demo_export(64, 64), "ReduceMin")
+    model.graph.node[-1].output[0] = "least"
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(table), "table"))
+    model.graph.node.append(onnx.helper.make_node("Floor", ["least"], ["nothing"]))
+    model.graph.node.append(onnx.helper.make_node("Max", ["nothing", "table"], ["output0"]))
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+    onnx.helper.set_model_props(model, {"names": "['item']"})
+    path = saved(model, tmp_path / "final.onnx")
+    assert not causes(path, path, single_cls=True, count=4)
+
+
 @pytest.mark.parametrize(("side", "seen"), [(256, "every score is"), (640, "no score passes")])
 def test_quantised_decoding_is_named_whether_or_not_any_score_survives(tmp_path, side, seen):
     source = saved(demo_export(side, side), tmp_path / "float.onnx")
@@ -140,7 +153,7 @@ def test_a_users_int8_model_is_explained_and_the_remedy_works(tmp_path, shared):
     assert broken.entry.result.metrics["map50_95"] == pytest.approx(0.46623272, abs=0.005)
     assert [cause.code for cause in broken.causes] == ["collapsed-scores", "vanished-class"]
     assert "one scale for box coordinates" in broken.causes[0].evidence and "step is 1.78" in broken.causes[0].evidence
-    assert "Asian Corn Borer Larvae" in broken.causes[1].evidence
+    assert "Asian Corn Borer Larvae" in broken.causes[1].evidence and "fault above" in broken.causes[1].remedy
     assert broken.layers.first_below.tensor == "output: objectness"
     assert repaired.layers.first_below is None
     # One class has a single label, found at a confidence of about 0.05, so any noise may move its AP by a half.

@@ -71,6 +71,12 @@ def test_two_onnx_files_share_more_than_layers_but_no_name_that_only_coincides(t
     assert min(each.sqnr_db for each in other.tensors) > 100
 
 
+def test_layers_are_found_in_a_file_whose_nodes_are_out_of_order(tmp_path):
+    model = demo_export()
+    model.graph.node.append(model.graph.node.pop(0))  # as ONNX Runtime's converter to FP16 leaves its casts
+    assert names(layers(DEMO, saved(model, tmp_path / "m.onnx"))) == [*layer_names(DEMO), *OUTPUTS]
+
+
 def test_a_large_network_is_read_in_several_passes_with_the_same_figures(tmp_path, monkeypatch):
     path = saved(edit_weights(demo_export(), "model.1.conv.weight", lambda weight: weight * 1.1), tmp_path / "m.onnx")
     whole = layers(DEMO, path)

@@ -57,10 +57,10 @@ class Edit:
         graph.input[0].CopyFrom(helper.make_tensor_value_info("pixels", element_type, shape))
         return self
 
-    def save(self, path, outputs=None, keep_metadata=True, **metadata):
+    def save(self, path, outputs=None, keep_metadata=True, output_type=TensorProto.FLOAT, **metadata):
         if outputs is not None:
             del self.model.graph.output[:]
-            self.model.graph.output.extend(helper.make_tensor_value_info(o, TensorProto.FLOAT, None) for o in outputs)
+            self.model.graph.output.extend(helper.make_tensor_value_info(o, output_type, None) for o in outputs)
         kept = {entry.key: entry.value for entry in self.model.metadata_props if keep_metadata}
         helper.set_model_props(self.model, kept | {key: str(value) for key, value in metadata.items()})
         onnx.save(self.model, path)

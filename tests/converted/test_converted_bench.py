@@ -7,10 +7,13 @@ import pytest
 from support import ROOT, run_command
 
 from yolo_eval.backends.runtimes.onnx_size import onnx_size
+from yolo_eval.backends.runtimes.open_vino import import_openvino
 from yolo_eval.backends.runtimes.registry import is_installed
+from yolo_eval.core.settings import Settings
 from yolo_eval.network.load import load_network
 from yolo_eval.network.shapes import count_flops, count_parameters
 from yolo_eval.network.to_onnx import to_onnx
+from yolo_eval.workflows.export import export
 
 DEMO = ROOT / "data/demo.pt"
 
@@ -53,6 +56,22 @@ def test_a_quantised_file_shows_its_error(shared, tmp_path):
     assert trial["figures"]["max_error"] > 0.1
     assert result["size"]["flops"] == count_flops(load_network(checkpoint).graph, 416, 416)
     assert result["size"]["weight_bytes"] < 1.1 * result["size"]["parameters"]
+
+
+def test_the_reference_sees_the_pixels_that_the_model_sees(tmp_path):
+    model = export(Settings(weights=DEMO), tmp_path / "m.onnx", size=(64, 128))
+    done = bench(model, "--reference", DEMO, "--resize", "stretch", "--engine", "onnxruntime", cwd=tmp_path)
+    assert json.loads(done.stdout)["trials"][0]["figures"]["max_error"] < 1e-4
+
+
+@pytest.mark.heavy
+def test_an_openvino_models_weights_and_precision(tmp_path):
+    openvino = import_openvino()
+    model = export(Settings(weights=DEMO, data="demo.yaml", count=2), tmp_path / "m.onnx", size=(64, 64), int8=True)
+    openvino.save_model(openvino.Core().read_model(model), tmp_path / "m.xml", False)
+    result = json.loads(bench("m.xml", "--reference", DEMO, "--precision", "fp32", cwd=tmp_path).stdout)
+    assert result["size"]["weight_bytes"] == sum((tmp_path / name).stat().st_size for name in ("m.xml", "m.bin"))
+    assert [trial["precision"] for trial in result["trials"]] == ["int8"]
 
 
 @pytest.mark.heavy

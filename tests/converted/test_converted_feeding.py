@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import pytest
 from converted_support import Edit, all_rows, assert_same_rows, open_model
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
 from yolo_eval.backends.feeding import Feeder, ImageInput
 from yolo_eval.backends.metadata import Metadata, parse_metadata
@@ -17,8 +17,8 @@ PIXELS = np.random.default_rng(0).integers(0, 256, (2, 16, 24, 3), np.uint8)
 NCHW, NHWC = (None, 3, None, None), (None, None, None, 3)
 
 
-def feeder(shape=NHWC, dtype=np.float32, quantisation=(), kind="detect", **metadata):
-    return Feeder(ImageInput.of(TensorSpec("x", shape, dtype, *quantisation)), Metadata(**metadata), kind)
+def feeder(shape=NHWC, dtype=np.float32, quantisation=(), kind="detect", tflite=False, **metadata):
+    return Feeder(ImageInput.of(TensorSpec("x", shape, dtype, *quantisation)), Metadata(**metadata), kind, tflite)
 
 
 def test_a_fixed_batch_and_canvas_come_from_the_model(exports, images, torch_rows):
@@ -44,6 +44,36 @@ def test_an_input_of_plain_bytes_gets_plain_pixels(exports, images, torch_rows, 
 
     path = edit.take_input(NHWC, TensorProto.UINT8, normalise).save(tmp_path / "bytes.onnx")
     assert_same_rows(all_rows(open_model(path), images), torch_rows, 320)
+
+
+@pytest.mark.parametrize(("dtype", "zero_point"), [(np.int8, -128), (np.uint8, 0)])
+def test_an_onnx_files_quantised_input_says_its_scale(exports, images, torch_rows, tmp_path, dtype, zero_point):
+    edit = Edit(exports / "dynamic.onnx")
+
+    def dequantise(pixels):
+        planes = edit.node("Transpose", pixels, perm=[0, 3, 1, 2])
+        return edit.node("DequantizeLinear", planes, np.float32(1 / 255), dtype(zero_point))
+
+    edit.take_input(NHWC, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), dequantise)
+    backend = open_model(edit.save(tmp_path / "m.onnx"))
+    assert backend.info.precision == "int8"
+    assert_same_rows(all_rows(backend, images), torch_rows, 320)
+
+
+def test_a_classifiers_quantised_input_holds_normalised_pixels(exports, images, tmp_path):
+    edit, step = Edit(exports / "classify.onnx"), np.float32(0.0187)
+    edit.take_input(
+        (1, 3, 224, 224), TensorProto.UINT8, lambda pixels: edit.node("DequantizeLinear", pixels, step, np.uint8(114))
+    )
+    image = cv2.resize(images[0], (224, 224))[None]
+    fed = open_model(edit.save(tmp_path / "m.onnx")).prepare(image).batch
+    expected = open_model(exports / "classify.onnx").prepare(image).batch
+    np.testing.assert_allclose((fed - 114.0) * step, expected, atol=0.51 * step)
+
+
+def test_an_input_that_leaves_even_its_channels_open(exports, images, torch_rows, tmp_path):
+    edit = Edit(exports / "dynamic.onnx").take_input((None,) * 4, TensorProto.FLOAT, lambda pixels: pixels)
+    assert_same_rows(all_rows(open_model(edit.save(tmp_path / "m.onnx")), images), torch_rows, 320)
 
 
 @pytest.mark.parametrize("said_by", ["metadata", "flags"])
@@ -74,8 +104,9 @@ def test_floats_are_yolov5s_to_the_bit(shape, given, dtype):
 def test_quantised_input_is_rounded_except_where_yolov5_truncates():
     step = float(np.float32(1 / 255))
     np.testing.assert_array_equal(feeder(NHWC, np.int8, (step, -128))(PIXELS), PIXELS.astype(int) - 128)
-    np.testing.assert_array_equal(feeder(NHWC, np.uint8, (step, 0), scale=(1 / 255,))(PIXELS), PIXELS)
-    truncated = feeder(NHWC, np.uint8, (step, 0))(np.array([[[[6, 7, 255]]]], np.uint8))
+    np.testing.assert_array_equal(feeder(NHWC, np.uint8, (step, 0))(PIXELS), PIXELS)
+    np.testing.assert_array_equal(feeder(NHWC, np.uint8, (step, 0), tflite=True, scale=(1 / 255,))(PIXELS), PIXELS)
+    truncated = feeder(NHWC, np.uint8, (step, 0), tflite=True)(np.array([[[[6, 7, 255]]]], np.uint8))
     assert truncated.ravel().tolist() == [6, 6, 254]
 
 
@@ -128,6 +159,10 @@ def test_names_in_every_exporters_spelling(names):
     assert parse_metadata({"names": names, "stride": "[8.0, 16.0, 32.0]"}) == Metadata(names=["cat", "狗"], stride=32)
 
 
+def test_numbers_as_people_type_them():
+    assert parse_metadata({"mean": "1,2, 3", "scale": "1/255"}) == Metadata(mean=(1, 2, 3), scale=(1 / 255,))
+
+
 def test_metadata_survives_being_written():
     metadata = Metadata(
         task="segment", names=["it's", "狗"], stride=64, anchors=(1.5, 2.0), scale=(1 / 255,), resize="stretch"
@@ -155,6 +190,7 @@ def test_metadata_is_never_evaluated(tmp_path):
         {"stride": "nan"},
         {"anchors": "1, 2, 3"},
         {"mean": "imagenet"},
+        {"scale": "1/0"},
         {"pixel_format": "yuv"},
         {"crop_fraction": "87.5"},
     ],

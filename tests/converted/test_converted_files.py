@@ -91,3 +91,18 @@ def test_external_data_elsewhere_is_refused(in_two_files, tmp_path, way, engine)
     in_two_files.write_bytes(model.SerializeToString())
     with pytest.raises(InputError, match="which is outside its folder"):
         open_model(in_two_files, engine=engine)
+
+
+@pytest.mark.parametrize(
+    ("file", "given", "message"),
+    [
+        ("best.pt.zip", "best.pt.zip", "give it the suffix .pt"),
+        ("best/data.pkl", "best", "a checkpoint that was unpacked"),
+        ("exp/results.csv", "exp", "pass the model file"),
+    ],
+)
+def test_a_checkpoint_that_was_renamed_or_unpacked_or_only_its_folder(tmp_path, file, given, message):
+    (tmp_path / file).parent.mkdir(exist_ok=True)
+    (tmp_path / file).write_bytes(b"PK")
+    with pytest.raises(InputError, match=message):
+        open_model(tmp_path / given)

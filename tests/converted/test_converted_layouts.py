@@ -3,7 +3,10 @@
 import numpy as np
 import pytest
 from converted_support import Edit, all_rows, assert_same_rows, open_model, predict
+from onnx import TensorProto
+from support import DEMO_WEIGHTS
 
+from yolo_eval.backends.metadata import YOLOV5_ANCHORS
 from yolo_eval.core.errors import InputError
 from yolo_eval.network.load import load_network
 from yolo_eval.network.to_onnx import to_onnx
@@ -62,6 +65,56 @@ def test_anchors_come_from_metadata_or_the_flag_and_are_never_assumed(cut, image
         open_model(cut / "detect.onnx")
     with pytest.raises(InputError, match="the 6 pairs of --anchors do not fit its 3 levels"):
         open_model(cut / "detect.onnx", anchors=[str(levels[:2])])
+
+
+def test_anchors_come_from_the_checkpoint_that_the_flag_names(shared, tmp_path):
+    network = load_network(DEMO_WEIGHTS)
+    (tmp_path / "raw.onnx").write_bytes(to_onnx(network.graph, (1, 3, 64, 64)))
+    heads = predict(open_model(tmp_path / "raw.onnx", anchors=DEMO_WEIGHTS), np.zeros((1, 64, 64, 3), np.uint8)).heads
+    np.testing.assert_array_equal([head.anchors for head in heads], [level.anchors for level in network.levels])
+    with pytest.raises(InputError, match="is a classifier"):
+        open_model(tmp_path / "raw.onnx", anchors=shared / "weights/corn-cls.pt")
+
+
+def test_anchors_in_falling_order_or_in_cells(cut, capsys):
+    levels = np.reshape(YOLOV5_ANCHORS, (3, 6))
+    with pytest.raises(InputError, match="small ones of stride 8 come first"):
+        open_model(cut / "detect.onnx", anchors=levels[::-1].tolist())
+    open_model(cut / "detect.onnx", anchors=levels.tolist())
+    assert not capsys.readouterr().err
+    open_model(cut / "detect.onnx", anchors=(levels / [[8], [16], [32]]).tolist())
+    assert "look like cells" in capsys.readouterr().err
+
+
+def test_quantised_raw_heads_are_read_through_their_scale(cut, images, torch_rows, tmp_path):
+    edit = Edit(cut / "detect.onnx")
+    levels = [edit.node("QuantizeLinear", level, np.float32(0.1), np.int8(60)) for level in edit.outputs]
+    path = edit.save(tmp_path / "m.onnx", levels, output_type=TensorProto.INT8)
+    scores = all_rows(open_model(path, anchors="yolov5"), images)[..., 4]
+    np.testing.assert_allclose(scores, torch_rows[..., 4], atol=0.0126)  # half a step, at the sigmoid's steepest
+    casts = [edit.node("Cast", level, to=TensorProto.INT32) for level in levels]
+    with pytest.raises(InputError, match="integers without a scale"):
+        open_model(edit.save(path, casts, output_type=TensorProto.INT32), anchors="yolov5")
+
+
+@pytest.mark.parametrize(
+    ("file", "first", "joined", "message"),
+    [
+        ("detect.onnx", 4, False, "these hold neither"),  # the scores alone are squashed
+        ("segment.onnx", 0, False, "these hold neither"),  # the mask columns are too
+        ("detect.onnx", 0, True, "not decoded boxes"),  # its offsets would pass for normalised centres
+    ],
+)
+def test_graphs_cut_inside_the_decoding_are_refused(cut, tmp_path, file, first, joined, message):
+    edit, levels = Edit(cut / file), []
+    for level, grid in zip(edit.outputs, GRIDS, strict=False):
+        cells = edit.node("Transpose", edit.node("Reshape", level, [1, 3, -1, *grid]), perm=[0, 1, 3, 4, 2])
+        squashed = edit.node("Sigmoid", edit.columns(cells, first))
+        levels.append(edit.node("Concat", edit.columns(cells, 0, first), squashed, axis=-1))
+    if joined:
+        levels = [edit.node("Concat", *(edit.node("Reshape", level, [1, -1, 85]) for level in levels), axis=1)]
+    with pytest.raises(InputError, match=message):
+        open_model(edit.save(tmp_path / "m.onnx", [*levels, *edit.outputs[3:]]), anchors="yolov5")
 
 
 def test_raw_heads_show_the_stride(tmp_path):
@@ -138,6 +191,14 @@ def test_final_detections_are_not_suppressed_again(images, tmp_path, units):
         open_model(path)
 
 
+def test_unsorted_final_detections_of_one_class_are_not_rows(images, tmp_path):
+    table = np.zeros((1, 100, 6))
+    table[0, :2] = [[10, 20, 110, 120, 0.3, 0], [200, 50, 300, 150, 0.9, 0]]
+    backend = open_model(blank_model(tmp_path / "m.onnx", table, names=["cat"]))
+    (found,) = non_max_suppression(predict(backend, images[:1]), 1, NmsRules())
+    np.testing.assert_allclose(found.boxes, table[0, 1::-1, :4])
+
+
 @pytest.mark.parametrize("swapped", [False, True])
 @pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1)])
 @pytest.mark.parametrize("raw", [False, True])
@@ -162,7 +223,7 @@ def test_a_classifiers_probabilities_are_not_squashed_twice(exports, images, tmp
 @pytest.mark.parametrize(
     ("outputs", "metadata", "message"),
     [
-        ([dense_table(CELLS, 85)], {}, "pass --output-layout rows if .* 80 classes, or .*anchor-free .* 81 classes"),
+        ([dense_table(CELLS, 85)], {}, "pass --output-layout rows if .* 80 classes, anchor-free .* 81 classes"),
         ([dense_table(3 * CELLS, 85) - 6], {}, "not decoded boxes with scores in 0-1"),
         ([dense_table(3 * CELLS, 85)], {"names": ["a", "b"]}, "leaves 80 classes, but its metadata names 2"),
         ([dense_table(3 * CELLS, 5)], {}, "leaves 0 classes"),
@@ -179,8 +240,10 @@ def test_outputs_that_cannot_be_read_with_certainty(tmp_path, outputs, metadata,
         open_model(blank_model(tmp_path / "m.onnx", *outputs, **metadata))
 
 
-def test_overflow_is_reported_not_scored(images, tmp_path):
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("where", "value"), [(np.s_[0, 7, 4], np.nan), (np.s_[..., :4], np.inf)])
+def test_overflow_is_reported_not_scored(images, tmp_path, where, value):
     table = dense_table(3 * CELLS, 85)
-    table[0, 7, 4] = np.nan
+    table[where] = value
     with pytest.raises(FloatingPointError):
         all_rows(open_model(blank_model(tmp_path / "m.onnx", table)), images[:1])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,17 +13,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from yolo_eval.backends.feeding import Feeder, ImageInput, describe_shape, fit_of
-from yolo_eval.backends.formats import choose_engine, format_name, model_file, require_readable
+from yolo_eval.backends.formats import choose_engine, format_name, is_checkpoint, model_file, require_readable
 from yolo_eval.backends.metadata import Metadata, parse_metadata
 from yolo_eval.backends.output_layouts import Canvas, Outputs
 from yolo_eval.backends.protocol import Backend, ModelInfo, Streams
 from yolo_eval.backends.recognition import Probe, recognise
+from yolo_eval.backends.runtimes.onnx_file import mentions, read_header
 from yolo_eval.backends.runtimes.pool import RuntimePool
 from yolo_eval.backends.runtimes.protocol import Runtime, TensorSpec
 from yolo_eval.backends.runtimes.registry import one_line, open_runtime
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Array
 from yolo_eval.core.settings import Settings
+from yolo_eval.network.load import load_network
 from yolo_eval.ops.heads import Prediction
 
 LEAST_STRIDE = 32
@@ -40,20 +42,21 @@ class ExportedBackend(Backend):
     """Feeds the model as it says, and reads its outputs as one call on a blank canvas shows them to be."""
 
     def __init__(
-        self, pool: RuntimePool, format: str, settings: Settings, class_count: Callable[[], int | None]
+        self, pool: RuntimePool, path: Path, settings: Settings, class_count: Callable[[], int | None]
     ) -> None:
         self._pool = pool
-        runtime = pool.first
-        metadata = parse_metadata(runtime.metadata, settings)
-        image_input = ImageInput.of(runtime.input)
+        runtime, format = pool.first, format_name(path)
+        metadata = parse_metadata(runtime.metadata, _with_anchors_of_checkpoint(settings))
+        input_spec, specs = _specs(runtime, path)
+        image_input = ImageInput.of(input_spec)
         canvas = _first_canvas(image_input, runtime, metadata, settings)
         blank = image_input.grey(*canvas)
         outputs = self._run(blank)
-        specs = runtime.outputs or [TensorSpec("", output.shape, output.dtype) for output in outputs]
+        specs = specs or [TensorSpec("", output.shape, output.dtype) for output in outputs]
         probe = Probe(outputs, specs, len(blank), canvas, image_input.channels_first, metadata, class_count)
         self._layout = recognise(probe)
         kind = self._layout.kind
-        self._feed = Feeder(image_input, metadata, kind)
+        self._feed = Feeder(image_input, metadata, kind, tflite=format == "tflite")
         self.streams = pool.streams
         self.fixed_batch = image_input.batch
         self.images_per_call = self.fixed_batch or pool.images_per_call(settings.for_kind(kind).batch_size)
@@ -64,7 +67,7 @@ class ExportedBackend(Backend):
             format=format,
             engine=runtime.engine,
             device=runtime.device,
-            precision=metadata.precision or (f"int{8 * blank.itemsize}" if runtime.input.scale else runtime.precision),
+            precision=metadata.precision or _precision(runtime, path),
             stride=max(LEAST_STRIDE, metadata.stride or 0, self._layout.stride),
             input_size=canvas if image_input.height or image_input.width else None,
             fit=fit_of(metadata, kind),
@@ -90,7 +93,36 @@ class ExportedBackend(Backend):
             raise
         except Exception as error:  # the libraries' errors share no narrower base
             engine, shape = self._pool.first.engine, describe_shape(batch.shape)
-            raise InputError(f"{engine} cannot run the model on an input of {shape}: {one_line(error)}") from error
+            fixed = self._pool.first.input.shape[1:] == batch.shape[1:]
+            hint = "" if fixed else " (does it need the --imgsz that it was exported at?)"
+            raise InputError(
+                f"{engine} cannot run the model on an input of {shape}{hint}: {one_line(error)}"
+            ) from error
+
+
+def _with_anchors_of_checkpoint(settings: Settings) -> Settings:
+    """`--anchors MODEL.pt` as that model's anchors."""
+    if len(settings.anchors) != 1 or not is_checkpoint(path := Path(settings.anchors[0])):
+        return settings
+    if not (levels := load_network(path).levels):
+        raise InputError(f"--anchors {path} is a classifier, which has none")
+    return settings.replace(anchors=[level.anchors.tolist() for level in levels])
+
+
+def _specs(runtime: Runtime, path: Path) -> tuple[TensorSpec, Sequence[TensorSpec]]:
+    """The input and the outputs. No runtime tells the scales of an ONNX file's integer ones."""
+    integers = any(np.dtype(spec.dtype).kind in "iu" for spec in (runtime.input, *runtime.outputs))
+    if integers and format_name(path) == "onnx":
+        header = read_header(path)
+        return header.input, header.outputs
+    return runtime.input, runtime.outputs
+
+
+def _precision(runtime: Runtime, path: Path) -> str:
+    # The word is in the names of ONNX's QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear.
+    if runtime.quantised or runtime.input.scale or (format_name(path) == "onnx" and mentions(path, b"uantizeLinear")):
+        return "int8" if runtime.precision == "fp32" else f"int8+{runtime.precision}"
+    return runtime.precision
 
 
 def _first_canvas(image_input: ImageInput, runtime: Runtime, metadata: Metadata, settings: Settings) -> Canvas:
@@ -114,7 +146,7 @@ def open_exported(
     with ExitStack() as on_failure:
         on_failure.callback(pool.close)
         try:
-            backend = ExportedBackend(pool, format_name(path), settings, class_count)
+            backend = ExportedBackend(pool, path, settings, class_count)
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
         on_failure.pop_all()

@@ -35,16 +35,19 @@ class ImageInput:
 
     @classmethod
     def of(cls, spec: TensorSpec) -> ImageInput:
-        fitting = [axis for axis in (1, 3) if len(spec.shape) == 4 and spec.shape[axis] in (1, 3)]
+        shape = spec.shape
+        if len(shape) == 4 and shape[1] is None and shape[3] not in (1, 3):  # open channels get YOLOv5's
+            shape = (shape[0], 3, *shape[2:])
+        fitting = [axis for axis in (1, 3) if len(shape) == 4 and shape[axis] in (1, 3)]
         if len(fitting) != 1:
             raise InputError(
-                f"the input has shape {describe_shape(spec.shape)}, but a batch of images is (B, C, H, W) or "
-                "(B, H, W, C) with C fixed at 3 or 1"
+                f"the input has shape {describe_shape(shape)}, but a batch of images is (B, C, H, W) or "
+                "(B, H, W, C) with 3 channels or 1"
             )
         if np.dtype(spec.dtype).kind not in "fiu":
             raise InputError(f"the input is of type {np.dtype(spec.dtype)}, which cannot hold pixels")
-        height, width = spec.shape[2:] if fitting == [1] else spec.shape[1:3]
-        return cls(spec, fitting == [1], spec.shape[0], spec.shape[fitting[0]] or 0, height, width)
+        height, width = shape[2:] if fitting == [1] else shape[1:3]
+        return cls(spec, fitting == [1], shape[0], shape[fitting[0]] or 0, height, width)
 
     def shape(self, images: int, height: int, width: int) -> tuple[int, ...]:
         image = (self.channels, height, width) if self.channels_first else (height, width, self.channels)
@@ -59,7 +62,7 @@ class ImageInput:
 class Feeder:
     """Applies the channel order, `(pixel - mean) * scale`, quantisation and the layout."""
 
-    def __init__(self, image_input: ImageInput, metadata: Metadata, kind: Kind) -> None:
+    def __init__(self, image_input: ImageInput, metadata: Metadata, kind: Kind, tflite: bool = False) -> None:
         self._input = image_input
         self._dtype: np.dtype[Any] = np.dtype(image_input.spec.dtype)
         self._pixel_format = metadata.pixel_format or ("gray" if image_input.channels == 1 else "rgb")
@@ -69,8 +72,8 @@ class Feeder:
         self._mean = self._per_channel(mean, "--mean").astype(np.float32)
         # Dividing by 255 and multiplying by its inverse round differently, and YOLOv5 divides.
         self._deviation = (1 / self._per_channel(scale, "--scale")).astype(np.float32)
-        # YOLOv5 truncates into its uint8 exports, which lowers about half of the levels by one, and moves the score.
-        self._truncates = self._dtype == np.uint8 and kind != "classify" and not metadata.scale
+        # YOLOv5 truncates into its uint8 TFLite files, which lowers about half of the levels and moves the score.
+        self._truncates = tflite and self._dtype == np.uint8 and kind != "classify" and not metadata.scale
         # An 8-bit image has 256 levels, so the arithmetic is done once for each, not for every pixel.
         levels = np.arange(256, dtype=np.float32)[:, None]
         self._table = np.ascontiguousarray(self._convert(levels).T)

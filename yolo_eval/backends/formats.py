@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from yolo_eval.backends.runtimes.onnx_file import require_local_weights
+from yolo_eval.backends.load import CHECKPOINT_SUFFIXES
+from yolo_eval.backends.runtimes.onnx_file import external_data, require_local_weights
 from yolo_eval.backends.runtimes.registry import BUILT_IN, engine_suffixes, plugins
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.settings import Settings
@@ -22,6 +23,10 @@ REFUSED = {
     "_web_model": "a TensorFlow.js model",
 }
 FORMAT_NAMES = {".torchscript": "jit"}  # YOLOv5's name, where it is not the suffix
+
+
+def is_checkpoint(path: Path) -> bool:
+    return path.suffix.lower() in CHECKPOINT_SUFFIXES
 
 
 def model_file(path: Path) -> Path:
@@ -51,6 +56,14 @@ def require_readable(path: Path) -> None:
         require_local_weights(path)
 
 
+def size_on_disk(path: Path) -> int:
+    """In bytes, with the weights that lie in other files."""
+    files = {path, path.with_suffix(".bin")} if format_name(path) == "xml" else {path}
+    if format_name(path) == "onnx":
+        files |= {path.parent / location for location in external_data(path)}
+    return sum(file.stat().st_size for file in files if file.is_file())
+
+
 def format_name(path: Path) -> str:
     return FORMAT_NAMES.get(path.suffix.lower(), path.suffix.lower().removeprefix("."))
 
@@ -74,14 +87,25 @@ def choose_engine(path: Path, settings: Settings) -> str:
     if not engines or wanted not in ("auto", *engines):
         engines = engines_for(path)  # looking for plug-ins takes time, and imports them
     if not engines:
-        what = _refused(path) or "not a .pt, .onnx, .tflite, .xml, .engine or .torchscript model"
-        raise InputError(
-            f"{path} is {what}, and no installed runtime opens it. Convert it to ONNX, or add its runtime as a plug-in "
-            "through the `yolo_eval.runtimes` entry point (see docs/models.md)"
-        )
+        raise InputError(f"{path} {_why_unopened(path)}")
     if wanted not in ("auto", *engines):
         raise InputError(f"--engine {wanted} does not open {path.name}; use {' or '.join(engines)}")
     return engines[0] if wanted == "auto" else wanted
+
+
+def _why_unopened(path: Path) -> str:
+    what = _refused(path)
+    if (path / "data.pkl").is_file():
+        return "is a checkpoint that was unpacked like an archive; pass the original file, named with the suffix .pt"
+    if not what and path.is_dir():
+        return "is a folder with no .xml file of OpenVINO's; pass the model file, such as weights/best.pt"
+    if path.suffix.lower() == ".zip":
+        return "is a zip file. If it is a checkpoint that a download renamed, give it the suffix .pt; else unpack it"
+    return (
+        f"is {what or 'not a .pt, .onnx, .tflite, .xml, .engine or .torchscript model'}, and no installed runtime "
+        "opens it. Convert it to ONNX, or add its runtime as a plug-in through the `yolo_eval.runtimes` entry point "
+        "(see docs/models.md)"
+    )
 
 
 def _refused(path: Path) -> str | None:

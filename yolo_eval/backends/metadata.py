@@ -45,9 +45,10 @@ def _names(value: Any) -> list[str]:
 
 
 def _numbers(value: Any) -> tuple[float, ...]:
-    """The numbers in `1,2 3`, `[[1, 2], [3]]` or a real list, in order."""
-    with suppress(ValueError):
-        numbers = tuple(map(float, re.findall(r"""[^\s,;()\[\]'"]+""", str(value))))
+    """The numbers in `1,2 3/4`, `[[1, 2], [3]]` or a real list, in order."""
+    with suppress(ValueError, ZeroDivisionError):
+        fractions = (word.partition("/") for word in re.findall(r"""[^\s,;()\[\]'"]+""", str(value)))
+        numbers = tuple(float(above) / float(below if slash else 1) for above, slash, below in fractions)
         if numbers and all(map(math.isfinite, numbers)):
             return numbers
     raise ValueError("numbers")
@@ -137,15 +138,14 @@ def _read(read: Callable[[Any], Any], value: Any, source: str) -> Any:
     try:
         return read(value)
     except ValueError as expected:
-        raise InputError(f"{source} must be {expected}, not {str(value)[:80]!r}") from None
+        typed = " ".join(map(str, value)) if isinstance(value, tuple) else str(value)
+        raise InputError(f"{source} must be {expected}, not {typed[:80]!r}") from None
 
 
 def _translated(stored: Mapping[str, Any]) -> dict[str, Any]:
     """`stored` with what other exporters mean, in our keys."""
     implied: dict[str, Any] = {}
     task = str(stored.get("task")).lower()
-    if stored.get("onnx.infer") == "onnxruntime.quant":
-        implied["precision"] = "int8"
     if stored.get("author") == "Ultralytics":
         if task not in (*TASKS, "none") or stored.get("head") == "RTDETRDecoder":
             what = "RT-DETR" if task in TASKS else task[:20]

@@ -22,6 +22,7 @@ from yolo_eval.backends.runtimes.protocol import TensorSpec
 from yolo_eval.core.console import warn
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Floats
+from yolo_eval.ops.heads import OBJECTNESS
 
 PYRAMID = (4, 8, 16, 32, 64, 128)
 BOX_COLUMNS = {"rows": 5, "anchor-free": 4}  # before the class scores
@@ -75,11 +76,13 @@ def _layout(probe: Probe) -> Layout:
     shapes = dict(enumerate(output.shape for output in probe.outputs))
     if shapes and all(len(shape) > 1 and shape[0] == probe.batch for shape in shapes.values()):
         if len(shapes) == 1 and math.prod(shapes[0][1:]) == max(shapes[0][1:]):
-            return _classifier(probe)
+            return _classifier(probe)  # whose ranking needs no scale
         tables = [index for index, shape in shapes.items() if len(shape) == 3]
         maps = {index: shape for index, shape in shapes.items() if len(shape) in (4, 5)}
         found = find_maps(maps, probe.canvas, probe.channels_first) if len(tables) + len(maps) == len(shapes) else None
         if found and [len(other.channels) for other in found[1]] in ([], [1]):
+            if any(np.dtype(spec.dtype).kind in "iu" and not spec.scale for spec in probe.specs):
+                raise probe.refusal("some are integers without a scale and zero point; export it with float outputs")
             levels, prototypes = found[0], next(iter(found[1]), None)
             # Some exports carry their raw levels along with the decoded rows.
             if len(tables) == 1 and not (levels and probe.metadata.output_layout in ("raw", "raw-sigmoid")):
@@ -103,26 +106,49 @@ def _classifier(probe: Probe) -> Layout:
 
 def _raw(probe: Probe, levels: Sequence[FeatureMap], prototypes: FeatureMap | None) -> Layout:
     declared = probe.declared("raw", "raw-sigmoid")
-    if not probe.metadata.anchors:
-        raise probe.refusal(
-            "raw heads need --anchors: width,height pairs in pixels by rising stride, or `yolov5` for YOLOv5's defaults"
-        )
-    channels, pairs = levels[0].channels, len(probe.metadata.anchors) // 2
-    per_level = pairs // len(levels)
-    if pairs % len(levels) or math.prod(channels) % per_level or channels[:-1] not in ((), (per_level,)):
-        raise probe.refusal(f"the {pairs} pairs of --anchors do not fit its {len(levels)} levels")
-    squashable = math.prod(channels) // per_level - (prototypes.channels[0] if prototypes else 0)
+    anchors = _anchors(probe, levels)
+    squashable = math.prod(levels[0].channels) // anchors.shape[1] - (prototypes.channels[0] if prototypes else 0)
     layout = Raw(
         specs=probe.specs,
         class_count=squashable - BOX_COLUMNS["rows"],
         prototypes=prototypes,
         levels=levels,
-        anchors=np.array(probe.metadata.anchors, np.float32).reshape(len(levels), per_level, 2),
-        squashed=False,
+        anchors=anchors,
+        squashed=declared == "raw-sigmoid",
     )
-    # On a blank canvas most objectness logits are far below zero.
-    squashed = all(_within(layout.cells(probe.outputs, level)[..., :squashable], -0.05, 1.05) for level in levels)
-    return dataclasses.replace(layout, squashed=declared == "raw-sigmoid" if declared else squashed)
+    if declared:
+        return layout
+
+    def squashed(start: int, stop: int | None) -> bool:
+        return all(_within(layout.cells(probe.outputs, level)[..., start:stop], -0.05, 1.05) for level in levels)
+
+    if not squashed(OBJECTNESS, OBJECTNESS + 1):  # on a blank canvas most of those logits are far below zero
+        return layout
+    if not squashed(0, squashable) or (prototypes and squashed(squashable, None)):
+        raise probe.refusal(
+            "raw heads hold logits, or their sigmoid in all but the mask columns, and these hold neither; "
+            "cut the graph at the head's convolutions, or insist with --output-layout"
+        )
+    return dataclasses.replace(layout, squashed=True)
+
+
+def _anchors(probe: Probe, levels: Sequence[FeatureMap]) -> Floats:
+    """(levels, anchors, 2). They are never assumed, because training often refits them."""
+    if not probe.metadata.anchors:
+        raise probe.refusal(
+            "raw heads need --anchors: the .pt file that they came from, `yolov5` for YOLOv5's defaults, "
+            "or width,height pairs in pixels by rising stride"
+        )
+    channels, pairs = levels[0].channels, len(probe.metadata.anchors) // 2
+    per_level = pairs // len(levels)
+    if pairs % len(levels) or math.prod(channels) % per_level or channels[:-1] not in ((), (per_level,)):
+        raise probe.refusal(f"the {pairs} pairs of --anchors do not fit its {len(levels)} levels")
+    anchors = np.array(probe.metadata.anchors, np.float32).reshape(len(levels), per_level, 2)
+    if anchors[0].prod(axis=1).mean() > anchors[-1].prod(axis=1).mean():
+        raise probe.refusal(f"--anchors go by rising stride, so the small ones of stride {levels[0].stride} come first")
+    if anchors[-1].max() < levels[-1].stride / 2:  # possible in pixels too, where all objects are tiny
+        warn("--anchors are in pixels, but these look like cells, as a checkpoint stores them: pass the .pt instead")
+    return anchors
 
 
 def _anchors_per_cell(rows: int, canvas: Canvas) -> int | None:
@@ -134,9 +160,8 @@ def _anchors_per_cell(rows: int, canvas: Canvas) -> int | None:
 
 def _looks_final(table: Floats) -> bool:
     """Dense rows fail this on their boxes alone: most centres are further from the origin than the box is large."""
-    scores, classes = table[:, 4], table[:, 5]
-    corners_in_order = (table[:, 2:4] >= table[:, :2]).mean() > 0.9
-    return bool((classes == np.rint(classes)).all() and (np.diff(scores) <= 0).all() and corners_in_order)
+    classes, corners_in_order = table[:, 5], table[:, 2:4] >= table[:, :2]
+    return bool((classes == np.rint(classes)).all() and corners_in_order.sum() >= 0.9 * corners_in_order.size)
 
 
 def _table(probe: Probe, output: int, prototypes: FeatureMap | None) -> Layout:
@@ -160,7 +185,7 @@ def _table(probe: Probe, output: int, prototypes: FeatureMap | None) -> Layout:
     table = table.T if transposed else table
     columns = table.shape[1] - coefficients
     layout = declared or _dense_layout(probe, columns, grids[transposed], transposed)
-    if not declared and not (_within(table[:, 4:columns], *SCORE_RANGE) and _sizes_are_positive(table)):
+    if not declared and not _looks_decoded(table[:, :columns], every_cell=bool(grids[transposed])):
         raise probe.refusal(
             "those are not decoded boxes with scores in 0-1; export it with its decoding or as separate raw heads, "
             "or insist with --output-layout"
@@ -176,9 +201,15 @@ def _table(probe: Probe, output: int, prototypes: FeatureMap | None) -> Layout:
     )
 
 
-def _sizes_are_positive(table: Floats) -> bool:
-    """Undecoded sizes are logarithms. An anchor-free head may give a few below zero on background."""
-    return bool((table[:, 2:4] < 0).mean() < 0.25)
+def _looks_decoded(table: Floats, every_cell: bool) -> bool:
+    """Undecoded sizes are logarithms, though an anchor-free head too may give a few below zero on background.
+
+    Undecoded centres are offsets in a cell. On a blank canvas they bunch, where real ones spread evenly over it.
+    """
+    with np.errstate(invalid="ignore"):  # the run reports an overflow
+        low, middle, high = np.percentile(table[:, :2], (25, 50, 75), axis=0)
+        bunched = every_cell and (high - low < np.abs(middle) / 2).any()
+    return bool(_within(table[:, OBJECTNESS:], *SCORE_RANGE) and (table[:, 2:4] < 0).mean() < 0.25 and not bunched)
 
 
 def _dense_layout(probe: Probe, columns: int, anchors_per_cell: int | None, transposed: bool) -> str:
@@ -194,7 +225,7 @@ def _dense_layout(probe: Probe, columns: int, anchors_per_cell: int | None, tran
         return usual  # whose class count then contradicts the names
     raise probe.refusal(
         f"pass --output-layout rows if that is a box, objectness and {columns - 5} classes, "
-        f"or --output-layout anchor-free if it is a box and {columns - 4} classes"
+        f"anchor-free if it is a box and {columns - 4} classes, or end-to-end if the model ran its own NMS"
     )
 
 

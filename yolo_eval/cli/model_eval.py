@@ -1,10 +1,12 @@
 """`yolo-eval model-eval`: the flags of TPU-MLIR's model_eval, as a validation."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from yolo_eval.cli.bench import MODEL_SETTINGS
 from yolo_eval.cli.flags import Parser, make_parser, settings_from
 from yolo_eval.cli.val import add_json_flag, conclude
+from yolo_eval.core.settings import flag_name
 
 RUN_SETTINGS = (
     *("count", "imgsz", "batch_size", "max_det", "match_classes", "strict", "fail_under"),
@@ -16,8 +18,10 @@ def _parser() -> Parser:
     description = "Validate a classifier or detector with the flags of TPU-MLIR's model_eval."
     parser = make_parser("yolo-eval model-eval", description, ())
 
-    def add(name: str, help: str, **options: object) -> None:
-        parser.add_argument(*dict.fromkeys([f"--{name}", f"--{name.replace('_', '-')}"]), help=help, **options)
+    def add(name: str, help: str, **options: Any) -> None:
+        """Also under validation's own spelling, which messages use."""
+        spellings = (f"--{name}", flag_name(name), flag_name(options.get("dest", name)))
+        parser.add_argument(*dict.fromkeys(spellings), help=help, **options)
 
     add("model_file", "the model; its metadata gives the preprocessing", dest="weights", required=True, metavar="FILE")
     add("dataset", "folder of class folders, or of images", dest="data", metavar="DIR")

@@ -162,7 +162,7 @@ def _layer_finding(layers: Layers) -> str:
 
     worst = min(layers.tensors, key=lambda each: -math.inf if math.isnan(each.euclidean) else each.euclidean)
     if layers.first_below is None:
-        return f"All {len(layers.tensors)} tensors reach {layers.tolerance}; the least alike is {described(worst)}."
+        return f"Every tensor reaches {layers.tolerance}; the least alike is {described(worst)}."
     first = f"The first tensor below {layers.tolerance} is {described(layers.first_below)}"
     return f"{first}." if worst is layers.first_below else f"{first}; the least alike is {described(worst)}."
 

@@ -11,8 +11,14 @@ from typing import Any
 import numpy as np
 
 from yolo_eval.backends.devices import gpu_count, parse_devices
-from yolo_eval.backends.formats import choose_engine, engines_for, model_file, require_readable
-from yolo_eval.backends.load import CHECKPOINT_SUFFIXES
+from yolo_eval.backends.formats import (
+    choose_engine,
+    engines_for,
+    is_checkpoint,
+    model_file,
+    require_readable,
+    size_on_disk,
+)
 from yolo_eval.backends.runtimes.onnx_runtime import available_providers
 from yolo_eval.backends.runtimes.onnx_size import onnx_size
 from yolo_eval.backends.runtimes.open_vino import available_precisions
@@ -30,14 +36,15 @@ from yolo_eval.network.shapes import count_flops, count_parameters
 from yolo_eval.workflows.bench_trial import Job, in_own_process
 
 Target = tuple[str, dict[str, Any]]  # its name, and the settings that choose it
+PRECISIONS = ("fp32", "fp16", "bf16")  # --precision names the last that is tried
 FLOAT32_TORCH = {"engine": "torch", "device": "cpu", "precision": "fp32"}
 
 
 def bench(settings: Settings, workload: Workload, checkpoint: str | None = None) -> Bench:
     """Time `settings.weights`. A converted model's errors are against the `checkpoint` that it was made from."""
     path = model_file(find_weights(settings.weights[0], settings.root))
-    original = find_weights(checkpoint, settings.root) if checkpoint else path if _is_checkpoint(path) else None
-    if original and not _is_checkpoint(original):
+    original = find_weights(checkpoint, settings.root) if checkpoint else path if is_checkpoint(path) else None
+    if original and not is_checkpoint(original):
         raise InputError(f"--reference takes the .pt file that the model was made from, not {original}")
     network = load_network(original) if original else None
     read_image(workload.image)
@@ -46,7 +53,7 @@ def bench(settings: Settings, workload: Workload, checkpoint: str | None = None)
         (engine, name, settings.replace(**{"engine": engine, "device": "", "precision": None, **chosen}))
         for engine in engines
         if engine in installed
-        for name, chosen in _targets(engine, settings, _is_checkpoint(path))
+        for name, chosen in _targets(engine, settings, is_checkpoint(path))
         if _on_device(name, settings)
     ]
     if not candidates:
@@ -67,14 +74,14 @@ def bench(settings: Settings, workload: Workload, checkpoint: str | None = None)
     reference = first
     if original and (original != path or (first.trial.engine, first.trial.target) != ("torch", "cpu")):
         once = dataclasses.replace(workload, batch_size=1, warm_up=0, runs=1)
-        job = Job(Trial("torch", "cpu", "fp32"), original, settings.replace(**FLOAT32_TORCH), once, canvas)
+        job = Job(Trial("torch", "cpu", "fp32"), original, settings.replace(**FLOAT32_TORCH), once, canvas, first.fit)
         if (reference := in_own_process(job)).trial.failure:
             raise InputError(f"the reference cannot run: {reference.trial.failure}")
 
     size = onnx_size(path, canvas) if path.suffix.lower() == ".onnx" else None
     if network and size is None:
         parameters = count_parameters(network.graph)
-        weight_bytes = 4 * parameters if original == path else path.stat().st_size
+        weight_bytes = 4 * parameters if original == path else size_on_disk(path)
         size = ModelSize(parameters, weight_bytes, count_flops(network.graph, *canvas))
     return Bench(
         str(path),
@@ -86,13 +93,9 @@ def bench(settings: Settings, workload: Workload, checkpoint: str | None = None)
     )
 
 
-def _is_checkpoint(path: Path) -> bool:
-    return path.suffix.lower() in CHECKPOINT_SUFFIXES
-
-
 def _engines(path: Path, settings: Settings) -> list[str]:
     """Every engine that could run `path`, or the one that was asked for."""
-    if _is_checkpoint(path):
+    if is_checkpoint(path):
         engines = ["torch", *engines_for(path.with_suffix(".onnx"), with_plugins=False)]
         if settings.engine not in ("auto", *engines):
             raise InputError(f"--engine {settings.engine} does not run a checkpoint; use {' or '.join(engines)}")
@@ -108,8 +111,7 @@ def _engines(path: Path, settings: Settings) -> list[str]:
 
 def _targets(engine: str, settings: Settings, checkpoint: bool) -> Iterator[Target]:
     """What `engine` can use on this machine. bf16 joins only when it is asked for."""
-    wanted = {None: ("fp32", "fp16"), "fp32": ("fp32",), "fp16": ("fp32", "fp16"), "bf16": ("fp32", "fp16", "bf16")}
-    precisions = wanted[settings.precision]
+    precisions = PRECISIONS[: PRECISIONS.index(settings.precision or "fp16") + 1]
     gpu = next((device for device in parse_devices(settings.device) if device.startswith("cuda")), "cuda:0")
     if engine == "torch":
         on_cpu = ("fp32", "bf16") if checkpoint else ("fp32",)

@@ -9,19 +9,17 @@ import re
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from yolo_eval.backends.checkpoint import CheckpointOnRuntime
 from yolo_eval.backends.exported import ExportedBackend, open_exported
-from yolo_eval.backends.load import CHECKPOINT_SUFFIXES
-from yolo_eval.backends.protocol import Backend, Streams
+from yolo_eval.backends.formats import is_checkpoint
+from yolo_eval.backends.protocol import Backend, Fit, Streams
 from yolo_eval.backends.runtimes.registry import one_line
 from yolo_eval.core.bench import Figures, Trial, Workload
 from yolo_eval.core.errors import InputError
@@ -30,7 +28,7 @@ from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.images import read_image
 from yolo_eval.datasets.letterbox import fit_image
 from yolo_eval.network.load import load_network
-from yolo_eval.ops.arrays import to_host
+from yolo_eval.workflows.single_calls import output_parts, timed_call
 
 # Not multiprocessing, whose children would run the caller's script again.
 _WORKER = f"import pickle, sys; sys.path = pickle.load(sys.stdin.buffer); from {__name__} import serve; serve()"
@@ -42,13 +40,16 @@ class Job:
     path: Path
     settings: Settings
     workload: Workload
-    canvas: tuple[int, int] | None = None  # in place of the model's own
+    # In place of the model's own, so that a reference sees the same pixels.
+    canvas: tuple[int, int] | None = None
+    fit: Fit | None = None
 
 
 @dataclass(frozen=True)
 class Outcome:
     trial: Trial
     outputs: Mapping[str, Floats] = field(default_factory=dict)  # for the image, with boxes normalised to the canvas
+    fit: Fit | None = None
 
 
 def in_own_process(job: Job) -> Outcome:
@@ -71,19 +72,10 @@ def serve() -> None:
     answer.write_bytes(pickle.dumps(outcome))
 
 
-def timed_call(backend: Backend, inputs: Any) -> float:
-    """Seconds from a prepared input to the finished output."""
-    backend.synchronize()
-    start = time.perf_counter()
-    backend.infer(inputs)
-    backend.synchronize()
-    return time.perf_counter() - start
-
-
 def _open(job: Job) -> Backend:
     """A checkpoint runs its plain graph on every engine, without the shortcuts that validation takes."""
     settings, streams = job.settings, Streams(1, job.workload.threads)
-    if job.path.suffix.lower() not in CHECKPOINT_SUFFIXES:
+    if not is_checkpoint(job.path):
         return open_exported(job.path, settings, streams)
     network = load_network(job.path)
     if settings.engine != "torch":
@@ -106,7 +98,7 @@ def _measure(job: Job) -> Outcome:
         height, width = job.canvas or info.input_size or (side, side)
         fixed_batch = backend.fixed_batch if isinstance(backend, ExportedBackend) else None
         images = np.empty((fixed_batch or workload.batch_size, height, width, 3), np.uint8)
-        fit_image(read_image(workload.image), images[0], max(height, width), info.fit)
+        fit_image(read_image(workload.image), images[0], max(height, width), job.fit or info.fit)
         images[1:] = images[0]
         inputs = backend.prepare(backend.upload(images))
         seconds = np.array([timed_call(backend, inputs) for _ in range(workload.warm_up + workload.runs)])
@@ -120,14 +112,10 @@ def _measure(job: Job) -> Outcome:
             peak_memory_mb=_peak_memory_mb(),
             versions=dict(info.versions),
         )
-
-        # Imported only now, so that it does not count towards the peak.
-        from yolo_eval.workflows.compare.layers import output_parts
-
-        outputs = {name: to_host(part) for name, part in output_parts(backend, images[:1]).items()}
+        outputs = output_parts(backend, images[:1])
     if "boxes" in outputs:
-        outputs["boxes"] = outputs["boxes"] / np.array([width, height] * 2, np.float32)
-    return Outcome(dataclasses.replace(job.trial, precision=info.precision, figures=figures), outputs)
+        outputs["boxes"] /= np.array([width, height] * 2, np.float32)
+    return Outcome(dataclasses.replace(job.trial, precision=info.precision, figures=figures), outputs, info.fit)
 
 
 def _peak_memory_mb() -> float | None:

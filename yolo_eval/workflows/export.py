@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import os
 import tempfile
@@ -13,7 +12,7 @@ import onnx
 
 from yolo_eval import __version__
 from yolo_eval.backends.feeding import fit_of
-from yolo_eval.backends.load import CHECKPOINT_SUFFIXES
+from yolo_eval.backends.formats import is_checkpoint
 from yolo_eval.backends.metadata import Metadata
 from yolo_eval.backends.protocol import IMAGENET_MEAN, IMAGENET_SCALE
 from yolo_eval.core.console import notice
@@ -70,7 +69,7 @@ def export(
 
 def export_model(network: Network, shape: InputShape, calibration: Calibration | None = None) -> onnx.ModelProto:
     """Decoding is added after quantisation, so it stays in float: boxes and scores cannot share an 8-bit scale."""
-    metadata = dataclasses.replace(_metadata(network), precision="int8" if calibration else None)
+    metadata = _metadata(network)
     # The batch stays free until calibration, which takes one image at a time, is over.
     model = onnx.load_from_string(to_onnx(network.graph, (None, *shape.axes[1:])))
     if calibration:
@@ -87,7 +86,7 @@ def export_model(network: Network, shape: InputShape, calibration: Calibration |
 
 
 def _load(source: Path) -> Network:
-    if source.suffix.lower() not in CHECKPOINT_SUFFIXES:
+    if not is_checkpoint(source):
         raise InputError(f"{source} is not a .pt file: `export` converts YOLOv5 checkpoints")
     try:
         return load_network(source)

@@ -7,7 +7,6 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import SimpleNamespace
-from typing import TypeVar
 
 import numpy as np
 import onnx
@@ -28,14 +27,7 @@ from yolo_eval.datasets.listing import list_images
 from yolo_eval.datasets.load import load_dataset
 from yolo_eval.datasets.locate import NotFound
 from yolo_eval.datasets.source import open_source
-
-Item = TypeVar("Item")
-
-
-def spread(items: Sequence[Item], count: int) -> list[Item]:
-    """At most `count` items at even steps. The first few of a sorted dataset may all show one class or scene."""
-    count = min(count, len(items))
-    return [items[step * len(items) // count] for step in range(count)]
+from yolo_eval.workflows.sampling import spread
 
 
 class Calibration:

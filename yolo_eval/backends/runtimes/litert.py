@@ -26,6 +26,8 @@ class LiteRt(Runtime):
         self._interpreter.allocate_tensors()
         image, outputs = only_input(self._interpreter.get_input_details()), self._interpreter.get_output_details()
         self.input, self.outputs = _spec(image), [_spec(output) for output in outputs]
+        tensors = self._interpreter.get_tensor_details()
+        self.quantised = any(tensor["quantization_parameters"]["scales"].size for tensor in tensors)
         self.metadata = zipped_metadata(source, (".txt", ".json"))
         self.versions = {"ai-edge-litert": __version__}
         self._input_index, self._shape = image["index"], tuple(image["shape"])

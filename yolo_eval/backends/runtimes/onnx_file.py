@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import mmap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,9 @@ from typing import Any
 from yolo_eval.backends.runtimes.options import only_input
 from yolo_eval.backends.runtimes.protocol import Source, TensorSpec
 from yolo_eval.core.errors import InputError
+
+MOVING = ("Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze")  # values pass through unchanged
+OUTPUT_SCALE = {"QuantizeLinear": 1, "QLinearSigmoid": 3, "QLinearConv": 6}  # which input it is; the zero point follows
 
 
 @dataclass(frozen=True)
@@ -31,9 +34,8 @@ def load_onnx(source: Source) -> Any:
         raise InputError(f"{source!s} is truncated, damaged or not an ONNX model. Copy or export it again.") from None
 
 
-def load_at_shape(source: Source, name: str, shape: tuple[int, ...]) -> Any:
-    """The `ModelProto` with the input `name` fixed at `shape`."""
-    model = load_onnx(source)
+def at_shape(model: Any, name: str, shape: Sequence[int]) -> Any:
+    """The `ModelProto`, changed so that its input `name` is fixed at `shape`."""
     (image,) = (value for value in model.graph.input if value.name == name)
     for axis, size in zip(image.type.tensor_type.shape.dim, shape, strict=True):
         axis.dim_value = size
@@ -41,23 +43,41 @@ def load_at_shape(source: Source, name: str, shape: tuple[int, ...]) -> Any:
     return model
 
 
+def inferred_shapes(model: Any) -> dict[str, list[int]]:
+    """Of every computed tensor for which ONNX can tell, with 0 on an axis that it cannot."""
+    import onnx
+
+    graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
+    values = (*graph.input, *graph.value_info, *graph.output)
+    return {value.name: [axis.dim_value for axis in value.type.tensor_type.shape.dim] for value in values}
+
+
 def read_header(source: Source) -> OnnxHeader:
     model = load_onnx(source)
-    weights = {tensor.name for tensor in model.graph.initializer}  # old exporters list them as inputs
+    graph = model.graph
+    weights = {tensor.name for tensor in graph.initializer}  # old exporters list them as inputs
     return OnnxHeader(
-        _spec(only_input([value for value in model.graph.input if value.name not in weights])),
-        [_spec(value) for value in model.graph.output],
+        _spec(only_input([value for value in graph.input if value.name not in weights]), graph),
+        [_spec(value, graph) for value in graph.output],
         {entry.key: entry.value for entry in model.metadata_props},
     )
 
 
+def mentions(path: Path, word: bytes) -> bool:
+    """Whether `word` is anywhere in the file: a look that spares most models the import of `onnx`."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return content.find(word) >= 0
+
+
+def external_data(path: Path) -> set[str]:
+    """The other files that hold its weights, from its own folder."""
+    return set(_locations(load_onnx(path))) if mentions(path, b"location") else set()
+
+
 def require_local_weights(path: Path) -> None:
     """Refuse a model whose external data is outside its folder. Not every runtime does."""
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        if content.find(b"location") < 0:  # the key of external data; most files are spared the import of `onnx`
-            return
     folders = (path.parent.resolve(), path.resolve().parent)  # a download cache links both files into one store
-    for location in _locations(load_onnx(path)):
+    for location in external_data(path):
         if not any((path.parent / location).resolve().is_relative_to(folder) for folder in folders):
             raise InputError(f"{path} takes weights from {location!r}, which is outside its folder")
 
@@ -72,9 +92,31 @@ def _locations(message: Any) -> Iterator[str]:
                 yield from _locations(child)
 
 
-def _spec(value: Any) -> TensorSpec:
+def _spec(value: Any, graph: Any) -> TensorSpec:
     from onnx.helper import tensor_dtype_to_np_dtype
 
     tensor = value.type.tensor_type
     shape = tuple(axis.dim_value if axis.dim_value > 0 else None for axis in tensor.shape.dim)
-    return TensorSpec(value.name, shape, tensor_dtype_to_np_dtype(tensor.elem_type))
+    dtype = tensor_dtype_to_np_dtype(tensor.elem_type)
+    return TensorSpec(value.name, shape, dtype, *(_quantisation(value.name, graph) if dtype.kind in "iu" else ()))
+
+
+def _quantisation(tensor: str, graph: Any) -> tuple[float, int]:
+    """An integer input's or output's scale and zero point, which ONNX keeps in the nearest quantised operation."""
+    from onnx.numpy_helper import to_array
+
+    names, found = {tensor}, []
+    for node in (*graph.node, *reversed(graph.node)):  # on from an input, then back from an output
+        if node.op_type in MOVING and (node.input[0] in names or node.output[0] in names):
+            names |= {node.input[0], node.output[0]}
+        elif node.op_type in ("DequantizeLinear", "QLinearConv") and node.input[0] in names:
+            found = node.input[1:3]
+        elif node.op_type in OUTPUT_SCALE and node.output[0] in names:
+            found = node.input[OUTPUT_SCALE[node.op_type] :][:2]
+    stored = {each.name: each for each in graph.initializer if not each.external_data}
+    stored |= {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
+    values = [to_array(stored[name]) for name in found if name in stored]
+    if not values or len(values) < len(found) or values[0].size != 1:
+        return 0.0, 0
+    scale, zero_point = values[0].item(), values[1].item() if values[1:] else 0
+    return (0.0, 0) if (scale, zero_point) == (1, 0) else (scale, zero_point)  # the first is a mere cast

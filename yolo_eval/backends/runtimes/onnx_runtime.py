@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from yolo_eval.backends.devices import gpu_count
-from yolo_eval.backends.runtimes.options import cuda_index, only_input, require_precision
+from yolo_eval.backends.runtimes.options import cuda_index, float_precision, only_input, require_precision
 from yolo_eval.backends.runtimes.protocol import Runtime, Source, TensorSpec
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.settings import Settings
@@ -42,6 +42,8 @@ class OnnxRuntime(Runtime):
         if not (settings.device or settings.providers) and CUDA in available and gpu_count():
             gpu = 0
         providers = _providers(settings, gpu, available)
+        if set(providers) & set(PROVIDERS_ON_CUDA):
+            import torch  # noqa: F401 - loads the CUDA and cuDNN libraries that pip installed, for the provider to find
         options = ort.SessionOptions()
         options.intra_op_num_threads = threads
         options.inter_op_num_threads = 1
@@ -61,7 +63,7 @@ class OnnxRuntime(Runtime):
         self.metadata = self._session.get_modelmeta().custom_metadata_map
         self.shareable = providers == [CPU]
         self.device = f"cuda:{gpu or 0}" if providers[0] in PROVIDERS_ON_CUDA else _short_name(providers[0])
-        self.precision = "fp16" if self.input.dtype == np.float16 else "fp32"
+        self.precision = float_precision(self.input.dtype)
         self.versions = {"onnxruntime": ort.__version__}
         require_precision(settings, self.engine, self.precision)
 

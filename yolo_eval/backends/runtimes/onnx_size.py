@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 
 from yolo_eval.backends.feeding import ImageInput
-from yolo_eval.backends.runtimes.onnx_file import load_at_shape, read_header
+from yolo_eval.backends.runtimes.onnx_file import at_shape, inferred_shapes, load_onnx, read_header
 from yolo_eval.core.bench import ModelSize
 
 # The operations that have weights, and which of their inputs those are.
@@ -18,7 +18,7 @@ def onnx_size(path: Path, canvas: tuple[int, int]) -> ModelSize:
 
     image_input = ImageInput.of(read_header(path).input)
     input_shape = image_input.shape(1, *canvas)
-    model = load_at_shape(path, image_input.spec.name, input_shape)
+    model = at_shape(load_onnx(path), image_input.spec.name, input_shape)
     graph = model.graph
     shapes = {tensor.name: list(tensor.dims) for tensor in graph.initializer}
     parameters = sum(map(math.prod, shapes.values()))
@@ -26,9 +26,7 @@ def onnx_size(path: Path, canvas: tuple[int, int]) -> ModelSize:
         math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
         for tensor in graph.initializer
     )
-    inferred = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
-    for value in (*inferred.input, *inferred.value_info, *inferred.output):
-        shapes[value.name] = [axis.dim_value for axis in value.type.tensor_type.shape.dim]  # 0 where it is unknown
+    shapes |= inferred_shapes(model)
 
     multiply_adds = []
     for node in (node for node in graph.node if node.op_type in WEIGHT_INPUT):

@@ -64,6 +64,7 @@ class OpenVino(Runtime):
         model = core.read_model(source if isinstance(source, Path) else io.BytesIO(source))
         self.input = _spec(only_input(model.inputs))
         self.outputs = [_spec(output) for output in model.outputs]
+        self.quantised = any(node.get_type_name() == "FakeQuantize" for node in model.get_ops())
         if isinstance(source, Path):
             self.metadata = _sidecar(source) if source.suffix.lower() == ".xml" else read_header(source).metadata
         self.versions = {"openvino": openvino.__version__}

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from yolo_eval.backends.runtimes.onnx_file import load_at_shape, read_header
+from yolo_eval.backends.runtimes.onnx_file import at_shape, load_onnx, read_header
 from yolo_eval.backends.runtimes.options import require_cpu, require_precision
 from yolo_eval.backends.runtimes.protocol import Runtime, Source
 from yolo_eval.core.errors import InputError
@@ -66,7 +66,8 @@ class OpenCvDnn(Runtime):
 
     def run(self, batch: NDArray[Any]) -> Sequence[NDArray[Any]]:
         if self._by_shape and batch.shape != self._shape:
-            self._net = self._read(load_at_shape(self._source, self.input.name, batch.shape).SerializeToString())
+            fixed = at_shape(load_onnx(self._source), self.input.name, batch.shape)
+            self._net = self._read(fixed.SerializeToString())
             self._shape = batch.shape
         self._net.setInput(batch.astype(np.float32) if batch.dtype == np.float16 else batch)
         return self._net.forward([output.name for output in self.outputs])

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
+from numpy.typing import DTypeLike
+
 from yolo_eval.backends.devices import parse_devices
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.settings import Settings
@@ -24,10 +27,16 @@ def require_cpu(settings: Settings, engine: str, instead: str = "") -> None:
         raise InputError(f"the {engine} engine does not take --device {settings.device}{instead}")
 
 
+def float_precision(input_type: DTypeLike) -> str:
+    """Of a runtime that computes in the file's own types."""
+    return "fp16" if input_type == np.float16 else "fp32"
+
+
 def require_precision(settings: Settings, engine: str, *possible: str) -> None:
     if settings.precision not in (None, *possible):
+        fix = "; export it in float32" if settings.precision == "fp32" else ""
         raise InputError(
-            f"the {engine} engine runs this model in {' or '.join(possible)}, not --precision {settings.precision}"
+            f"the {engine} engine runs this model in {' or '.join(possible)}, not --precision {settings.precision}{fix}"
         )
 
 

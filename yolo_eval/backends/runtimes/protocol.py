@@ -38,7 +38,8 @@ class Runtime(ABC):
     shareable: bool = False  # several threads may call `run` at once
     max_batch: int | None = None  # of a dynamic batch axis
     device: str = "cpu"
-    precision: str = "fp32"
+    precision: str = "fp32"  # of the floating-point arithmetic
+    quantised: bool = False  # some of it is in integers
     versions: Mapping[str, str] = MappingProxyType({})
 
     @abstractmethod

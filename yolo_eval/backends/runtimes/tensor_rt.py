@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from yolo_eval.backends.devices import torch_device
 from yolo_eval.backends.metadata import MAX_METADATA_BYTES, parse_metadata
 from yolo_eval.backends.runtimes.onnx_file import OnnxHeader, read_header
-from yolo_eval.backends.runtimes.options import only_input, require_precision, require_trust
+from yolo_eval.backends.runtimes.options import float_precision, only_input, require_precision, require_trust
 from yolo_eval.backends.runtimes.protocol import Runtime, Source, TensorSpec
 from yolo_eval.core.console import notice, warn
 from yolo_eval.core.errors import InputError
@@ -43,12 +43,15 @@ class TensorRt(Runtime):
                 self.metadata, plan = _split_metadata(source.read_bytes())
             else:
                 header = read_header(source)
+                require_precision(settings, self.engine, float_precision(header.input.dtype))  # a build takes minutes
                 self.metadata, plan = header.metadata, _build(source, header, settings)
             self._runtime = trt.Runtime(LOGGER)
             self._engine = self._runtime.deserialize_cuda_engine(plan)
             if self._engine is None:
                 raise InputError(f"the plan is damaged, or was not built for this GPU and TensorRT {trt.__version__}")
             self._context = self._engine.create_execution_context()
+            if self._context is None:
+                raise InputError("the engine does not fit in the GPU's free memory")
             self._stream = torch.cuda.Stream()
         names = [self._engine.get_tensor_name(index) for index in range(self._engine.num_io_tensors)]
         image = only_input([name for name in names if self._engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT])
@@ -62,7 +65,7 @@ class TensorRt(Runtime):
             shape = (batch, *(low if low == high else None for low, high in zip(least[1:], most[1:], strict=True)))
         self.input = self._spec(image, shape)
         self.outputs = [self._spec(name, ()) for name in names if name != image]
-        self.precision = "fp16" if self.input.dtype == np.float16 else "fp32"
+        self.precision = float_precision(self.input.dtype)
         self.versions = {"tensorrt": trt.__version__, "torch": str(torch.__version__)}
         require_precision(settings, self.engine, self.precision)
 

@@ -28,7 +28,7 @@ def find_causes(baseline: Model, model: Model) -> list[Cause]:
         faults = list(_faults(baseline, model))
     # With classes swapped, what befell one class says nothing more.
     swapped = any(fault.code == "class-order" for fault in faults)
-    classes = [] if swapped else class_losses(baseline.result, model.result)
+    classes = [] if swapped else class_losses(baseline.result, model.result, explained=bool(faults))
     return [*_different_canvas(baseline, model), *faults, *classes]
 
 
@@ -48,7 +48,9 @@ def _faults(baseline: Model, model: Model) -> Iterator[Cause]:
     pixels = model.canvas_of(trials.expected[0].sample)
     rows = np.empty((0, OBJECTNESS + 2), np.float32)
     if detector and converted:
-        rows = join_rows(model.backend.infer(model.backend.prepare(pixels)).heads, -np.inf)[1]
+        prediction = model.backend.infer(model.backend.prepare(pixels))
+        if not prediction.suppressed:  # the few boxes that a model's own NMS leaves show no pattern
+            rows = join_rows(prediction.heads, -np.inf)[1]
     found = [*_shared_scale(baseline, model, rows), *_second_sigmoid(model, rows)]
     if not found and trials.needed and converted:
         found += trials.input_mismatch()
@@ -97,7 +99,7 @@ def _shared_scale(baseline: Model, model: Model, rows: Floats) -> Iterator[Cause
     evidence = (
         f"{_collapse(baseline.result, model.result) or 'Its scores are coarse.'} The decoded output is quantised with "
         f"one scale for box coordinates (up to {values[-1]:.0f}) and for scores (0 to 1). Its step is {step:.3g}, so "
-        f"every objectness or class score below {step / 2:.3g} becomes 0."
+        f"an objectness or class score below {step / 2:.3g} becomes 0, and any other at least {step:.3g}."
     )
     original = shlex.quote(str(baseline.path)) if baseline.backend.info.format == "pt" else "MODEL.pt"
     size = " ".join(map(str, model.entry.canvas or ()))
@@ -138,7 +140,7 @@ def _wrong_sizes(trials: Trials) -> Iterator[Cause]:
             f"Its boxes have the wrong sizes: {len(errors)} of {total} detections keep their centre and score, "
             f"but a side is typically off by a factor of {factor:.2f}."
         )
-        yield Cause("box-sizes", evidence, "Give it the model's own anchors, in pixels: training often refits them.")
+        yield Cause("box-sizes", evidence, "Training often refits the anchors: `--anchors MODEL.pt` takes its own.")
 
 
 def _class_order(trials: Trials) -> Iterator[Cause]:

@@ -21,7 +21,8 @@ class _Loss(NamedTuple):
     cost: float  # to the overall score
 
 
-def class_losses(baseline: Result, result: Result) -> Iterator[Cause]:
+def class_losses(baseline: Result, result: Result, explained: bool) -> Iterator[Cause]:
+    """`explained`: a fault of the whole model has been found."""
     losses = _losses(baseline, result)
     known = [loss for loss in losses if loss.before >= KNOWN_SCORE]
     gone = [loss for loss in known if loss.after <= VANISHED * loss.before]
@@ -29,7 +30,8 @@ def class_losses(baseline: Result, result: Result) -> Iterator[Cause]:
         return
     if gone := [loss for loss in gone if loss.labels >= FEWEST_LABELS or loss.cost >= WEIGHTY]:
         subject = "A class has" if len(gone) == 1 else f"{len(gone)} classes have"
-        remedy = "Where no other cause explains it, check the class names, and calibrate on images of every class."
+        own_remedy = "Check the class names, and calibrate on images of every class."
+        remedy = "That may follow from the fault above: mend it first." if explained else own_remedy
         yield Cause("vanished-class", f"{subject} vanished: {_listed(gone)}", remedy)
     rare = [loss for loss in losses if loss.labels < FEWEST_LABELS and loss.cost >= WEIGHTY and loss not in gone]
     if rare:

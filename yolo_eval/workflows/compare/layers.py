@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -19,14 +18,14 @@ from yolo_eval.core.comparison import Layers, Similarity, Tolerance
 from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.files import write_bytes
-from yolo_eval.core.records import Floats, Ints, Pixels
+from yolo_eval.core.records import Floats, Pixels
 from yolo_eval.core.settings import Settings
 from yolo_eval.network.load import load_network
-from yolo_eval.ops.heads import OBJECTNESS, join_rows
 from yolo_eval.workflows.compare.models import Model, records_of
 from yolo_eval.workflows.compare.tensors import Inspected, shared_tensors
 from yolo_eval.workflows.export import InputShape, export_model
-from yolo_eval.workflows.quantise import spread
+from yolo_eval.workflows.sampling import spread
+from yolo_eval.workflows.single_calls import output_parts
 from yolo_eval.workflows.validation import open_model
 
 LAYER_IMAGES = 8
@@ -47,7 +46,7 @@ class Sums:
             for start in range(0, len(original), _CHUNK):
                 x, y = (values[start : start + _CHUNK].astype(np.float64) for values in (converted, original))
                 error = x - y
-                self._sums += len(x), x @ x, y @ y, x @ y, error @ error, y.sum(), error.sum()
+                self._sums += np.array([len(x), x @ x, y @ y, x @ y, error @ error, y.sum(), error.sum()])
 
     def similarity(self, tensor: str) -> Similarity:
         count, xx, yy, xy, ee, y_sum, e_sum = self._sums
@@ -133,33 +132,3 @@ def _outputs(sides: Sequence[_Side], images: Sequence[Pixels]) -> Iterator[Simil
             if name in converted and converted[name].shape == y.shape:
                 sums[name].add(converted[name], y)
     return (each.similarity(f"output: {name}") for name, each in sums.items())
-
-
-def output_parts(backend: Backend, image: Pixels) -> dict[str, Any]:
-    """What the model makes of one image, by the names that are shown, with rows in one order for every format."""
-    prediction = backend.infer(backend.prepare(image))
-    if prediction.logits is not None:
-        odds = np.exp(prediction.logits - prediction.logits.max())
-        return {"class probabilities": odds / odds.sum()}
-    if prediction.suppressed:  # final detections do not correspond one to one
-        return {}
-    rows = join_rows(prediction.heads, -np.inf)[1]
-    rows = rows[_by_level_anchor_cell(rows, image.shape[1:3])]
-    end = OBJECTNESS + 1 + backend.info.class_count
-    parts = {"boxes": rows[:, :4], "objectness": rows[:, OBJECTNESS], "class scores": rows[:, OBJECTNESS + 1 : end]}
-    if prediction.prototypes is not None:
-        parts |= {"mask coefficients": rows[:, end:], "prototypes": prediction.prototypes.copy()}
-    return parts
-
-
-def _by_level_anchor_cell(rows: Floats, canvas: Sequence[int], anchors: int = 3) -> Ints:
-    """The order that puts `rows` as ONNX exports have them. TFLite exports go by level, cell, anchor."""
-    order = np.arange(len(rows))
-    for finest in (8, 4):
-        sizes = [anchors * (canvas[0] // stride) * (canvas[1] // stride) for stride in finest * 2 ** np.arange(6)]
-        if len(rows) in (ends := np.cumsum(sizes)):
-            levels = np.split(order, ends[ends < len(rows)])
-            reordered = np.concatenate([level.reshape(-1, anchors).T.ravel() for level in levels])
-            # In the right order the first anchor's rows sweep the whole canvas; in the wrong one, its top third.
-            return reordered if rows[: sizes[0] // anchors, 1].mean() < 0.7 * rows[:, 1].mean() else order
-    return order

@@ -11,9 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from yolo_eval.backends.formats import model_file
+from yolo_eval.backends.formats import model_file, size_on_disk
 from yolo_eval.backends.protocol import Backend
-from yolo_eval.backends.runtimes.onnx_file import load_onnx
 from yolo_eval.core.comparison import Entry
 from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
@@ -23,7 +22,7 @@ from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.downloads import find_weights
 from yolo_eval.datasets.images import read_image
 from yolo_eval.datasets.letterbox import fit_image
-from yolo_eval.workflows.bench_trial import timed_call
+from yolo_eval.workflows.single_calls import timed_call
 from yolo_eval.workflows.validation import open_model, validate
 
 TIMED_CALLS, TIMED_SECONDS = (3, 20), 0.5  # the fewest and the most; between them, as many as fit in this time
@@ -67,7 +66,7 @@ class Lineup:
         self._settings = settings.replace(rect="square") if converted else settings
         self._share_preprocessing()
         if converted and self.kind != "classify" and any(backend.info.format == "pt" for backend in self._backends):
-            notice("The .pt runs on the converted model's canvas here, so it may score otherwise than on its own")
+            notice("The .pt runs on the converted model's canvas; alone, on rectangular batches, it scores otherwise")
 
     def _share_preprocessing(self) -> None:
         """The first converted model's resize rule and the first fixed input size apply wherever they can."""
@@ -99,7 +98,7 @@ class Lineup:
         one_canvas = backend.info.input_size or self.kind == "classify" or self._settings.rect == "square"
         canvas = (pixels.shape[1], pixels.shape[2]) if one_canvas else None
         latency = _latency_ms(backend, result.settings, pixels)
-        return Model(path, backend, Entry(name, str(path), result, canvas, _size(path), latency))
+        return Model(path, backend, Entry(name, str(path), result, canvas, size_on_disk(path), latency))
 
 
 def _unique_names(weights: Sequence[str]) -> list[str]:
@@ -115,15 +114,6 @@ def _canvas_of(sample: Sample, backend: Backend, result: Result) -> Pixels:
     pixels = np.empty((1, *(backend.info.input_size or (side, side)), 3), np.uint8)
     fit_image(read_image(sample.path), pixels[0], side, backend.info.fit)
     return pixels
-
-
-def _size(path: Path) -> int:
-    """Bytes on disk, with the weights that lie in other files."""
-    files = {path, path.with_suffix(".bin")} if path.suffix.lower() == ".xml" else {path}
-    if path.suffix.lower() == ".onnx":
-        entries = (entry for tensor in load_onnx(path).graph.initializer for entry in tensor.external_data)
-        files |= {path.parent / entry.value for entry in entries if entry.key == "location"}
-    return sum(file.stat().st_size for file in files if file.is_file())
 
 
 def _latency_ms(backend: Backend, settings: Settings, pixels: Pixels) -> float:

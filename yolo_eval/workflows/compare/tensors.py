@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 import onnx
 from onnx import TensorProto, helper
 
+from yolo_eval.backends.runtimes.onnx_file import at_shape, inferred_shapes
 from yolo_eval.backends.runtimes.protocol import Runtime
 from yolo_eval.backends.runtimes.registry import open_runtime
 from yolo_eval.core.settings import Settings
@@ -49,6 +51,19 @@ def layer_name(tensor: str) -> str | None:
     return {"Add": f"{path}.add", "Concat": f"{path}.cat"}.get(operator)
 
 
+def _in_running_order(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """The file's order, but with no node before its inputs: converters to FP16 put their casts at the end."""
+    makers = {output: index for index, node in enumerate(nodes) for output in node.output if output}
+    waiting, placed = list(reversed(range(len(nodes)))), set[int]()
+    while waiting:
+        index = waiting.pop()
+        if needed := {makers[name] for name in nodes[index].input if name in makers} - placed:
+            waiting += [index, *needed]
+        elif index not in placed:
+            placed.add(index)
+            yield nodes[index]
+
+
 class Inspected:
     """An ONNX model's tensors that carry the image, by name and in the order of its nodes."""
 
@@ -61,7 +76,7 @@ class Inspected:
         self._weights: dict[str, str] = {}
         carrying = {self.input.name}
         origins: dict[str, str] = {}  # a QuantizeLinear's or DequantizeLinear's output -> its input
-        for node in graph.node:
+        for node in _in_running_order(graph.node):
             if node.op_type in ("QuantizeLinear", "DequantizeLinear"):
                 origins[node.output[0]] = origins.get(node.input[0], node.input[0])
             if node.op_type == "Shape" or carrying.isdisjoint(node.input):
@@ -102,18 +117,12 @@ class Inspected:
 
     def value_counts(self, shape: Sequence[int]) -> dict[str, int]:
         """How many values each tensor has for an input of `shape`, where shape inference can tell."""
-        model = onnx.ModelProto()
-        model.CopyFrom(self.model)
-        for value in model.graph.input:
-            for axis, size in zip(value.type.tensor_type.shape.dim, shape, strict=False):
-                axis.dim_value = size if value.name == self.input.name else axis.dim_value
-        values = onnx.shape_inference.infer_shapes(model).graph.value_info
-        return {v.name: math.prod([axis.dim_value for axis in v.type.tensor_type.shape.dim] or [0]) for v in values}
+        shapes = inferred_shapes(at_shape(copy.deepcopy(self.model), self.input.name, shape))
+        return {name: math.prod(axes or [0]) for name, axes in shapes.items()}
 
     def reader(self, tensors: Sequence[str]) -> Runtime:
         """A runtime on the CPU whose outputs are `tensors`, in float32."""
-        model = onnx.ModelProto()
-        model.CopyFrom(self.model)
+        model = copy.deepcopy(self.model)
         del model.graph.output[:]
         for number, tap in enumerate(map(self.taps.__getitem__, tensors)):
             name = f"compared/{number}"

@@ -22,7 +22,7 @@ from yolo_eval.ops.matching import claim_labels
 from yolo_eval.workflows.compare.changes import confident
 from yolo_eval.workflows.compare.models import Model, records_of
 from yolo_eval.workflows.loop import run_loop
-from yolo_eval.workflows.quantise import spread
+from yolo_eval.workflows.sampling import spread
 from yolo_eval.workflows.task import task_class
 from yolo_eval.workflows.validation import open_model
 
@@ -72,6 +72,7 @@ class Trials:
         self.expected: list[Any] = spread(telling or everything, TRIAL_IMAGES)
         self.given = self._in_order(records_of(model.result))
         self._before = agreement(self.expected, self.given)
+        self._converted_baseline = baseline.backend.info.format != "pt"
         self._read = functools.cache(read_image)
 
     @property
@@ -92,7 +93,9 @@ class Trials:
         if self.repairs(after):
             words = " ".join(f"--{name.replace('_', '-')} {_words(value)}" for name, value in flags.items())
             evidence = f"It is fed wrongly. Given {what}, {self.outcome(after)}."
-            yield Cause("input-mismatch", evidence, f"Pass {words}, or store those keys in its metadata.")
+            remedy = f"Pass {words}, or store those keys in its metadata."
+            caveat = " In `compare`, flags apply to the baseline too." if self._converted_baseline else ""
+            yield Cause("input-mismatch", evidence, remedy + caveat)
 
     def box_mismatch(self, rows: Floats, canvas: Sequence[int]) -> Iterator[Cause]:
         """`rows` are all of the model's for one image. A dense head's centres average half the canvas."""
