@@ -35,7 +35,7 @@ def causes(*weights, **flags):
 
 
 def advised_flags(cause):
-    return shlex.split(cause.remedy.removeprefix("Pass ").partition(",")[0])
+    return shlex.split(cause.remedy.removeprefix("Pass ").partition(", ")[0])
 
 
 @pytest.mark.parametrize(

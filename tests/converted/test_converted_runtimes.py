@@ -19,6 +19,7 @@ from yolo_eval.backends.protocol import Streams
 from yolo_eval.backends.runtimes.open_vino import available_precisions, import_openvino
 from yolo_eval.backends.runtimes.pool import RuntimePool
 from yolo_eval.backends.runtimes.registry import open_runtime
+from yolo_eval.backends.runtimes.torchscript import frozen_without_tf32
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.settings import Settings
 from yolo_eval.core.threads import ordered_map
@@ -106,6 +107,19 @@ def test_torchscript_needs_trust(exports, images, torch_rows):
     assert (backend.info.format, backend.info.input_size, backend.info.names[0]) == ("jit", (192, 320), "person")
     assert_same_rows(all_rows(backend, images[:1]), torch_rows[:1], 320)
     backend.close()
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
+def test_a_traces_own_tf32_switch_is_turned_off(exports, images):
+    import torch
+
+    def switches(graph):
+        return {node.inputsAt(12).toIValue() for node in graph.findAllNodes("aten::_convolution")}
+
+    traced = torch.jit.load(exports / "detect.torchscript").eval()
+    frozen, batch = frozen_without_tf32(traced), torch.from_numpy(images[:2]).permute(0, 3, 1, 2) / 255
+    assert (switches(traced.inlined_graph), switches(frozen.graph)) == ({True}, {False})
+    torch.testing.assert_close(frozen(batch), traced(batch))
 
 
 @heavy

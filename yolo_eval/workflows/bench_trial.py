@@ -86,7 +86,6 @@ def _open(job: Job) -> Backend:
     from yolo_eval.backends.devices import torch_device
 
     torch.set_num_threads(streams.threads)
-    torch.backends.cudnn.allow_tf32 = False  # or fp32 would not be
     return CheckpointOnTorch(network, torch_device(settings.device), job.trial.precision)
 
 

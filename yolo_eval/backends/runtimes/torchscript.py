@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -29,9 +30,11 @@ class TorchScript(Runtime):
         self.precision = "fp16" if half else "fp32"
         require_precision(settings, self.engine, self.precision)
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", message=".*torch.jit.load.*deprecated")
+            warnings.filterwarnings("ignore", message=".*torch.jit.*deprecated")
             module = torch.jit.load(source, map_location=self.device)
-        self._module = module.to(torch.float16 if half else torch.float32).eval()
+            module = module.to(torch.float16 if half else torch.float32).eval()
+            self._on_cuda = self.device.startswith("cuda")
+            self._module = frozen_without_tf32(module) if self._on_cuda else module
         self.metadata = stored = zipped_metadata(source, ("/extra/config.txt",))
         # A trace holds for one shape, which YOLOv5 stores whole and Ultralytics in parts.
         size = stored.get("imgsz", (None, None))
@@ -44,13 +47,29 @@ class TorchScript(Runtime):
     def run(self, batch: NDArray[Any]) -> Sequence[NDArray[Any]]:
         import torch
 
-        with torch.inference_mode():
+        from yolo_eval.backends.torch_backend import without_tf32
+
+        with torch.inference_mode(), without_tf32() if self._on_cuda else nullcontext():
             return [tensor.cpu().numpy() for tensor in _tensors(self._module(torch.from_numpy(batch).to(self.device)))]
 
     def close(self) -> None:
         import torch
 
         torch.set_num_threads(self._previous_threads)
+
+
+def frozen_without_tf32(module: Any) -> Any:
+    """A trace stores cuDNN's TF32 switch as the last argument of each convolution, out of the global one's reach."""
+    import torch
+
+    frozen = torch.jit.freeze(module, optimize_numerics=False)
+    graph = frozen.graph
+    with graph.insert_point_guard(next(graph.nodes())):
+        off = graph.insertConstant(False)
+    for convolution in graph.findAllNodes("aten::_convolution"):
+        if convolution.schema().endswith("allow_tf32) -> Tensor"):  # traces from before torch 1.7 lack it
+            convolution.replaceInput(convolution.inputsSize() - 1, off)
+    return frozen
 
 
 def _tensors(result: Any) -> Iterator[Any]:

@@ -14,6 +14,7 @@ from yolo_eval.backends.protocol import IMAGENET_MEAN, IMAGENET_SCALE, Backend, 
 from yolo_eval.core.comparison import Cause
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import ClassRecord, Floats, Instances
+from yolo_eval.core.settings import flag_name
 from yolo_eval.datasets.images import read_image
 from yolo_eval.ops.arrays import to_host
 from yolo_eval.ops.boxes import corners_to_centres
@@ -32,11 +33,12 @@ CLOSE_ENOUGH = 0.95  # agreement that needs no explaining
 # A repair is named when it leaves at most this share of the disagreement, and the models then mostly agree.
 LEFT_BY_A_REPAIR, LEAST_AFTER_REPAIR = 0.65, 0.5
 
+# --mean and --scale, as they are typed.
 NORMALISATIONS = {
-    "pixels in 0 to 1": ((0,), (1 / 255,)),
-    "pixels in 0 to 255": ((0,), (1,)),
-    "pixels in -1 to 1": ((127.5,), (1 / 127.5,)),
-    "ImageNet's mean and deviation": (IMAGENET_MEAN, IMAGENET_SCALE),
+    "pixels in 0 to 1": (["0"], ["1/255"]),
+    "pixels in 0 to 255": (["0"], ["1"]),
+    "pixels in -1 to 1": (["127.5"], ["1/127.5"]),
+    "ImageNet's mean and deviation": ([f"{x:g}" for x in IMAGENET_MEAN], [f"1/{1 / x:g}" for x in IMAGENET_SCALE]),
 }
 BOX_FORMATS: dict[str, Callable[[Floats], Floats]] = {
     "x1, y1, x2, y2": corners_to_centres,
@@ -91,7 +93,7 @@ class Trials:
         tried = [(self._with_flags(flags), what, flags) for what, flags in _feeding_choices()]
         after, what, flags = max(tried, key=lambda trial: trial[0])
         if self.repairs(after):
-            words = " ".join(f"--{name.replace('_', '-')} {_words(value)}" for name, value in flags.items())
+            words = " ".join(f"{flag_name(name)} {value}" for name, value in flags.items())
             evidence = f"It is fed wrongly. Given {what}, {self.outcome(after)}."
             remedy = f"Pass {words}, or store those keys in its metadata."
             caveat = " In `compare`, flags apply to the baseline too." if self._converted_baseline else ""
@@ -110,7 +112,7 @@ class Trials:
             remedy = "Export cx, cy, width and height in the input's pixels or in 0 to 1, and check --box-units."
             yield Cause("box-units", evidence, remedy)
 
-    def _with_flags(self, flags: dict[str, Any]) -> float:
+    def _with_flags(self, flags: dict[str, str]) -> float:
         shared = self._model.backend.info
         try:
             with closing(open_model(self._model.result.settings.replace(**flags))) as backend:
@@ -136,15 +138,11 @@ class Trials:
         return [by_key[record.sample.key] for record in self.expected]
 
 
-def _feeding_choices() -> Iterator[tuple[str, dict[str, Any]]]:
+def _feeding_choices() -> Iterator[tuple[str, dict[str, str]]]:
     for order, step in (("rgb", 1), ("bgr", -1)):
         for what, (mean, scale) in NORMALISATIONS.items():
-            flags = {"pixel_format": order, "mean": mean[::step], "scale": scale[::step]}
+            flags = {"pixel_format": order, "mean": ",".join(mean[::step]), "scale": ",".join(scale[::step])}
             yield f"{order.upper()} channels and {what}", flags
-
-
-def _words(value: str | Sequence[float]) -> str:
-    return value if isinstance(value, str) else " ".join(f"{number:.7g}" for number in value)
 
 
 class _Repaired(Wrapper):
