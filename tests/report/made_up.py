@@ -112,7 +112,7 @@ def classifier_result(names=NAMES, images=60, skill=2.0, **settings):
         Settings(**settings),
         names,
         {"top1": top1.mean(), "top5": top5.mean()},
-        Confusion(matrix, count),
+        Confusion.of_matrix(matrix, count),
         class_records=with_previews(records),
         accuracy=ClassAccuracy(present, sizes, firsts / sizes, fifths / sizes),
         **TIMING,

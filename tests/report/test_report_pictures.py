@@ -62,8 +62,8 @@ def test_a_thousand_classes_make_a_readable_matrix(tmp_path):
 def test_the_most_confused_classes_are_both_sides_of_the_largest_errors():
     matrix = np.diag([9, 9, 9, 9, 50, 9])
     matrix[5, 1], matrix[0, 2] = 4, 1
-    assert most_confused(Confusion(matrix, 6), 2).tolist() == [1, 5]
-    assert most_confused(Confusion(matrix, 6), 5).tolist() == [0, 1, 2, 4, 5]
+    assert most_confused(Confusion.of_matrix(matrix, 6), 2).tolist() == [1, 5]
+    assert most_confused(Confusion.of_matrix(matrix, 6), 5).tolist() == [0, 1, 2, 4, 5]
 
 
 def test_a_line_lands_where_its_values_say():

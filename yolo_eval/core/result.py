@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+
+import numpy as np
 
 from yolo_eval.core.records import ClassRecord, Floats, ImageRecord, Ints, Skipped
 from yolo_eval.core.settings import Kind, Settings
@@ -42,10 +45,35 @@ class ClassAccuracy:
 class Confusion:
     """Counts with predicted classes as rows and true ones as columns. A detector's has background last."""
 
-    matrix: Ints
+    cells: Ints  # (K, 3) row, column and count of those that are not 0, in order; a classifier may have 21,000 rows
     nc: int
     conf: float | None = None  # None for a classifier
     iou_thres: float | None = None
+
+    @classmethod
+    def of_matrix(cls, matrix: Ints, nc: int, conf: float | None = None, iou_thres: float | None = None) -> Confusion:
+        return cls(np.column_stack([*matrix.nonzero(), matrix[matrix != 0]]), nc, conf, iou_thres)
+
+    @property
+    def side(self) -> int:
+        return self.nc + (self.conf is not None)
+
+    @cached_property
+    def matrix(self) -> Ints:
+        return self.among(np.arange(self.side))
+
+    def among(self, classes: Ints) -> Ints:
+        """The rows and columns of some ascending `classes`."""
+        cells = self.cells[np.isin(self.cells[:, :2], classes).all(axis=1)]
+        matrix = np.zeros((len(classes), len(classes)), np.int64)
+        matrix[tuple(np.searchsorted(classes, cells[:, :2]).T)] = cells[:, 2]
+        return matrix
+
+    def totals(self) -> Ints:
+        """(3, side): the diagonal, each row's sum, and each column's."""
+        rows, columns, counts = self.cells.T
+        sums = [(rows, counts * (rows == columns)), (rows, counts), (columns, counts)]
+        return np.array([np.bincount(places, amounts, self.side) for places, amounts in sums], np.int64)
 
 
 @dataclass(frozen=True)

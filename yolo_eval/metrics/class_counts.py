@@ -93,7 +93,7 @@ class ClassConfusion(ArrayMetric):
 
     def confusion(self) -> Confusion:
         matrix = self._gather()["matrix"]
-        return Confusion(matrix, len(matrix))
+        return Confusion.of_matrix(matrix, len(matrix))
 
     def _measure(self, predictions: Array, labels: Array) -> dict[str, Array]:
         _check_flat(labels)

@@ -32,7 +32,7 @@ class DetectionConfusion(_AtOperatingPoint):
 
     def confusion(self) -> Confusion:
         """Rows are predicted classes and columns true ones, with background last."""
-        return Confusion(self._gather()["matrix"], self.class_count, self.conf, self.iou)
+        return Confusion.of_matrix(self._gather()["matrix"], self.class_count, self.conf, self.iou)
 
     def _measure(self, predictions: Images, labels: Images) -> dict[str, Ints]:
         detections, targets = read_boxes(predictions, labels, self.class_count)

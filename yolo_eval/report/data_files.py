@@ -11,7 +11,7 @@ import orjson
 
 from yolo_eval.core.files import write_bytes
 from yolo_eval.core.result import Result
-from yolo_eval.report.figures import class_rows, matrix_names, scored_shapes
+from yolo_eval.report.figures import class_rows, lists_cells, matrix_names, scored_shapes
 from yolo_eval.report.text import printable, spreadsheet_text
 
 CURVE_DECIMALS = 5
@@ -54,8 +54,12 @@ def save_images(result: Result, path: Path) -> None:
 
 def save_matrix(result: Result, path: Path) -> None:
     names = matrix_names(result)
-    rows = ([name, *counts.tolist()] for name, counts in zip(names, result.confusion.matrix, strict=True))
-    write_csv(path, ["predicted \\ true", *names], rows)
+    if lists_cells(result):
+        cells = ([names[row], names[column], count] for row, column, count in result.confusion.cells.tolist())
+        write_csv(path, ["predicted", "true", "count"], cells)
+    else:
+        rows = ([name, *counts.tolist()] for name, counts in zip(names, result.confusion.matrix, strict=True))
+        write_csv(path, ["predicted \\ true", *names], rows)
 
 
 def save_curves(result: Result, path: Path) -> None:

@@ -11,6 +11,7 @@ from yolo_eval.core.result import ClassAP, CocoScores, Confusion, Counts, Result
 
 Row = dict[str, Any]
 OBJECT_SIZES = ("small", "medium", "large")
+_WHOLE_MATRIX_CLASSES = 2000
 
 
 class Scored(NamedTuple):
@@ -100,9 +101,8 @@ def _detector_rows(result: Result) -> list[Row]:
 
 def _classifier_rows(result: Result) -> list[Row]:
     assert result.accuracy is not None
-    accuracy, matrix = result.accuracy, result.confusion.matrix
+    accuracy = result.accuracy
     top = dict(zip(accuracy.classes.tolist(), zip(accuracy.top1, accuracy.top5, strict=True), strict=True))
-    counts = zip(matrix.diagonal().tolist(), matrix.sum(axis=1).tolist(), matrix.sum(axis=0).tolist(), strict=True)
     return [
         {
             "class": index,
@@ -117,7 +117,7 @@ def _classifier_rows(result: Result) -> list[Row]:
             "top1": float(top[index][0]) if index in top else None,
             "top5": float(top[index][1]) if index in top else None,
         }
-        for index, (hits, predicted, labels) in enumerate(counts)
+        for index, (hits, predicted, labels) in enumerate(result.confusion.totals().T.tolist())
         if labels or predicted
     ]
 
@@ -137,11 +137,15 @@ def matrix_names(result: Result) -> list[str]:
     return [*result.names] + [background] * (result.kind != "classify")
 
 
+def lists_cells(result: Result) -> bool:
+    """Whether files hold the confusion matrix as its cells that are not 0, because all of it would be too large."""
+    return result.confusion.nc > _WHOLE_MATRIX_CLASSES
+
+
 def most_confused(confusion: Confusion, count: int) -> Ints:
     """`count` classes, ascending: both sides of the commonest mix-ups, then those with the most counts of any kind."""
-    matrix, classes = confusion.matrix, confusion.nc
-    pairs = np.argwhere(matrix[:classes, :classes])
-    pairs = pairs[pairs[:, 0] != pairs[:, 1]]
-    pairs = pairs[np.argsort(-matrix[pairs[:, 0], pairs[:, 1]], kind="stable")]
-    busiest = np.argsort(-(matrix.sum(axis=0) + matrix.sum(axis=1))[:classes], kind="stable")
+    cells = confusion.cells[(confusion.cells[:, :2] < confusion.nc).all(axis=1)]
+    cells = cells[cells[:, 0] != cells[:, 1]]
+    pairs = cells[np.argsort(-cells[:, 2], kind="stable"), :2]
+    busiest = np.argsort(-confusion.totals()[1:, : confusion.nc].sum(axis=0), kind="stable")
     return np.sort(list(dict.fromkeys([*pairs.ravel().tolist(), *busiest.tolist()]))[:count])

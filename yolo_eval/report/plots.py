@@ -65,6 +65,6 @@ def _confusion_plot(result: Result, names: Sequence[str]) -> Canvas:
     if confusion.nc > MATRIX_CLASSES:
         shown = np.r_[most_confused(confusion, _MOST_CONFUSED), confusion.nc : len(names)].astype(int)
         subtitle += f". The {_MOST_CONFUSED} most confused of {confusion.nc} classes"
-    counts = confusion.matrix[np.ix_(shown, shown)]
-    shares = counts / np.maximum(confusion.matrix.sum(axis=0)[shown], 1)
+    counts = confusion.among(shown)
+    shares = counts / np.maximum(confusion.totals()[2, shown], 1)
     return heat_map("Confusion matrix", subtitle, [names[index] for index in shown], counts, shares)

@@ -13,7 +13,15 @@ import numpy as np
 import yolo_eval
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.result import Result
-from yolo_eval.report.figures import class_rows, image_count, matrix_names, number, overall_figures, scored_shapes
+from yolo_eval.report.figures import (
+    class_rows,
+    image_count,
+    lists_cells,
+    matrix_names,
+    number,
+    overall_figures,
+    scored_shapes,
+)
 
 FORMAT_VERSION = 1
 _RUNTIME_SETTINGS = ("engine", "device", "precision")
@@ -23,6 +31,7 @@ def result_as_data(result: Result) -> dict[str, Any]:
     """What results.json holds, in dicts, lists, strings, numbers and None alone."""
     annotations = result.coco_ids.annotations if result.coco_ids else None
     confusion = result.confusion
+    matrix = {"cells": confusion.cells.tolist()} if lists_cells(result) else {"counts": confusion.matrix.tolist()}
     return {
         "format_version": FORMAT_VERSION,
         "kind": result.kind,
@@ -38,7 +47,7 @@ def result_as_data(result: Result) -> dict[str, Any]:
         "coco_truth": str(annotations or "labels") if result.coco else None,
         "speed": plain(dataclasses.asdict(result.speed)) if result.speed else None,
         "gates": [plain(dataclasses.asdict(gate) | {"passed": gate.passed}) for gate in result.gates],
-        "confusion_matrix": {"names": matrix_names(result), "counts": confusion.matrix.tolist()},
+        "confusion_matrix": {"names": matrix_names(result), **matrix},
     }
 
 

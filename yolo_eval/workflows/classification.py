@@ -11,13 +11,13 @@ from yolo_eval.backends.protocol import ModelInfo
 from yolo_eval.core.console import warn
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import ClassRecord, Floats, Ints
-from yolo_eval.core.result import ClassAccuracy, Result
+from yolo_eval.core.result import ClassAccuracy, Confusion, Result
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.batch import Batch
 from yolo_eval.datasets.class_folders import load_class_dataset
 from yolo_eval.datasets.coco import CocoTruth
 from yolo_eval.datasets.dataset import Dataset
-from yolo_eval.metrics import Accuracy, ClassConfusion, SingleProcess
+from yolo_eval.metrics import Accuracy, SingleProcess
 from yolo_eval.ops.arrays import require_finite, to_host
 from yolo_eval.ops.heads import Prediction
 from yolo_eval.ops.nms_host import falling_order
@@ -59,9 +59,9 @@ class ClassificationTask(Task):
         _warn_of_shift(rankings[:, 0], labels)
         depth = rankings.shape[1]  # with fewer than five classes, all of them
         accuracy = Accuracy((1, depth), class_count=len(names), ranked=True, communicator=SingleProcess())
-        confusion = ClassConfusion(len(names), ranked=True, communicator=SingleProcess())
         accuracy.add(rankings, labels)
-        confusion.add(rankings, labels)
+        # Not `ClassConfusion`, whose state grows with the square of the number of classes.
+        pairs = np.unique(np.column_stack([rankings[:, 0], labels]), axis=0, return_counts=True)
         overall, each = accuracy.compute(), accuracy.per_class()
         present = np.flatnonzero(each["labels"])
         return Result(
@@ -69,7 +69,7 @@ class ClassificationTask(Task):
             self.settings,
             names,
             {"top1": float(overall["top1"]), "top5": float(overall[f"top{depth}"])},
-            confusion.confusion(),
+            Confusion(np.column_stack(pairs), len(names)),
             class_records=records,
             accuracy=ClassAccuracy(present, *(each[name][present] for name in ("labels", "top1", f"top{depth}"))),
         )
