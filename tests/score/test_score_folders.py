@@ -187,6 +187,7 @@ def test_keypoints_of_another_skeleton(tmp_path):
         tmp_path, rows, "--iou-type", "keypoints", "--sigmas", 0.05, 0.05, "--classes", "cat", **points
     )
     assert result["coco"]["keypoints"]["ap"] == pytest.approx(0.3)
+    assert (result["settings"]["iou_type"], result["settings"]["sigmas"]) == (["keypoints"], [0.05, 0.05])
 
 
 @pytest.mark.parametrize(("fields", "rows", "flags"), [(57, 1, []), (56, 1, ["--iou-type", "bbox"]), (18, 10, [])])

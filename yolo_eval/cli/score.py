@@ -66,9 +66,11 @@ def main(arguments: Sequence[str]) -> int:
         options.data, options.annotations = DefaultStr(), options.data
     if isinstance(options.data, Default) and not options.annotations:
         parser.error("give the truth as --data (a dataset YAML) or --annotations (a COCO JSON)")
-    settings = settings_from(options, weights=options.predictions)
+    settings = settings_from(
+        options, weights=options.predictions, iou_type=tuple(options.iou_type), sigmas=tuple(options.sigmas)
+    )
 
     from yolo_eval.workflows.publish import publish
     from yolo_eval.workflows.score import score_saved
 
-    return conclude(options, lambda: [publish(score_saved(settings, options.iou_type, options.sigmas))])
+    return conclude(options, lambda: [publish(score_saved(settings))])

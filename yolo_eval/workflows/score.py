@@ -30,25 +30,22 @@ from yolo_eval.workflows.scoring import CocoInput, as_in_json, score_records, sc
 _BEYOND_ANY_BOX = 1 << 20  # pixels a side for an image of unknown size; a power of two divides without rounding
 
 
-def score_saved(settings: Settings, iou_types: Sequence[str] = (), sigmas: Sequence[float] = ()) -> Result:
-    """Score the predictions that `settings.weights` names, printing and writing nothing.
-
-    `iou_types` are scored beside boxes; without any, all that the predictions and the truth both have.
-    """
+def score_saved(settings: Settings) -> Result:
+    """Score the predictions that `settings.weights` names, printing and writing nothing."""
     with collector_paused():
-        result = _score(settings, iou_types, sigmas)
+        result = _score(settings)
     return dataclasses.replace(result, gates=check_gates(result))
 
 
-def _score(settings: Settings, asked: Sequence[str], sigmas: Sequence[float]) -> Result:
-    saved = read_predictions(settings.weights[0], asked)
+def _score(settings: Settings) -> Result:
+    saved = read_predictions(settings.weights[0], settings.iou_type)
     _refuse_overwriting(saved.source, settings)
     settings = _following_its_run(saved, settings)
-    dataset, truth, iou_types = _open_truth(saved, settings, asked)
+    dataset, truth, iou_types = _open_truth(saved, settings)
     masks = "segm" in iou_types
     names = scored_names(dataset.names, settings)
     validate_gates(settings.fail_under, "segment" if masks else "detect", names, settings.eval_ious)
-    spreads = _keypoint_sigmas(saved, truth, sigmas) if "keypoints" in iou_types else PERSON_SIGMAS
+    spreads = _keypoint_sigmas(saved, truth, settings.sigmas) if "keypoints" in iou_types else PERSON_SIGMAS
 
     joined = join_predictions(saved, dataset, truth.ids, settings, iou_types)
     samples = [dataset.samples[place] for place in joined.images.tolist()]
@@ -87,8 +84,9 @@ def _following_its_run(saved: SavedColumns, settings: Settings) -> Settings:
     return settings
 
 
-def _open_truth(saved: SavedColumns, settings: Settings, asked: Sequence[str]) -> tuple[Dataset, CocoTruth, list[str]]:
+def _open_truth(saved: SavedColumns, settings: Settings) -> tuple[Dataset, CocoTruth, list[str]]:
     """The truth, and what can be scored against it."""
+    asked = settings.iou_type
     held = ["segm"] * (saved.masks is not None) + ["keypoints"] * (saved.keypoints is not None)
     further = [iou_type for iou_type in ("segm", "keypoints") if iou_type in (asked or held)]
     if len(saved) and (lacking := [iou_type for iou_type in further if iou_type not in held]):
