@@ -3,14 +3,13 @@
 python benchmarks/classify.py [--rounds N]
 """
 
-import argparse
 import itertools
 import json
 import shutil
 import tempfile
 from pathlib import Path
 
-from harness import OURS, REFERENCE, SHARED, alternate, print_ratio
+from harness import OURS, REFERENCE, SHARED, alternate, parser_with_rounds, print_ratio
 
 IMAGES = 2000
 
@@ -25,9 +24,7 @@ def stage_images(destination: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
-    rounds = parser.parse_args().rounds
+    rounds = parser_with_rounds(__doc__).parse_args().rounds
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         stage_images(scratch / "data")

@@ -3,19 +3,17 @@
 python benchmarks/converted.py [--copies 8] [--rounds 1]
 """
 
-import argparse
 import tempfile
 from pathlib import Path
 
-from harness import OURS, REFERENCE, SHARED, alternate, print_ratio, stage
+from harness import OURS, REFERENCE, SHARED, alternate, parser_with_rounds, print_ratio, stage
 
 TARGETS = {"yolov5n.onnx": 2.0, "yolov5n-fp16.tflite": 1.5, "yolov5n-int8.tflite": 1.5}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_with_rounds(__doc__, 1)
     parser.add_argument("--copies", type=int, default=8, help="of coco128's images; the targets are for 8")
-    parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--files", nargs="+", choices=TARGETS, default=TARGETS)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

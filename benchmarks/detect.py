@@ -3,11 +3,21 @@
 python benchmarks/detect.py [--rounds 3] [WORK ...]
 """
 
-import argparse
 import tempfile
 from pathlib import Path
 
-from harness import CALLS, OURS, REFERENCE, REFERENCE_PYTHON, SHARED, Command, alternate, print_ratio, stage
+from harness import (
+    CALLS,
+    OURS,
+    REFERENCE,
+    REFERENCE_PYTHON,
+    SHARED,
+    Command,
+    alternate,
+    parser_with_rounds,
+    print_ratio,
+    stage,
+)
 
 WEIGHTS = SHARED / "weights" / "yolov5n.pt"
 THEIR_STUDY: Command = [REFERENCE_PYTHON, CALLS, "reference", "study"]
@@ -44,8 +54,7 @@ def main(names: list[str], rounds: int) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_with_rounds(__doc__)
     parser.add_argument("works", nargs="*", help=f"some of {', '.join(WORKS)} (default: all)")
-    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     main(options.works or list(WORKS), options.rounds)

@@ -3,7 +3,6 @@
 .venv-reference/bin/python benchmarks/epoch.py [--rounds 3]
 """
 
-import argparse
 import importlib
 import statistics
 import sys
@@ -11,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness import SHARED, stage
+from harness import SHARED, parser_with_rounds, stage
 
 import yolo_eval
 
@@ -50,7 +49,6 @@ def main(rounds: int, scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser = parser_with_rounds(__doc__)
     with tempfile.TemporaryDirectory() as folder:
         main(parser.parse_args().rounds, Path(folder))

@@ -3,12 +3,11 @@
 python benchmarks/gpu.py [--device 0] [--rounds 3]
 """
 
-import argparse
 import json
 import tempfile
 from pathlib import Path
 
-from harness import OURS, REFERENCE, SHARED, alternate, print_ratio, stage
+from harness import OURS, REFERENCE, SHARED, alternate, parser_with_rounds, print_ratio, stage
 
 MAP_TOLERANCE = 0.002
 
@@ -30,9 +29,8 @@ def main(device: str, copies: int, rounds: int, scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_with_rounds(__doc__)
     parser.add_argument("--device", default="0")
     parser.add_argument("--copies", type=int, default=63, help="of each of the 80 images")
-    parser.add_argument("--rounds", type=int, default=3)
     with tempfile.TemporaryDirectory() as folder:
         main(**vars(parser.parse_args()), scratch=Path(folder))

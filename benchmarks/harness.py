@@ -1,5 +1,6 @@
 """Times whole processes side by side: contenders alternate, so that a noisy minute falls on all of them."""
 
+import argparse
 import compileall
 import os
 import statistics
@@ -29,6 +30,12 @@ class Cost:
     seconds: float
     peak_mb: float
     output: str
+
+
+def parser_with_rounds(description: str | None, rounds: int = 3) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--rounds", type=int, default=rounds, help="runs of each contender; the median counts")
+    return parser
 
 
 def measure(command: Command, cwd: Path) -> Cost:

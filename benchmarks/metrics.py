@@ -6,7 +6,6 @@ Each peer runs in its fastest form: torchmetrics without argument checks and wit
 class that gives the figure. Inputs are converted for them beforehand. The figures must agree before a time counts.
 """
 
-import argparse
 import contextlib
 import io
 import json
@@ -22,7 +21,7 @@ from typing import Any
 import mmeval
 import numpy as np
 import torch
-from harness import SHARED
+from harness import SHARED, parser_with_rounds
 from torchmetrics import classification as tm
 from torchmetrics.detection import MeanAveragePrecision
 
@@ -214,9 +213,8 @@ def report(work: str, contenders: list[Contender], rounds: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = parser_with_rounds(__doc__, 5)
     parser.add_argument("--only", default="", help="run only the rows whose name holds this text")
-    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)

@@ -6,7 +6,6 @@ The records are yolov5n's on coco128, repeated with noise in boxes, scores and c
 slider steps nor matrix cells. Each copy has its own link to the image, so no picture is stored for two. Needs Chromium.
 """
 
-import argparse
 import dataclasses
 import os
 import tempfile
@@ -15,7 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from harness import SHARED, alternate
+from harness import SHARED, alternate, parser_with_rounds
 
 from yolo_eval.core.records import ImageRecord, Instances
 from yolo_eval.core.result import Result
@@ -56,9 +55,8 @@ def time_call(work: str, call: Callable[[], object]) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_with_rounds(__doc__)
     parser.add_argument("--images", type=int, default=5000)
-    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--browser", default="chromium")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

@@ -15,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness import REFERENCE_PYTHON, SHARED, Command, measure
+from harness import REFERENCE_PYTHON, SHARED, Command, measure, parser_with_rounds
 
 FIRST_SCAN_TARGET = 3.0  # at least this many times faster
 CACHED_SCAN_TARGET = 2.0  # at most this many times slower
@@ -66,9 +66,8 @@ def scan(contender: str, folder: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_with_rounds(__doc__)
     parser.add_argument("--images", type=int, default=100_000)
-    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--labels", choices=("coco128", "dense", "polygons"), default="coco128")
     parser.add_argument("--scan", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()

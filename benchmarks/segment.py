@@ -3,21 +3,18 @@
 python benchmarks/segment.py [--rounds N]
 """
 
-import argparse
 import json
 import tempfile
 from pathlib import Path
 
-from harness import OURS, REFERENCE, SHARED, alternate, print_ratio, stage
+from harness import OURS, REFERENCE, SHARED, alternate, parser_with_rounds, print_ratio, stage
 
 MEMORY_TARGET = 6
 CASES = [("default flags", [], 6), ("--save-json --max-det 100", ["--save-json", "--max-det", "100"], 8)]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
-    rounds = parser.parse_args().rounds
+    rounds = parser_with_rounds(__doc__).parse_args().rounds
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         weights = SHARED / "weights" / "yolov5n-seg-small.pt"

@@ -3,7 +3,6 @@
 python benchmarks/untuned.py [--rounds 1] [PART OF A NAME ...]
 """
 
-import argparse
 import shutil
 import sys
 import tempfile
@@ -21,6 +20,7 @@ from harness import (
     Command,
     alternate,
     measure,
+    parser_with_rounds,
     print_ratio,
     stage,
 )
@@ -118,7 +118,6 @@ def main(wanted: list[str], rounds: int) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_with_rounds(__doc__, 1)
     parser.add_argument("wanted", nargs="*")
-    parser.add_argument("--rounds", type=int, default=1)
     main(**vars(parser.parse_args()))

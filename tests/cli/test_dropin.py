@@ -69,6 +69,13 @@ def test_json_stands_alone_on_stdout_and_a_failed_gate_is_status_1(tmp_path):
     assert run_command(*DEMO_FLAGS, "--no-plots", "--fail-under", "map50=0.9", cwd=tmp_path).returncode == 0
 
 
+def test_a_classifier_has_no_study(shared, tmp_path):
+    flags = ["--data", shared / "datasets/corn-cls", "--weights", shared / "weights/corn-cls.pt", "--task", "study"]
+    done = run_command(*flags, cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "--task speed" in done.stderr
+
+
 def test_study(tmp_path):
     shutil.copy(DEMO_WEIGHTS, tmp_path / "other.pt")
     flags = ["--weights", DEMO_WEIGHTS, "other.pt", "--task", "study", "--study-sizes", 128, 256, "--device", "cpu"]

@@ -179,6 +179,7 @@ def test_a_loader_that_would_score_wrongly_is_refused(loader, change, cause):
         (lambda rows: rows[..., [0, 1, 2, 3, 5, 6, 7, 8, 9]].transpose(1, 2), {}, "objectness"),
         (lambda rows: rows[..., :5], {}, "class scores"),
         (lambda rows: rows, {"compute_loss": print}, "raw outputs"),
+        (lambda rows: rows, {"augment": True}, "takes `augment`"),
         (lambda rows: rows, {"classes": [0]}, "dataloader decides"),
     ],
 )

@@ -1,6 +1,7 @@
 """A caller's own torch module: the model of a training loop, or a fork's under `--trust-code`."""
 
 import copy
+import inspect
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -56,6 +57,8 @@ class LiveModel(TorchBackend):
             ModelInfo(kind, class_count, names, "pt", "torch", device, precision, stride, None, fit, TORCH_VERSIONS)
         )
         self.images_per_call = CPU_IMAGES_PER_CALL if self.device.type == "cpu" else WHOLE_BATCH
+        if augment and not {"augment", "kwargs"} & inspect.signature(module.forward).parameters.keys():
+            raise InputError("augment=True needs a model whose `forward` takes `augment`, as YOLOv5's does")
         self._options = {"augment": True} if augment else {}
         self._modes = [(part, part.training) for part in module.modules()]
         if any(weight.is_floating_point() and weight.dtype != self.dtype for weight in module.parameters()):

@@ -224,6 +224,8 @@ def _normalised(setting: dataclasses.Field[Any], value: Any) -> Any:
         return setting.default
     if setting.name == "trust_code" and isinstance(value, bool):
         return "" if value else None
+    if not options and isinstance(setting.default, tuple):
+        return tuple(value)
     if not options or value is None or isinstance(value, Default | Mapping):
         return value
     convert = bool if isinstance(setting.default, bool) else options.get("type", str)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from yolo_eval.core.console import notice, warn
+from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Floats, Instances, Ints, Sample
 from yolo_eval.core.result import CocoIds
@@ -47,7 +47,7 @@ def coco_truth(dataset: Dataset, settings: Settings, *, masks: bool = False, key
             if not (doubt := _disagreement(truth, dataset)):
                 return truth
             if dataset.coco or _is_coco(dataset):  # published figures are defined by COCO's own JSON
-                warn(f"{doubt}. The table follows the label files, and the COCO figures the JSON")
+                notice(f"{doubt}. The table follows the label files, and the COCO figures the JSON")
                 return truth
             notice(f"Not used for the COCO figures: {doubt}. To use it all the same, give it as --annotations")
         if keypoints:

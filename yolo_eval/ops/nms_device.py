@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from yolo_eval.core.records import Array
 from yolo_eval.ops.boxes import box_areas, box_intersections
 
-BLOCK = 512  # boxes per image and step; memory is images x block x (block + limit)
+BLOCK = 768  # boxes per image and step; memory is images x block x (block + limit)
+ROUNDS = 3  # between looks at the result, each of which waits for the device
 
 
 def best_first(scores: Array, images: Array, image_count: int, most: int) -> tuple[Array, list[int]]:
@@ -28,6 +29,7 @@ def survivors(boxes: Array, counts: Sequence[int], iou: float, limit: int) -> Ar
         shared = box_intersections(earlier, later)
         return shared / (box_areas(earlier) + box_areas(later) - shared) > iou
 
+    votes = torch.float16 if boxes.is_cuda else torch.float32  # exact either way for counts up to a block
     limit = min(limit, max(counts))
     sizes = torch.tensor(counts, device=boxes.device)
     starts = sizes.cumsum(0) - sizes
@@ -42,11 +44,12 @@ def survivors(boxes: Array, counts: Sequence[int], iou: float, limit: int) -> Ar
         indices = torch.where(ranks < sizes[active, None], starts[active, None] + ranks, -1)
         block = padded[indices]
         eligible = (indices >= 0) & ~overlapping(padded[kept[active, : min(offset, limit)]], block).any(1)
-        threatens = overlapping(block, block).triu(1)
+        threatens = overlapping(block, block).triu(1).to(votes)
         # Each round settles at least the best unsettled box, and the only fixed point is the greedy answer.
         alive, previous = eligible, None
         while previous is None or not torch.equal(alive, previous):
-            alive, previous = eligible & ~(threatens & alive[:, :, None]).any(1), alive
+            for _ in range(ROUNDS):
+                alive, previous = eligible & (torch.bmm(alive[:, None].to(votes), threatens)[:, 0] == 0), alive
         slots = torch.where(alive, found[active, None] + alive.cumsum(1) - 1, limit).clamp(max=limit)
         kept[active] = kept[active].scatter(1, slots, indices)
         found[active] += alive.sum(1)

@@ -34,7 +34,7 @@ def checked(loaded: Any) -> tuple[Any, ...]:
         raise InputError("the dataloader's images must be (B, 3, H, W) RGB in 0-255; they are divided by 255 here")
     if targets.numel() and (targets.shape[1:] != (6,) or targets[:, 2:].max() > 1.01):
         raise InputError("the dataloader's targets must be rows of (image, class, cx, cy, w, h), normalised to 0-1")
-    if any(each is None or len(each) != len(images) for each in (paths, shapes)) or shapes[0] is None:
+    if any(each is None or len(each) != len(images) for each in (paths, shapes)) or shapes[0] is None or not all(paths):
         raise InputError(
             "the dataloader must give each image a path and ((h0, w0), ((h / h0, w / w0), (padx, pady))); "
             "a training loader with mosaics has no such shapes"

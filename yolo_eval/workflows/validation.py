@@ -87,6 +87,8 @@ def _open_everywhere(settings: Settings, ranks: Ranks) -> Backend:
 def _validate(settings: Settings, sizes: Sequence[int], ranks: Ranks, backend: Backend) -> list[Result]:
     info = backend.info
     settings = settings.for_kind(info.kind)
+    if sizes and info.kind == "classify":
+        raise InputError("--task study plots mAP, which a classifier does not have; time it with --task speed")
     if len(sizes) > 1 and info.input_size:
         raise InputError(f"{settings.weights[0]} takes only {info.input_size} pixels; time it with --task speed")
     opened: list[tuple[Dataset, Ints, CocoTruth | None]] = []
