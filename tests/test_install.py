@@ -53,7 +53,7 @@ def environment(tmp_path):
 def test_it_installs_and_runs_the_demo_elsewhere(source, environment, tmp_path):
     python, elsewhere = environment / "bin" / "python", tmp_path / "elsewhere"
     elsewhere.mkdir()
-    locate = [python, "-c", "import importlib.util as u; s = u.find_spec('yolo_eval'); print(s.origin if s else '')"]
+    locate = [python, "-c", "import importlib.util as u; s = u.find_spec('yolo_eval'); print(s and s.origin or '')"]
     assert run(*locate, cwd=elsewhere).strip() == ""
     run(python, "-m", "pip", "install", *OFFLINE, "--ignore-installed", "--no-compile", source(tmp_path), cwd=tmp_path)
     assert Path(run(*locate, cwd=elsewhere).strip()).is_relative_to(environment)

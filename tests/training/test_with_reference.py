@@ -60,7 +60,7 @@ def test_two_epochs_of_its_training_log_the_same_numbers(reference_python, share
         assert output.count("validated by") == (3 if name == "ours" else 0)  # each epoch, and best.pt at the end
         rows = list(csv.DictReader((tmp_path / "runs" / name / "results.csv").read_text().splitlines()))
         # Each class's mAP50 comes from this packaging's extra list, which YOLOv5's own `run` does not return.
-        logs[name] = [float(row[key]) for row in rows for key in row if not key.endswith("_mAP_50")]
+        logs[name] = [float(row[key]) for row in rows for key in row if row[key] and not key.endswith("_mAP_50")]
         assert len(rows) == 3
     assert logs["ours"] == pytest.approx(logs["theirs"], abs=2e-5)
     assert {"PR_curve.png", "confusion_matrix.png", "val_batch0_pred.jpg"} <= {

@@ -36,6 +36,14 @@ def test_whole_batches_with_nms_on_tensors(options):
     assert backend.sizes == [32, 16]
 
 
+@pytest.mark.parametrize("batch_size", [1, 4])
+def test_small_work_leaves_the_device_for_the_host(batch_size, monkeypatch):
+    settings = demo_settings(batch_size=batch_size, conf_thres=0.1)
+    monkeypatch.setattr("yolo_eval.ops.nms._on_accelerator", torch.is_tensor)
+    monkeypatch.delattr("yolo_eval.ops.nms_device.survivors")
+    assert validate(settings, ShortOfMemory(4)).metrics == pytest.approx(validate(settings).metrics, abs=1e-5)
+
+
 def test_augmentation_on_tensors():
     settings = demo_settings(augment=True, count=16)
     on_tensors = validate(settings, Augmented(ShortOfMemory(32), 32, 0.001))
@@ -66,7 +74,7 @@ def test_a_gpu_agrees_with_the_cpu(options):
 
 
 @needs_gpu
-@pytest.mark.parametrize("case", ["coco", "coco-320"])
+@pytest.mark.parametrize("case", ["coco", "coco-320", "coco-batch1", "coco-conf25", "coco-augment"])
 def test_float32_on_a_gpu_gives_the_references_numbers(shared, case):
     settings, expected = expected_case(case)
     metrics = validate(settings.replace(device="0")).metrics

@@ -9,8 +9,9 @@ from yolo_eval.backends.protocol import Streams
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.threads import usable_cores
 
-# About a tenth of a stream's time is Python, so more streams than this would only queue for the interpreter lock.
+# More streams than these only queue for the interpreter lock, which torch takes between any two layers.
 MAX_STREAMS = 8
+MAX_TORCH_STREAMS = 4
 
 
 def parse_devices(text: str) -> list[str]:

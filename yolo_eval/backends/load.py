@@ -5,7 +5,7 @@ from pathlib import Path
 
 from yolo_eval.backends.augment import Augmented
 from yolo_eval.backends.checkpoint import CheckpointOnRuntime
-from yolo_eval.backends.devices import MAX_STREAMS, plan_streams, torch_device
+from yolo_eval.backends.devices import MAX_STREAMS, MAX_TORCH_STREAMS, plan_streams, torch_device
 from yolo_eval.backends.ensemble import Ensemble
 from yolo_eval.backends.protocol import Backend, Streams
 from yolo_eval.backends.runtimes.registry import is_installed
@@ -88,5 +88,5 @@ def _on_engine(network: Network, settings: Settings, streams: Streams) -> Backen
     from yolo_eval.backends.checkpoint_torch import CheckpointOnTorch, CheckpointOnTorchCpu
 
     if device == "cpu":
-        return CheckpointOnTorchCpu(network, precision, settings, streams)
+        return CheckpointOnTorchCpu(network, precision, settings, plan_streams(min(streams.count, MAX_TORCH_STREAMS)))
     return CheckpointOnTorch(network, device, precision)

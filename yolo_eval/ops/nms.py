@@ -1,6 +1,7 @@
 """YOLOv5's non-maximum suppression for a whole batch, on the host or on the model's device."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from yolo_eval.ops.boxes import centres_to_corners
 from yolo_eval.ops.heads import OBJECTNESS, Prediction, join_rows
 
 MAX_CANDIDATES = 30_000
-FEW_ROWS = 3000  # up to here, one copy and the host's kernels cost less than launching a device's
+FEW_ROWS = 3000
 CLASS_OFFSET = 7680  # added per class in float32; the rounding changes which boxes survive, so it is reproduced
 
 
@@ -36,8 +37,10 @@ class Detections:
 
 def non_max_suppression(prediction: Prediction, image_count: int, rules: NmsRules) -> list[Detections]:
     """Each image's detections. A device is waited for a few times per batch, never per image."""
-    row_images, rows = join_rows(prediction.heads, rules.confidence)
-    if len(rows) <= FEW_ROWS and str(getattr(rows, "device", "cpu")) != "cpu":
+    # Launching a device's hundred small kernels pays only for a batch with many rows.
+    heads = [_on_host(head) for head in prediction.heads] if image_count == 1 else prediction.heads
+    row_images, rows = join_rows(heads, rules.confidence)
+    if len(rows) <= FEW_ROWS and _on_accelerator(rows):
         row_images, rows = to_host(row_images), to_host(rows)
     xp = namespace(rows)
     weighted = rows[:, OBJECTNESS + 1 :] * rows[:, OBJECTNESS : OBJECTNESS + 1]
@@ -66,6 +69,15 @@ def non_max_suppression(prediction: Prediction, image_count: int, rules: NmsRule
     return [
         Detections(*(column[start:end] for column in columns)) for start, end in zip([0, *ends], ends, strict=False)
     ]
+
+
+def _on_accelerator(value: Any) -> bool:
+    return str(getattr(value, "device", "cpu")) != "cpu"
+
+
+def _on_host(head: Any) -> Any:
+    moved = {name: to_host(value) for name, value in vars(head).items() if _on_accelerator(value)}
+    return replace(head, **moved) if moved else head
 
 
 def _float32_at_most(threshold: float) -> float:
