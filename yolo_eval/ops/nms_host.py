@@ -58,8 +58,8 @@ def _greedy(boxes: Floats, iou: float) -> Ints:
     rectangles[:, 2:] -= rectangles[:, :2]
     survives = rectangles[:, 2] * rectangles[:, 3] <= 0  # empty boxes overlap nothing; OpenCV would call two identical
     for band in _bands(boxes, np.flatnonzero(~survives)):
-        ranks = (len(boxes) - band).astype(np.float32)
-        found = cv2.dnn.NMSBoxes(rectangles[band], ranks, 0.0, iou)  # type: ignore[arg-type]
+        # OpenCV reads lists faster than it does the rows of an array.
+        found = cv2.dnn.NMSBoxes(rectangles[band].tolist(), (len(boxes) - band).astype(float).tolist(), 0.0, iou)
         survives[band[np.asarray(found, np.intp)]] = True
     return np.flatnonzero(survives)
 

@@ -64,7 +64,7 @@ class DetectMultiBackend(torch.nn.Module):
             self._outputs(backend, part if on_device else part.cpu().numpy())
             for part in pixels.split(backend.images_per_call)
         ]
-        outputs = [torch.cat(column) for column in zip(*parts, strict=True)]
+        outputs = parts[0] if len(parts) == 1 else [torch.cat(column) for column in zip(*parts, strict=True)]
         return outputs[0] if len(outputs) == 1 else outputs
 
     def _outputs(self, backend: Backend, pixels: Any) -> list[torch.Tensor]:
@@ -74,8 +74,8 @@ class DetectMultiBackend(torch.nn.Module):
         prediction = backend.infer(backend.prepare(pixels))
         if prediction.logits is not None:
             return [own(prediction.logits)]
-        images, rows = map(own, join_rows(prediction.heads, -math.inf))
-        rows = rows[images.argsort(stable=True)].reshape(len(pixels), -1, rows.shape[1])
+        images, rows = (torch.as_tensor(each, device=self.device) for each in join_rows(prediction.heads, -math.inf))
+        rows = rows[None] if len(pixels) == 1 else rows[images.argsort(stable=True)].unflatten(0, (len(pixels), -1))
         return [rows] if prediction.prototypes is None else [rows, own(prediction.prototypes)]
 
     def warmup(self, imgsz: Sequence[int] = (1, 3, 640, 640)) -> None:
