@@ -238,6 +238,7 @@ def test_100_epochs_leave_nothing_behind(capsys):
             run(model, loader, conf_thres=0.2, compute_loss=lambda raw, targets: (None, raw[0].mean().expand(3)))
             model.calls.clear()
             capsys.readouterr()
+        sys._clear_type_cache()  # it holds on to up to 4,096 attribute names
         gc.collect()
         tensors = sum(type(value) is torch.Tensor for value in gc.get_objects())
         return threading.active_count(), len(os.listdir("/proc/self/fd")), tensors, tracemalloc.get_traced_memory()[0]
