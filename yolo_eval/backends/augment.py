@@ -1,10 +1,8 @@
 """Test-time augmentation: three passes at falling scales, the second mirrored, whose rows meet in one NMS."""
 
-import math
-
 import numpy as np
 
-from yolo_eval.backends.protocol import Backend, Wrapper
+from yolo_eval.backends.protocol import Backend, Wrapper, whole_strides
 from yolo_eval.core.records import Array
 from yolo_eval.ops.arrays import namespace
 from yolo_eval.ops.heads import ListedRows, Prediction, join_rows
@@ -37,7 +35,7 @@ class Augmented(Wrapper):
     def _shrunk(self, inputs: Array, scale: float) -> Array:
         """Resized bilinearly with half-pixel centres, then padded right and below to the stride."""
         height, width = (int(side * scale) for side in inputs.shape[2:])
-        rows, columns = (math.ceil(side * scale / self._stride) * self._stride for side in inputs.shape[2:])
+        rows, columns = (whole_strides(side * scale, self._stride) for side in inputs.shape[2:])
         if isinstance(inputs, np.ndarray):
             import cv2
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from yolo_eval.backends.feeding import Feeder, ImageInput, describe_shape, fit_o
 from yolo_eval.backends.formats import choose_engine, format_name, is_checkpoint, model_file, require_readable
 from yolo_eval.backends.metadata import Metadata, parse_metadata
 from yolo_eval.backends.output_layouts import Canvas, Outputs
-from yolo_eval.backends.protocol import Backend, ModelInfo, Streams
+from yolo_eval.backends.protocol import Backend, ModelInfo, Streams, whole_strides
 from yolo_eval.backends.recognition import Probe, recognise
 from yolo_eval.backends.runtimes.onnx_file import mentions, read_header
 from yolo_eval.backends.runtimes.pool import RuntimePool
@@ -131,7 +130,7 @@ def _first_canvas(image_input: ImageInput, runtime: Runtime, metadata: Metadata,
         side = settings.for_kind("classify").imgsz
     else:
         stride = max(LEAST_STRIDE, metadata.stride or 0)
-        side = math.ceil(settings.imgsz / stride) * stride
+        side = whole_strides(settings.imgsz, stride)
     return image_input.height or side, image_input.width or side
 
 

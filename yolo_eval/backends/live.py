@@ -45,6 +45,11 @@ def listed_names(names: Iterable[Any]) -> list[str]:
     ]
 
 
+def padded_names(names: Sequence[str], count: int) -> list[str]:
+    """At least `count` names; a class without one goes by its index."""
+    return [*names, *map(str, range(len(names), count))]
+
+
 class LiveModel(TorchBackend):
     """Calls the module itself unless its dtype must change, and on `close` leaves it as it was found."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -105,3 +106,8 @@ class Wrapper(Backend):
 
     def close(self) -> None:
         self.inner.close()
+
+
+def whole_strides(side: float, stride: int) -> int:
+    """`side` rounded up to a size that a network of this stride can take."""
+    return math.ceil(side / stride) * stride

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from yolo_eval.backends.protocol import whole_strides
 from yolo_eval.core.console import warn
 from yolo_eval.core.records import Pixels, Skipped
 from yolo_eval.core.settings import Settings
@@ -58,7 +59,7 @@ class Loader:
         self.dataset = load_dataset(settings)
         self.names = list(self.dataset.names)
         self.batch_size = settings.batch_size
-        self.imgsz = -(-settings.imgsz // int(stride)) * int(stride)
+        self.imgsz = whole_strides(settings.imgsz, int(stride))
         self.plans = plan_batches(self.dataset.samples, self.imgsz, self.batch_size, int(stride), settings.rect)
         self._skipped = dict.fromkeys(self.dataset.skipped)
         self._threads = min(settings.workers, usable_cores(), _MOST_BATCHES_AHEAD)

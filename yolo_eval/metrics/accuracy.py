@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Array
 from yolo_eval.metrics.array_metric import ArrayMetric
-from yolo_eval.metrics.arrays import device_of, namespace, ratio
+from yolo_eval.metrics.arrays import device_of, ratio
 from yolo_eval.metrics.checks import check_class_count, check_counts
 from yolo_eval.metrics.classes import best_classes, check_no_nan, class_indices, scored_classes
 from yolo_eval.metrics.kernels import bincount, row_counts
 from yolo_eval.metrics.state import Count
+from yolo_eval.ops.arrays import namespace
 
 
 class Accuracy(ArrayMetric):

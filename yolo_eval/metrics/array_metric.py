@@ -7,9 +7,10 @@ import numpy as np
 
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Array
-from yolo_eval.metrics.arrays import as_numpy, device_of, is_array, is_tensor, namespace
+from yolo_eval.metrics.arrays import as_numpy, device_of, is_array, is_tensor
 from yolo_eval.metrics.base import Metric
 from yolo_eval.metrics.checks import common_length
+from yolo_eval.ops.arrays import namespace
 
 
 class ArrayMetric(Metric):

@@ -8,16 +8,9 @@ from numpy.typing import NDArray
 
 from yolo_eval.core.records import Array
 from yolo_eval.ops import arrays
+from yolo_eval.ops.arrays import namespace
 
 _DLPACK_CPU = 1
-_NAMESPACES: dict[type, Any] = {}
-
-
-def namespace(array: Array) -> Any:
-    """The array API namespace of `array`, remembered by type: looking it up costs as much as scoring a small batch."""
-    if (xp := _NAMESPACES.get(type(array))) is None:
-        xp = _NAMESPACES[type(array)] = arrays.namespace(np.asarray(array) if isinstance(array, np.generic) else array)
-    return xp
 
 
 def is_array(values: Any) -> bool:

@@ -7,10 +7,11 @@ from numpy.typing import NDArray
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Array
 from yolo_eval.metrics.array_metric import ArrayMetric
-from yolo_eval.metrics.arrays import as_float, device_of, namespace, ratio
+from yolo_eval.metrics.arrays import as_float, device_of, ratio
 from yolo_eval.metrics.checks import check_same_shape
 from yolo_eval.metrics.classes import binary_labels, check_no_nan, class_indices, scored_classes
 from yolo_eval.metrics.state import Values
+from yolo_eval.ops.arrays import namespace
 
 
 class AveragePrecision(ArrayMetric):

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Array
-from yolo_eval.metrics.arrays import namespace
 from yolo_eval.metrics.kernels import all_below
+from yolo_eval.ops.arrays import namespace
 
 CLASS_LIMIT = 1 << 24  # classes index arrays; this also keeps keys of (image, class, position) within 64 bits
 

@@ -8,7 +8,7 @@ from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Array
 from yolo_eval.core.result import Confusion
 from yolo_eval.metrics.array_metric import ArrayMetric
-from yolo_eval.metrics.arrays import as_float, mean_where, namespace, ratio
+from yolo_eval.metrics.arrays import as_float, mean_where, ratio
 from yolo_eval.metrics.checks import check_choice, check_class_count, check_same_shape
 from yolo_eval.metrics.classes import (
     binary_labels,
@@ -19,6 +19,7 @@ from yolo_eval.metrics.classes import (
 )
 from yolo_eval.metrics.kernels import pair_counts
 from yolo_eval.metrics.state import Count
+from yolo_eval.ops.arrays import namespace
 
 
 class PrecisionRecallF1(ArrayMetric):

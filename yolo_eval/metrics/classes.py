@@ -5,9 +5,10 @@ from typing import Any
 
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Array
-from yolo_eval.metrics.arrays import device_of, index_dtype, namespace
+from yolo_eval.metrics.arrays import device_of, index_dtype
 from yolo_eval.metrics.checks import check_range, check_same_shape
 from yolo_eval.metrics.kernels import bincount, first_maximum, has_nan, pair_counts
+from yolo_eval.ops.arrays import namespace
 
 _HOLD_NAN = "predictions hold NaN"
 _TABLE_OVERHEAD = 4096  # summing up a table of pairs costs as much as this many of its cells

@@ -9,9 +9,10 @@ import numpy as np
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Array
 from yolo_eval.metrics.array_metric import ArrayMetric
-from yolo_eval.metrics.arrays import as_float, as_widest_float, device_of, namespace, ratio, sample_sums
+from yolo_eval.metrics.arrays import as_float, as_widest_float, device_of, ratio, sample_sums
 from yolo_eval.metrics.checks import check_choice, check_same_shape
 from yolo_eval.metrics.state import Count, Sum
+from yolo_eval.ops.arrays import namespace
 
 _MOST_CHANNELS = 4
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from yolo_eval.core.records import Array, Ints
-from yolo_eval.metrics.arrays import device_of, index_dtype, namespace
+from yolo_eval.metrics.arrays import device_of, index_dtype
+from yolo_eval.ops.arrays import namespace
 
 _MANY = 1 << 13  # entries from which a faster inner loop repays its set-up
 _FITS_CACHE = 1 << 16

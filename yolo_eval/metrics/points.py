@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Array
 from yolo_eval.metrics.array_metric import ArrayMetric
-from yolo_eval.metrics.arrays import as_float, mean_where, namespace, ratio, sample_sums
+from yolo_eval.metrics.arrays import as_float, mean_where, ratio, sample_sums
 from yolo_eval.metrics.checks import check_counts, check_same_shape
 from yolo_eval.metrics.state import Count, Sum
+from yolo_eval.ops.arrays import namespace
 
 
 class EndPointError(ArrayMetric):

@@ -6,10 +6,11 @@ from numpy.typing import NDArray
 
 from yolo_eval.core.records import Array
 from yolo_eval.metrics.array_metric import ArrayMetric
-from yolo_eval.metrics.arrays import as_float, device_of, mean_where, namespace, ratio
+from yolo_eval.metrics.arrays import as_float, device_of, mean_where, ratio
 from yolo_eval.metrics.checks import check_class_count
 from yolo_eval.metrics.classes import class_tallies, predicted_classes
 from yolo_eval.metrics.state import Count
+from yolo_eval.ops.arrays import namespace
 
 
 class MeanIoU(ArrayMetric):

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Array, Ints
-from yolo_eval.metrics.arrays import as_numpy, namespace
+from yolo_eval.metrics.arrays import as_numpy
 from yolo_eval.metrics.table import Table
+from yolo_eval.ops.arrays import namespace
 
 
 class State(Protocol):

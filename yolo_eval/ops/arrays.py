@@ -7,9 +7,17 @@ from numpy.typing import NDArray
 
 from yolo_eval.core.records import Array
 
+_NAMESPACES: dict[type, Any] = {}
+
 
 def namespace(array: Array) -> Any:
-    """The array API namespace of `array`."""
+    """The array API namespace of `array`, remembered by type: looking it up costs as much as a small operation."""
+    if (xp := _NAMESPACES.get(type(array))) is None:
+        xp = _NAMESPACES[type(array)] = _look_up(np.asarray(array) if isinstance(array, np.generic) else array)
+    return xp
+
+
+def _look_up(array: Array) -> Any:
     if isinstance(array, np.ndarray) and hasattr(np, "astype"):
         return np  # NumPy 2 is one already, and importing the wrapper costs 60 ms
     from array_api_compat import array_namespace

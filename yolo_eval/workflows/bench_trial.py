@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 import pickle
 import re
 import subprocess
@@ -19,7 +18,7 @@ import numpy as np
 from yolo_eval.backends.checkpoint import CheckpointOnRuntime
 from yolo_eval.backends.exported import ExportedBackend, open_exported
 from yolo_eval.backends.formats import is_checkpoint
-from yolo_eval.backends.protocol import Backend, Fit, Streams
+from yolo_eval.backends.protocol import Backend, Fit, Streams, whole_strides
 from yolo_eval.backends.runtimes.registry import one_line
 from yolo_eval.core.bench import Figures, Trial, Workload
 from yolo_eval.core.errors import InputError
@@ -28,10 +27,8 @@ from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.images import read_image
 from yolo_eval.datasets.letterbox import fit_image
 from yolo_eval.network.load import load_network
+from yolo_eval.workflows.children import CHILD_COMMAND, child_input
 from yolo_eval.workflows.single_calls import output_parts, timed_call
-
-# Not multiprocessing, whose children would run the caller's script again.
-_WORKER = f"import pickle, sys; sys.path = pickle.load(sys.stdin.buffer); from {__name__} import serve; serve()"
 
 
 @dataclass(frozen=True)
@@ -55,16 +52,14 @@ class Outcome:
 def in_own_process(job: Job) -> Outcome:
     with tempfile.TemporaryDirectory() as folder:
         answer = Path(folder) / "outcome"  # not stdout, where some runtimes print
-        request = pickle.dumps(sys.path) + pickle.dumps((job, answer))
-        done = subprocess.run([sys.executable, "-c", _WORKER], input=request, capture_output=True)
+        done = subprocess.run(CHILD_COMMAND, input=child_input(_serve, job, answer), capture_output=True)
         if answer.exists():
             return pickle.loads(answer.read_bytes())
     last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
     return Outcome(dataclasses.replace(job.trial, failure=f"ended with status {done.returncode}: {last_words}"))
 
 
-def serve() -> None:
-    job, answer = pickle.load(sys.stdin.buffer)
+def _serve(job: Job, answer: Path) -> None:
     try:
         outcome = _measure(job)
     except (InputError, FloatingPointError, MemoryError) as error:
@@ -93,7 +88,7 @@ def _measure(job: Job) -> Outcome:
     workload = job.workload
     with closing(_open(job)) as backend:
         info = backend.info
-        side = math.ceil(job.settings.for_kind(info.kind).imgsz / info.stride) * info.stride
+        side = whole_strides(job.settings.for_kind(info.kind).imgsz, info.stride)
         height, width = job.canvas or info.input_size or (side, side)
         fixed_batch = backend.fixed_batch if isinstance(backend, ExportedBackend) else None
         images = np.empty((fixed_batch or workload.batch_size, height, width, 3), np.uint8)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from yolo_eval.backends.live import LiveModel, device_of
+from yolo_eval.backends.live import LiveModel, device_of, padded_names
 from yolo_eval.backends.load import choose_precision
 from yolo_eval.core.console import progress, warn
 from yolo_eval.core.errors import InputError
@@ -72,7 +72,7 @@ def _validate(
         raise InputError("the dataloader gave no images; an iterator is used up after one epoch")
     given = backend.info.names or ()
     class_count = max(class_count, *(record.label + 1 for record in work.records))
-    result = task.score(work.records, [*given, *map(str, range(len(given), class_count))], None)
+    result = task.score(work.records, padded_names(given, class_count), None)
     if settings.verbose:
         print_result(result, training=True)
     return result.metrics["top1"], result.metrics["top5"], float(np.mean(losses)) if losses else 0.0

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import tempfile
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from yolo_eval import __version__
 from yolo_eval.backends.feeding import fit_of
 from yolo_eval.backends.formats import is_checkpoint
 from yolo_eval.backends.metadata import Metadata
-from yolo_eval.backends.protocol import IMAGENET_MEAN, IMAGENET_SCALE
+from yolo_eval.backends.protocol import IMAGENET_MEAN, IMAGENET_SCALE, whole_strides
 from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.files import replacing, writing
@@ -104,7 +103,7 @@ def _check_output(output: Path, exist_ok: bool) -> None:
 
 
 def _fitted(size: tuple[int, int], network: Network) -> tuple[int, int]:
-    height, width = (math.ceil(side / network.stride) * network.stride for side in size)
+    height, width = (whole_strides(side, network.stride) for side in size)
     if (height, width) != size:
         notice(
             f"--imgsz {size[0]} {size[1]}: the model needs multiples of {network.stride}, so {height} {width} is used"

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import pickle
 import subprocess
 import sys
 import tempfile
@@ -16,11 +15,10 @@ from yolo_eval.core.console import LOGGER
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.result import Result
 from yolo_eval.core.settings import Settings
+from yolo_eval.workflows.children import CHILD_COMMAND, child_input
 from yolo_eval.workflows.ranks import LostRankError, Ranks
 
 Job = Callable[[Settings, Ranks], list[Result]]
-# Not multiprocessing, whose children would run the caller's script again.
-_WORKER = f"import pickle, sys; sys.path = pickle.load(sys.stdin.buffer); from {__name__} import serve; serve()"
 
 
 def launch(job: Job, settings: Settings, *, join_torchrun: bool = False) -> list[Result]:
@@ -68,12 +66,12 @@ def _lead(job: Job, each: list[Settings]) -> list[Result]:
         _set_variable("LOCAL_WORLD_SIZE", str(len(each)))  # the ranks share this machine's cores
         workers = []
         for rank, settings in enumerate(each[1:], 1):
-            worker = subprocess.Popen([sys.executable, "-c", _WORKER], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            worker = subprocess.Popen(CHILD_COMMAND, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
             stack.enter_context(worker)
             stack.callback(worker.kill)
             assert worker.stdin is not None
             with suppress(BrokenPipeError), worker.stdin as orders:  # a dead child is noticed below
-                orders.write(pickle.dumps(sys.path) + pickle.dumps((job, settings, rendezvous | {"rank": rank})))
+                orders.write(child_input(_serve, job, settings, rendezvous | {"rank": rank}))
             workers.append(worker)
         # The rendezvous would wait for half an hour on a rank that never started.
         if not all(worker.stdout and worker.stdout.readline() for worker in workers):
@@ -88,11 +86,10 @@ def _set_variable(name: str, value: str | None) -> None:
         os.environ[name] = value
 
 
-def serve() -> None:
+def _serve(job: Job, settings: Settings, rendezvous: dict[str, Any]) -> None:
     """A child's whole life. Rank 0 reports whatever goes wrong."""
     import torch.distributed  # noqa: F401 - the slow part of starting, and the likeliest to fail
 
-    job, settings, rendezvous = pickle.load(sys.stdin.buffer)
     print("ready", flush=True)
     try:
         _as_rank(job, settings, **rendezvous)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from yolo_eval.backends.live import LiveModel, device_of, listed_names, names_of
+from yolo_eval.backends.live import LiveModel, device_of, listed_names, names_of, padded_names
 from yolo_eval.backends.load import choose_precision
 from yolo_eval.core.console import progress, warn
 from yolo_eval.core.errors import InputError, OutputError
@@ -133,7 +133,7 @@ class _Epoch:
         keys = image_keys([record.sample.path for record in self.work.records])
         records = [self._finished(record, key) for record, key in zip(self.work.records, keys, strict=True)]
         seen = 1 + max(int(side.classes.max(initial=0)) for r in records for side in (r.labels, r.detections))
-        names = [*self.names, *map(str, range(len(self.names), seen))]
+        names = padded_names(self.names, seen)
         shape = (int(self.settings.batch_size), 3, int(self.settings.imgsz), int(self.settings.imgsz))
         losses = np.mean(self.losses, axis=0).tolist() if self.losses else ()
         if self.diverged and self.compute_loss:
@@ -170,4 +170,4 @@ def _class_names(settings: Settings, model_names: Sequence[str] | None) -> list[
             data = {"names": open_source(settings).config.names}
     names = list(model_names or ()) if data.get("names") is None else listed_names(data["names"])
     count = int(data.get("nc", len(names)))
-    return [*names, *map(str, range(len(names), count))][:count]
+    return padded_names(names, count)[:count]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ import cv2
 import numpy as np
 
 from yolo_eval.backends.load import open_backend
-from yolo_eval.backends.protocol import Backend, ModelInfo
+from yolo_eval.backends.protocol import Backend, ModelInfo, whole_strides
 from yolo_eval.core.console import notice, progress, warn
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Ints
@@ -110,7 +109,7 @@ def _validate(settings: Settings, sizes: Sequence[int], ranks: Ranks, backend: B
 
 
 def _fitted_size(size: int, info: ModelInfo) -> int:
-    fitted = max(info.input_size) if info.input_size else math.ceil(size / info.stride) * info.stride
+    fitted = max(info.input_size) if info.input_size else whole_strides(size, info.stride)
     if fitted != size and not isinstance(size, Default):
         reason = f"takes only {info.input_size}" if info.input_size else f"needs a multiple of {info.stride}"
         notice(f"--imgsz {size}: the model {reason}, so {fitted} is used")

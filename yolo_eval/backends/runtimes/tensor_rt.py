@@ -6,7 +6,6 @@ It has not been run on a GPU. torch holds the device memory and the stream.
 from __future__ import annotations
 
 import json
-import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from numpy.typing import NDArray
 
 from yolo_eval.backends.devices import torch_device
 from yolo_eval.backends.metadata import MAX_METADATA_BYTES, parse_metadata
+from yolo_eval.backends.protocol import whole_strides
 from yolo_eval.backends.runtimes.onnx_file import OnnxHeader, read_header
 from yolo_eval.backends.runtimes.options import float_precision, only_input, require_precision, require_trust
 from yolo_eval.backends.runtimes.protocol import Runtime, Source, TensorSpec
@@ -112,7 +112,7 @@ def _build(source: Source, header: OnnxHeader, settings: Settings) -> Any:
     config.clear_flag(trt.BuilderFlag.TF32)
     if None in header.input.shape:
         stride = max(32, parse_metadata(header.metadata).stride or 0)
-        side = math.ceil(settings.imgsz / stride) * stride
+        side = whole_strides(settings.imgsz, stride)
         profile = builder.create_optimization_profile()
         bounds = ((1, stride), (settings.batch_size, side), (settings.batch_size, side + stride))
         shapes = [
