@@ -45,6 +45,7 @@ class ModelInfo:
     input_size: tuple[int, int] | None = None  # height, width where the file fixes them
     fit: Fit = Fit()
     versions: Mapping[str, str] = field(default_factory=dict)  # of the libraries that run it
+    selects_detections: bool = False  # it lists finished boxes, so it may have dropped those below some confidence
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ import logging
 import sys
 from typing import TYPE_CHECKING, Any
 
+from yolo_eval.core.findings import Finding, record_finding
+
 if TYPE_CHECKING:
     from tqdm import tqdm
 
@@ -24,14 +26,18 @@ LOGGER.setLevel(logging.INFO)
 LOGGER.propagate = False
 
 
-def notice(message: str) -> None:
-    """Tell the user of a choice made on their behalf."""
+def notice(message: str, *, code: str | None = None) -> None:
+    """Tell the user of a choice made on their behalf. One that bears on the score has the `code` of a finding."""
     LOGGER.info(message)
+    if code:
+        record_finding(Finding(code, message))
 
 
-def warn(message: str) -> None:
-    """Tell the user of something that may make the score differ from what they expect."""
+def warn(message: str, *, code: str | None = None) -> None:
+    """Tell the user of something that they may not expect. What bears on the score has the `code` of a finding."""
     LOGGER.warning("WARNING: %s", message)
+    if code:
+        record_finding(Finding(code, message))
 
 
 def progress(total: int | None, description: str, unit: str = "image", **options: Any) -> tqdm[Any]:

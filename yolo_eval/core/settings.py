@@ -136,7 +136,7 @@ class Settings:
     output_layout: str | None = _flag(
         None,
         "what the outputs hold",
-        choices=("rows", "anchor-free", "end-to-end", "raw", "raw-sigmoid", "logits", "probabilities"),
+        choices=("rows", "anchor-free", "corners", "end-to-end", "raw", "raw-sigmoid", "logits", "probabilities"),
     )
     box_units: str | None = _flag(None, "units of decoded boxes", choices=("pixels", "normalised"))
     crop_fraction: float | None = _flag(None, "share of the short side that a crop keeps", type=float, metavar="X")
@@ -149,6 +149,9 @@ class Settings:
     keep_logits: bool = False  # a classifier's records hold all its logits, for a loss
     iou_type: tuple[str, ...] = ()  # what `score` scores beside boxes
     sigmas: tuple[float, ...] = ()  # its keypoints' spreads
+    match_images: str | None = None  # how `score` reads a JSON's image ids
+    category_ids: str | None = None  # how it reads the category ids
+    txt_columns: str | None = None  # and the columns of txt files
     overlap: bool = False  # smaller true masks cover larger ones
     mask_downsample_ratio: int = 1
 

@@ -1,0 +1,32 @@
+"""Findings: whatever a reader of a score needs to know in order to trust it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str  # docs/findings.md lists them
+    message: str
+
+
+_collectors: ContextVar[tuple[list[Finding], ...]] = ContextVar("findings", default=())
+
+
+@contextmanager
+def collecting_findings() -> Iterator[list[Finding]]:
+    """Yield a list that receives each distinct finding made inside the block, also on the block's worker threads."""
+    findings: list[Finding] = []
+    token = _collectors.set((*_collectors.get(), findings))
+    try:
+        yield findings
+    finally:
+        _collectors.reset(token)
+
+
+def record_finding(finding: Finding) -> None:
+    for findings in _collectors.get():
+        if finding not in findings:
+            findings.append(finding)
