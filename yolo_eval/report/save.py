@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from yolo_eval.core.files import write_bytes, writing
 from yolo_eval.core.result import Result
 from yolo_eval.core.threads import ordered_map, usable_cores
-from yolo_eval.report import data_files, predictions
+from yolo_eval.report import data_files, predictions, txt_files
 from yolo_eval.report.results_json import is_results_file, result_as_json
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def _writers(result: Result, training: bool, after_earlier_run: bool) -> dict[st
             stem = "" if training else Path(settings.weights[0]).stem
             writers[f"{stem}_predictions.json"] = partial(predictions.save_coco_json, result)
         if settings.save_txt or settings.save_hybrid:
-            writers["labels"] = partial(predictions.save_txt, result, after_earlier_run=after_earlier_run)
+            writers["labels"] = partial(txt_files.save_txt, result, after_earlier_run=after_earlier_run)
         if not training:
             writers["curves.json"] = partial(data_files.save_curves, result)
     if not training:
