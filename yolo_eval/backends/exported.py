@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from yolo_eval.backends.feeding import Feeder, ImageInput, describe_shape, fit_of
 from yolo_eval.backends.formats import choose_engine, format_name, is_checkpoint, model_file, require_readable
 from yolo_eval.backends.metadata import Metadata, parse_metadata
-from yolo_eval.backends.output_layouts import Canvas, Outputs
+from yolo_eval.backends.output_layouts import Canvas, EndToEnd, Outputs
 from yolo_eval.backends.protocol import Backend, ModelInfo, Streams, whole_strides
 from yolo_eval.backends.recognition import Probe, recognise
 from yolo_eval.backends.runtimes.onnx_file import mentions, read_header
@@ -71,6 +71,7 @@ class ExportedBackend(Backend):
             input_size=canvas if image_input.height or image_input.width else None,
             fit=fit_of(metadata, kind),
             versions=runtime.versions,
+            selects_detections=isinstance(self._layout, EndToEnd),
         )
 
     def prepare(self, images: Array) -> Fed:
