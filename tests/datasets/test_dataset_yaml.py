@@ -193,9 +193,8 @@ def test_names_are_kept_as_typed(tmp_path, text, names):
     [
         ("", "not a dataset YAML"),
         ("- a\n- b", "not a dataset YAML"),
-        (b"val: caf\xe9", "UTF-8"),
-        (b"val: valid/images\nnames: [caf\xe9, dog]", "UTF-8"),
-        (("val: valid/images" + NAMES).encode("utf-16"), "UTF-8"),
+        ("val: valid/images\nnames: [ねこ、いぬ, dog]".encode("shift_jis"), "UTF-8"),
+        (("val: valid/images" + NAMES).encode("utf-16-le"), "UTF-8"),
         ("val: valid/images\nnames: [cat, dog", r"data\.yaml:\d: not valid YAML"),
         ("val: valid/images\nnames:\n\t0: cat", "not tabs"),
         ("val:valid/images" + NAMES, r"at 'names: \[cat, dog\]'.*space must follow"),
@@ -282,16 +281,16 @@ def test_a_linked_image_folder_uses_its_own_labels_or_else_the_originals(tmp_pat
     assert rows_of(load(data)) == ({"a": [], "b": [], "c": CLEAN["b"]} if own_labels else CLEAN)
 
 
-@pytest.mark.parametrize("kind", ["broken link", "folder", "utf-16"])
+@pytest.mark.parametrize("kind", ["broken link", "folder", "binary"])
 def test_an_unreadable_label_file_is_no_background(tmp_path, kind):
     data, label = make_dataset(tmp_path), tmp_path / "valid/labels/c.txt"
     {
         "broken link": lambda: label.symlink_to("gone"),
         "folder": label.mkdir,
-        "utf-16": lambda: put(label, LABELS["b"].encode("utf-16")),
+        "binary": lambda: put(label, bytes(range(128, 256))),
     }[kind]()
     (skipped,) = load(data).skipped
-    assert skipped.cause.startswith(f"{label}: ")
+    assert skipped.cause.startswith(f"{label}:")
 
 
 def test_a_bad_row_leaves_its_image_out_unless_strict(tmp_path):

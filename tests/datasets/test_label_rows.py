@@ -12,7 +12,7 @@ TWO_ROWS = [[3, 0.5, 0.25, 0.125, 0.75], [0, 0.25, 0.5, 0.5, 1]]
 
 
 def parsed(text, class_count=5):
-    return parse_labels(text, "x.txt", class_count).rows.tolist()
+    return parse_labels(text.encode(), "x.txt", class_count).rows.tolist()
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_a_bad_row_is_named_by_file_line_and_cause(row, cause):
 
 
 def test_a_polygon_may_overhang_the_image():
-    rows, (polygon,) = parse_labels("2 -0.125 0.25 0.375 0.25 0.375 1.125", "x.txt", 5, with_polygons=True)
+    rows, (polygon,) = parse_labels(b"2 -0.125 0.25 0.375 0.25 0.375 1.125", "x.txt", 5, with_polygons=True)
     assert rows.tolist() == [[2, 0.125, 0.6875, 0.5, 0.875]]
     assert polygon.tolist() == [[-0.125, 0.25], [0.375, 0.25], [0.375, 1.125]]
 
@@ -78,7 +78,7 @@ def test_no_class_is_out_of_range_without_a_class_count():
 
 def test_rows_equal_as_float32_count_once_and_keep_their_polygons():
     text = "1 0.5 0.5 0.5 0.5\n0 0 0 1 0 1 1\n1.0 0.5000000001 0.5 0.5 0.5\n"
-    rows, polygons = parse_labels(text, "x.txt", 2, with_polygons=True)
+    rows, polygons = parse_labels(text.encode(), "x.txt", 2, with_polygons=True)
     assert rows.tolist() == [[0, 0.5, 0.5, 1, 1], [1, 0.5, 0.5, 0.5, 0.5]]
     assert polygons[0].tolist() == [[0, 0], [1, 0], [1, 1]]
     assert polygons[1] is None
@@ -106,7 +106,7 @@ def test_written_rows_read_back(rows, separator, newline):
 @given(st.text('0123456789.,; \t\n\r-+eEnaif#_"\x00٣', max_size=40))
 def test_any_text_gives_sound_rows_or_a_located_fault(text):
     try:
-        rows = parse_labels("0 0.5 0.5 " + text, "x.txt", 5).rows
+        rows = parse_labels(f"0 0.5 0.5 {text}".encode(), "x.txt", 5).rows
     except BadFile as fault:
         assert str(fault).startswith("x.txt:")
     else:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import math
 import re
 from collections import Counter
@@ -17,7 +16,7 @@ import numpy as np
 
 from yolo_eval.core.records import Instances, Segmentation
 from yolo_eval.datasets.outlines import box_polygon, checked_segmentation, segmentation_box
-from yolo_eval.datasets.reading import MIB, BadFile, collector_paused, read_bytes, some
+from yolo_eval.datasets.reading import MIB, BadFile, collector_paused, read_text, some
 
 MAX_JSON_BYTES = 2047 * MIB
 
@@ -159,18 +158,19 @@ def id_key(identifier: Any) -> str:
 
 def read_json(path: Path, shape: Any = Any, expected: str = "cannot be read") -> Any:
     """A JSON file within the size limit, as the type `shape`. `expected` tells the user of that shape."""
-    content = read_bytes(path, MAX_JSON_BYTES).removeprefix(codecs.BOM_UTF8)
+    text = read_text(path, MAX_JSON_BYTES)
     try:
         with collector_paused():
-            return msgspec.json.decode(content, type=shape)
+            return msgspec.json.decode(text, type=shape)
     except msgspec.ValidationError as error:
         raise BadFile(f"{path}: {expected}. {str(error).replace('$.', '')}") from None
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         place = ""
         if byte := re.search(r"\(byte (\d+)\)", str(error)):
+            content = text.encode()
             line = content.count(b"\n", 0, int(byte[1])) + 1
             place = f":{line}, at {content[int(byte[1]) :][:20].decode(errors='replace')!r}"
-        raise BadFile(f"{path}{place}: not valid JSON in UTF-8: {error}") from None
+        raise BadFile(f"{path}{place}: not valid JSON: {error}") from None
 
 
 def read_coco(path: Path) -> CocoFile:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -13,7 +14,7 @@ import yaml
 
 from yolo_eval.core.console import warn
 from yolo_eval.core.errors import InputError
-from yolo_eval.datasets.reading import MIB, read_bytes, read_text, some
+from yolo_eval.datasets.reading import MIB, read_text, some
 
 MAX_YAML_BYTES = 4 * MIB
 MAX_YAML_ALIASES = 1000
@@ -22,6 +23,8 @@ MAX_CLASSES = 100_000
 
 SPLIT_NAMES = {"train": ("train",), "val": ("val", "valid", "validation"), "test": ("test",)}
 _QUOTES_HINT = ". A Windows path needs single quotes, or none"
+# YAML forbids these even in a comment, where text in a Chinese or Japanese code page leaves them.
+_CONTROLS = re.compile("[\x80-\x9f]")
 _NULLS = ("", "~", "null", "Null", "NULL", "None")
 
 
@@ -46,7 +49,7 @@ class DataConfig:
 
 def read_config(file: Path) -> DataConfig:
     """Read a dataset YAML. Nothing in it is constructed or run: every value is text, a list or a mapping."""
-    content = read_bytes(file, MAX_YAML_BYTES).decode("utf-8-sig", "replace")  # comments may be in any code page
+    content = _CONTROLS.sub("\ufffd", read_text(file, MAX_YAML_BYTES))
     # The base loader keeps `no`, `007` and `1.10` as they were typed, which is what class and folder names need.
     loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
     try:
@@ -56,7 +59,7 @@ def read_config(file: Path) -> DataConfig:
     except yaml.MarkedYAMLError as error:
         raise InputError(f"{file}{_syntax_fault(error, content)}") from None
     except yaml.YAMLError:
-        raise InputError(f"{file}: not a dataset YAML in UTF-8; if it is one, save it as UTF-8") from None
+        raise InputError(f"{file}: not a dataset YAML; if it is one, save it as UTF-8") from None
     if not isinstance(fields, dict):
         raise InputError(f"{file}: not a dataset YAML, which has the keys `val` and `names`")
     if isinstance(merged := fields.get("<<"), dict):  # the base loader leaves YAML's merge key alone
@@ -64,7 +67,7 @@ def read_config(file: Path) -> DataConfig:
     config = parse_config(fields, str(file), file.absolute().parent)
     used = chain([config.path], config.names or (), config.annotations.values(), *config.splits.values())
     if garbled := [value for value in used if "\ufffd" in value]:
-        raise InputError(f"{file}: {some(garbled, 3)} is not UTF-8 text; save the file as UTF-8")
+        raise InputError(f"{file}: {some(garbled, 3)} cannot be read; save the file as UTF-8")
     return replace(config, other_folder=file.resolve().parent) if file.is_symlink() else config
 
 

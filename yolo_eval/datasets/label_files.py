@@ -53,7 +53,7 @@ class LabelFiles:
             self._read.add(file)
             rows, polygons = read_labels(file, self._class_count, self._outlines)
         else:
-            rows, polygons = parse_labels("", path, None)
+            rows, polygons = parse_labels(b"", path, None)
             self.unlabelled.append(path)
         outlines = list(map(self._outline, rows, polygons)) if self._outlines else None
         return Sample(path, key, header.height, header.width, rows[:, 0].astype(np.int64), rows[:, 1:], outlines)

@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from yolo_eval.core.records import Floats
-from yolo_eval.datasets.reading import MIB, BadFile, read_text
+from yolo_eval.datasets.reading import MIB, BadFile, decode_text, read_bytes
 
 MAX_LABEL_BYTES = 16 * MIB
 SLACK = 0.01  # converters' rounding puts coordinates this far outside the image
@@ -36,17 +36,17 @@ class Labels(NamedTuple):
 
 def read_labels(path: str, class_count: int | None, with_polygons: bool = False) -> Labels:
     """The labels of a file; see `parse_labels`."""
-    return parse_labels(read_text(path, MAX_LABEL_BYTES), path, class_count, with_polygons)
+    return parse_labels(read_bytes(path, MAX_LABEL_BYTES), path, class_count, with_polygons)
 
 
-def parse_labels(text: str, source: str, class_count: int | None, with_polygons: bool = False) -> Labels:
+def parse_labels(content: bytes, source: str, class_count: int | None, with_polygons: bool = False) -> Labels:
     """Raises `BadFile` at the first bad row. With `class_count` None, no class is out of range."""
     polygons: dict[int, Floats] = {}
     try:  # nearly every file is plain boxes, which a JSON parser reads and checks twice as fast as Python
-        boxes = _box_decoder(class_count)(_as_json(text))
+        boxes = _box_decoder(class_count)(_as_json(content))
     except msgspec.DecodeError:
         boxes = []
-        for box, polygon in _checked_rows(text, source, class_count):
+        for box, polygon in _checked_rows(decode_text(content), source, class_count):
             if with_polygons and polygon:
                 polygons[len(boxes)] = np.array(polygon, np.float32).reshape(-1, 2)
             boxes.append(box)
@@ -59,8 +59,8 @@ def parse_labels(text: str, source: str, class_count: int | None, with_polygons:
     return Labels(table, [polygons.get(index) for index in kept] if with_polygons else [])
 
 
-def _as_json(text: str) -> bytes:
-    rows = b"],[".join(filter(None, map(bytes.strip, text.encode().split(b"\n"))))
+def _as_json(content: bytes) -> bytes:
+    rows = b"],[".join(filter(None, map(bytes.strip, content.split(b"\n"))))
     return b"[[%b]]" % rows.translate(_BLANKS_TO_COMMAS) if rows else b"[]"
 
 
