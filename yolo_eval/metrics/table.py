@@ -44,8 +44,8 @@ class Table:
 
     @cached_property
     def owners(self) -> Ints:
-        """Each row's sample."""
-        return np.repeat(np.arange(len(self.counts)), self.counts)
+        """Each row's sample, in 64 bits: keys are made by multiplying it, and NumPy 1 on Windows defaults to 32."""
+        return np.repeat(np.arange(len(self.counts), dtype=np.int64), self.counts)
 
     def rows(self, samples: slice) -> slice:
         """The rows of one or more consecutive samples."""

@@ -48,7 +48,7 @@ def non_max_suppression(prediction: Prediction, image_count: int, rules: NmsRule
     class_scores, coefficients = weighted[:, :class_count], weighted[:, class_count:]
     passing = class_scores > rules.confidence
     if rules.allowed is not None:
-        passing &= rules.allowed if xp is np else xp.asarray(rules.allowed, device=rows.device)
+        passing &= rules.allowed if isinstance(rows, np.ndarray) else xp.asarray(rules.allowed, device=rows.device)
 
     # A candidate is a (row, class) pair, so one box may yield several classes.
     (flat,) = xp.nonzero(xp.reshape(passing, (-1,)))

@@ -33,7 +33,8 @@ class Patches:
     def positive(self) -> Runs:
         """The pixels above zero."""
         starts, stops = run_starts(self.values > 0)[1:].reshape(-1, 2).T
-        owners = np.repeat(np.arange(len(self.windows)), np.diff(np.searchsorted(starts, self._offsets)))
+        run_counts = np.diff(np.searchsorted(starts, self._offsets))
+        owners = np.repeat(np.arange(len(self.windows), dtype=np.int64), run_counts)
         columns, tops = np.divmod(starts - self._offsets[owners], self.strides[owners])
         columns += self.windows[owners, 0] - 1
         tops += self.windows[owners, 1] - 1

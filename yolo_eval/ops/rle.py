@@ -17,7 +17,7 @@ def encode(masks: Runs) -> list[Rle]:
     step = height * width + 1  # between masks; the spare pixel keeps their runs apart
     columns = masks.owners * step + masks.columns * height
     edges = np.column_stack(without_touching(columns + masks.tops, columns + masks.bottoms)).ravel()
-    origins = np.arange(masks.count) * step
+    origins = np.arange(masks.count, dtype=np.int64) * step
     ends = origins + step - 1
     spans = np.searchsorted(edges, ends, "right")
     open_ended = np.searchsorted(edges, ends) == spans  # a mask whose last pixel is clear ends with a run of zeros
