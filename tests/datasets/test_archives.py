@@ -156,3 +156,27 @@ def test_the_yaml_may_lie_one_folder_down(tmp_path):
     make_dataset(tmp_path / "set/inner")
     put(tmp_path / "set/README.txt", "")
     assert load(pack(tmp_path / "set")).names == ["cat", "dog"]
+
+
+DAMAGE = {
+    "a label removed": lambda folder: (folder / "valid/labels/a.txt").unlink(),
+    "a label emptied": lambda folder: put(folder / "valid/labels/a.txt", ""),
+    "an image cut short": lambda folder: os.truncate(folder / "valid/images/a.jpg", 100),
+    "a folder removed": lambda folder: shutil.rmtree(folder / "valid/labels"),
+    "every file removed": lambda folder: [path.unlink() for path in list(folder.rglob("*")) if path.is_file()],
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_copy_that_a_cleaner_damaged_is_mended(tmp_path, workplace, capsys, damage):
+    make_dataset(tmp_path / "set")
+    archive = pack(tmp_path / "set", wrapped=False)
+    load(archive)
+    (copy,) = (workplace / "cache/yolo_eval/archives").iterdir()
+    DAMAGE[damage](copy)
+    with ThreadPoolExecutor(3) as pool:
+        assert [(rows_of(each), list(each.skipped)) for each in pool.map(load, [archive] * 3)] == [(CLEAN, [])] * 3
+    assert (copy / "valid/images/a.jpg").read_bytes() == (tmp_path / "set/valid/images/a.jpg").read_bytes()
+    assert "unpacked again" in capsys.readouterr().err
+    load(archive)
+    assert "unpacked again" not in capsys.readouterr().err

@@ -13,9 +13,10 @@ from importlib import import_module
 from pathlib import Path, PureWindowsPath
 from typing import IO, Any
 
-from yolo_eval.core.console import progress
+from yolo_eval.core.console import notice, progress
 from yolo_eval.core.errors import OutputError
 from yolo_eval.core.files import writing
+from yolo_eval.datasets.cache import cache_folder, is_whole, store
 from yolo_eval.datasets.listing import is_clutter
 from yolo_eval.datasets.reading import MIB, BadFile, unreadable
 
@@ -38,11 +39,6 @@ class _Member:
 
 def is_archive(name: str) -> bool:
     return name.lower().endswith(_SUFFIXES)
-
-
-def cache_folder() -> Path:
-    """Where unpacked archives go, and downloads that have no other place."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")).absolute() / "yolo_eval"
 
 
 @contextmanager
@@ -81,11 +77,13 @@ def unpacked(archive: Path) -> Path:
     except OSError as error:
         raise unreadable(archive, error) from None
     folder = cache_folder() / "archives" / digest.hexdigest()[:24]
-    if not os.path.isdir(folder):
+    if not is_whole(folder):
+        if os.path.isdir(folder):
+            notice(f"The unpacked copy of {archive} may be incomplete, so it is unpacked again")
         try:
             with staging(folder.parent) as scratch:
                 unpack(archive, scratch / "content")
-                publish(scratch / "content", folder)
+                store(scratch / "content", folder)
         except OutputError as error:
             raise OutputError(f"{error}. Set XDG_CACHE_HOME to unpack archives elsewhere") from None
     return folder.resolve()

@@ -4,20 +4,23 @@ import dataclasses
 import hashlib
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.files import BUNDLED_DATA, replacing
-from yolo_eval.datasets.archives import cache_folder, is_archive, publish, staging, unpack
+from yolo_eval.datasets.archives import is_archive, publish, staging, unpack
+from yolo_eval.datasets.cache import cache_folder, is_whole, store
 from yolo_eval.datasets.config import DataConfig
 from yolo_eval.datasets.fetch import DownloadError, fetch, file_name, is_url
-from yolo_eval.datasets.listing import is_image
+from yolo_eval.datasets.listing import is_image, list_images, walk_images
 from yolo_eval.datasets.locate import Locator, NotFound, is_absolute, native, parts_of
 
 _WEIGHTS_URL = "https://github.com/ultralytics/yolov5/releases/download/v7.0/"
 _OFFICIAL_WEIGHTS = re.compile(r"yolov5[nsmlx](6|-seg|-cls)?\.pt")
+_COCO_IMAGES = "images/val2017"
 _COCO_JSON = "annotations/instances_val2017.json"
 
 
@@ -40,8 +43,9 @@ _COCO_VAL = (
     _Part(
         "https://github.com/ultralytics/assets/releases/download/v0.0.0/coco2017labels.zip",
         wanted=lambda name: _is_data(name) and "train2017" not in name,
+        provides="val2017.txt",
     ),
-    _Part("http://images.cocodataset.org/zips/val2017.zip", "coco/images", provides="images/val2017"),
+    _Part("http://images.cocodataset.org/zips/val2017.zip", "coco/images", provides=_COCO_IMAGES),
     _Part(
         "http://images.cocodataset.org/annotations/annotations_trainval2017.zip", "coco", _COCO_JSON.__eq__, _COCO_JSON
     ),
@@ -57,69 +61,120 @@ def find_weights(name: str, root: Path) -> Path:
     if found := next((place for place in places if os.path.exists(place)), None):
         return found
     destination = root / given if given.parent == Path() else given
-    if not (_OFFICIAL_WEIGHTS.fullmatch(given.name) and os.path.isdir(destination.parent)):
+    # One folder, such as weights/, is made. A longer path that leads nowhere is a mistake about someone's own model.
+    if not (_OFFICIAL_WEIGHTS.fullmatch(given.name) and os.path.isdir(destination.parent.parent)):
         raise InputError(f"--weights {name}: no such file" + ("; download it first" if is_url(name) else ""))
     if not _can_create(destination):
         destination = cache_folder() / "weights" / given.name
-    if not os.path.exists(destination):
+    if not _is_whole_checkpoint(destination):
         with replacing(destination) as partial:
             fetch(_WEIGHTS_URL + given.name, partial)
-            _check_checkpoint(partial, given.name)
+            if not _is_whole_checkpoint(partial):
+                raise DownloadError(
+                    f"cannot download {given.name}: what arrived is not a whole checkpoint (a login page, perhaps)"
+                )
     return destination
 
 
-def _check_checkpoint(path: Path, name: str) -> None:
+def _is_whole_checkpoint(path: Path) -> bool:
     import zipfile
 
     try:
         with zipfile.ZipFile(path) as file:
-            intact = file.testzip() is None
-    except Exception:  # whatever is wrong with it, it must not be kept
-        intact = False
-    if not intact:
-        raise DownloadError(f"cannot download {name}: what arrived is not a whole checkpoint (a login page, perhaps)")
+            return file.testzip() is None
+    except Exception:  # whatever is wrong with it, it must not be used
+        return False
 
 
 def _can_create(path: Path) -> bool:
     return os.access(next((place for place in (path, *path.parents) if os.path.exists(place)), path), os.W_OK)
 
 
+def find_or_download(locator: Locator, split: str) -> tuple[Locator, list[Path]]:
+    """The dataset's locator and the split's folders and image lists, after fetching what is missing and can be."""
+    try:
+        sources = locator.find_split(split)
+    except NotFound as missing:
+        locator = download_dataset(locator, split, missing)
+        return locator, locator.find_split(split)
+    folder = sources[0].parent
+    if (
+        split == "val"
+        and _is_coco(locator.config)
+        and not _provides(folder, _COCO_IMAGES)
+        and not any(map(os.path.exists, list_images(sources, [folder, *locator.config.folders], {})))
+    ):
+        with staging(folder) as scratch:
+            publish(_fetch_parts(_COCO_VAL, scratch, beside=folder) / "coco", folder, last="images")
+    return locator, sources
+
+
 def download_dataset(locator: Locator, split: str, missing: NotFound) -> Locator:
     """Fetch the dataset whose split is `missing`, and return its locator. A `download` script is never run."""
     config = locator.config
     parts = _parts(config, split, missing)
-    cached = cache_folder() / "datasets" / hashlib.sha256(" ".join(p.url for p in parts).encode()).hexdigest()[:24]
-    if _holds(cached, config, split):
-        return _locator(cached, config)
+    cached = cache_folder() / "downloads" / hashlib.sha256(" ".join(p.url for p in parts).encode()).hexdigest()[:24]
     destination = Path(os.path.abspath(locator.bases()[0]))
     foreign = is_absolute(config.path) and not (os.path.isabs(config.path) and destination.parent.is_dir())
-    if not config.path or foreign or not _can_create(destination.parent) or not _can_create(destination):
-        destination = cached
-    with staging(destination.parent) as scratch:
-        content = scratch / "content"
-        for number, part in enumerate(parts):
-            if part.provides and any((folder / part.provides).exists() for folder in (destination, content / "coco")):
-                continue
-            name = file_name(part.url)
-            archive = scratch / (f"{number}-{name[-40:]}" if is_archive(name) else f"{number}.zip")
-            fetch(part.url, archive)
-            unpack(archive, scratch / f"part{number}" / part.into, part.wanted, f"the download {name}")
-            publish(scratch / f"part{number}", content)
-            archive.unlink()
-        folders = [content / destination.name, content, *sorted(content.iterdir())]
-        staged = next((folder for folder in folders if _holds(folder, config, split)), None)
-        if staged is None:
-            raise DownloadError(f"{config.source}: the download does not hold `{split}: {config.splits[split][0]}`")
-        # The split's entry makes a later run trust the folder.
-        publish(staged, destination, last=_locator(staged, config).find_split(split)[0].relative_to(staged).parts[0])
-    return _locator(destination, config)
+    placeless = not config.path or foreign or not _can_create(destination.parent) or not _can_create(destination)
+    if not is_whole(cached):
+        if not placeless:
+            with staging(destination.parent) as scratch:
+                content = _fetch_parts(parts, scratch, beside=destination)
+                staged = _dataset_folder(content, destination.name, config, split)
+                # The split's entry makes a later run trust the folder.
+                entry = _locator(staged, config).find_split(split)[0]
+                publish(staged, destination, last=entry.relative_to(staged).parts[0])
+            return _locator(destination, config)
+        if os.path.isdir(cached):
+            notice(f"The downloaded copy in {cached} is incomplete, so it is fetched again")
+        with staging(cached.parent) as scratch:
+            content = _fetch_parts(parts, scratch)
+            _dataset_folder(content, destination.name, config, split)  # the wrong archive is not kept
+            store(content, cached)
+    return _locator(_dataset_folder(cached, destination.name, config, split), config)
+
+
+def _fetch_parts(parts: Sequence[_Part], scratch: Path, beside: Path | None = None) -> Path:
+    """A folder under `scratch` with the content of the parts that the dataset folder `beside` does not have."""
+    content = scratch / "content"
+    for number, part in enumerate(parts):
+        if part.provides and any(_provides(folder, part.provides) for folder in (beside, content / "coco") if folder):
+            continue
+        name = file_name(part.url)
+        archive = scratch / (f"{number}-{name[-40:]}" if is_archive(name) else f"{number}.zip")
+        fetch(part.url, archive)
+        unpack(archive, scratch / f"part{number}" / part.into, part.wanted, f"the download {name}")
+        publish(scratch / f"part{number}", content)
+        archive.unlink()
+    return content
+
+
+def _provides(folder: Path, name: str) -> bool:
+    """A folder without images does not count. A link does, even to a drive that is not mounted."""
+    path = folder / name
+    return any(walk_images(path)) if os.path.isdir(path) else os.path.lexists(path)
+
+
+def _dataset_folder(content: Path, name: str, config: DataConfig, split: str) -> Path:
+    """The folder of a download that holds the split. One that has the `name` of the YAML's `path` comes first."""
+    for folder in (content / name, content, *sorted(content.iterdir())):
+        if _holds(folder, config, split):
+            return folder
+    raise DownloadError(f"{config.source}: the download does not hold `{split}: {config.splits[split][0]}`")
+
+
+def _is_coco(config: DataConfig) -> bool:
+    """Whether the YAML is our coco.yaml, or one like YOLOv5's, whose script would fetch COCO."""
+    val = parts_of(f"{config.path}/{config.splits.get('val', [''])[0]}")
+    scripted = not all(map(is_url, config.download))
+    return val[-2:] == ("coco", "val2017.txt") and (scripted or config.folder == BUNDLED_DATA)
 
 
 def _parts(config: DataConfig, split: str, missing: NotFound) -> tuple[_Part, ...]:
     if config.download and all(map(is_url, config.download)):
         return tuple(map(_Part, config.download))
-    val = parts_of(f"{config.path}/{config.splits.get('val', [''])[0]}")
-    if val[-2:] == ("coco", "val2017.txt") and (config.download or config.folder == BUNDLED_DATA):
+    if _is_coco(config):
         if split == "val":
             return _COCO_VAL
         raise NotFound(f"{missing}. Only COCO's val2017 is downloaded; the other splits are at cocodataset.org")

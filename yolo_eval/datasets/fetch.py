@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote, urlsplit
 
 from yolo_eval.core.console import notice, progress
@@ -33,7 +34,12 @@ def fetch(url: str, path: Path) -> None:
     """Save `url` as `path`, which the caller discards if this raises. Official files may come from a mirror."""
     from http.client import HTTPException
     from urllib.error import HTTPError
-    from urllib.request import Request, urlopen
+    from urllib.request import HTTPRedirectHandler, Request, build_opener
+
+    class Redirects(HTTPRedirectHandler):
+        def http_error_308(self, request: Request, body: Any, code: int, *rest: Any) -> Any:
+            """Python 3.10 does not know this permanent form of 307."""
+            return self.http_error_307(request, body, 307, *rest)
 
     mirror = os.environ.get(MIRROR_VARIABLE)
     if mirror and url.partition("://")[2].startswith(_OFFICIAL_PLACES):
@@ -43,7 +49,7 @@ def fetch(url: str, path: Path) -> None:
     try:
         parts = urlsplit(url)
         request = Request(parts._replace(path=quote(parts.path, "/%+=,:@")).geturl(), None, {"User-Agent": "yolo-eval"})
-        with urlopen(request, timeout=_TIMEOUT_SECONDS) as response:
+        with build_opener(Redirects).open(request, timeout=_TIMEOUT_SECONDS) as response:
             expected, received = int(response.headers.get("Content-Length", 0)), 0
             with writing(path):
                 file = path.open("wb", buffering=0)
