@@ -5,10 +5,10 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from contextvars import copy_context
-from pathlib import Path
 from typing import TypeVar
+
+from yolo_eval.core.cgroups import cpu_quota
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -17,9 +17,7 @@ Outcome = TypeVar("Outcome")
 def usable_cores() -> int:
     """The cores that this process may use: its affinity and container quota, shared among a machine's ranks."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with suppress(OSError, ValueError):  # no cgroup, or a quota of "max"
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        cores = min(cores, math.ceil(int(quota) / int(period)))
+    cores = math.ceil(min(cores, cpu_quota()))
     return max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
 
 
