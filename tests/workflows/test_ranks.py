@@ -37,7 +37,10 @@ def test_torchrun_gives_the_same_result_at_any_number_of_ranks(ranks, alone, tmp
 
 
 def test_a_list_of_devices_starts_the_ranks(alone, tmp_path):
-    assert outcome(run_command(*FLAGS, "--device", "cpu,cpu", cwd=tmp_path), tmp_path) == alone
+    temporary = tmp_path / "Zoë 数据 100%41 #?"  # where the ranks meet
+    temporary.mkdir()
+    done = run_command(*FLAGS, "--device", "cpu,cpu", cwd=tmp_path, env=os.environ | {"TMPDIR": str(temporary)})
+    assert outcome(done, tmp_path) == alone
 
 
 @pytest.mark.parametrize(("flags", "cause"), [(["--data", "nowhere.yaml"], "nowhere"), (["--device", "cpu,99"], "99")])
@@ -59,6 +62,6 @@ def test_a_rank_that_dies_ends_the_run(moment, tmp_path):
         while not (children := Path(f"/proc/{leader.pid}/task/{leader.pid}/children").read_text().split()):
             time.sleep(0.01)
         os.kill(int(children[0]), signal.SIGKILL)
-        assert leader.wait(120) == 2
+        assert leader.wait(120) == 3
         assert "another rank" in leader.stderr.read()
     assert not list(tmp_path.iterdir())

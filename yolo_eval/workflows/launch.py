@@ -42,13 +42,16 @@ def _has_process_group() -> bool:
     return distributed is not None and distributed.is_available() and distributed.is_initialized()
 
 
-def _as_rank(job: Job, settings: Settings, **rendezvous: Any) -> list[Result]:
+def _as_rank(job: Job, settings: Settings, meeting: Path | None = None, rank: int = -1, size: int = -1) -> list[Result]:
+    """The ranks find each other through the file `meeting`, or else through torchrun's variables."""
     import torch.distributed
 
     from yolo_eval.metrics.distributed import TorchCommunicator
 
+    # torch does not decode the escapes of a file:// address, so a space in one would have it wait for ever.
+    store = torch.distributed.FileStore(_narrow(meeting), size) if meeting else None
     # Only records cross between ranks, and they are on the host; gloo also notices at once when a peer dies.
-    torch.distributed.init_process_group("gloo", **rendezvous)
+    torch.distributed.init_process_group("gloo", store=store, rank=rank, world_size=size)
     try:
         if torch.distributed.get_rank() > 0:
             LOGGER.setLevel(logging.ERROR)
@@ -57,11 +60,15 @@ def _as_rank(job: Job, settings: Settings, **rendezvous: Any) -> list[Result]:
         torch.distributed.destroy_process_group()
 
 
+def _narrow(path: Path) -> Any:
+    """`path` as the bytes that C's `open` takes, which on Windows are in the system's code page."""
+    return str(path).encode("mbcs") if sys.platform == "win32" else os.fsencode(path)
+
+
 def _lead(job: Job, each: list[Settings]) -> list[Result]:
     """Be rank 0, with a child process for each other rank."""
     with ExitStack() as stack:
         meeting = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "ranks"
-        rendezvous = {"init_method": meeting.as_uri(), "world_size": len(each)}
         stack.callback(_set_variable, "LOCAL_WORLD_SIZE", os.environ.get("LOCAL_WORLD_SIZE"))
         _set_variable("LOCAL_WORLD_SIZE", str(len(each)))  # the ranks share this machine's cores
         workers = []
@@ -71,12 +78,12 @@ def _lead(job: Job, each: list[Settings]) -> list[Result]:
             stack.callback(worker.kill)
             assert worker.stdin is not None
             with suppress(BrokenPipeError), worker.stdin as orders:  # a dead child is noticed below
-                orders.write(child_input(_serve, job, settings, rendezvous | {"rank": rank}))
+                orders.write(child_input(_serve, job, settings, meeting, rank, len(each)))
             workers.append(worker)
         # The rendezvous would wait for half an hour on a rank that never started.
         if not all(worker.stdout and worker.stdout.readline() for worker in workers):
             raise LostRankError("another rank of this run died while starting")
-        return _as_rank(job, each[0], rank=0, **rendezvous)
+        return _as_rank(job, each[0], meeting, 0, len(each))
 
 
 def _set_variable(name: str, value: str | None) -> None:
@@ -86,12 +93,12 @@ def _set_variable(name: str, value: str | None) -> None:
         os.environ[name] = value
 
 
-def _serve(job: Job, settings: Settings, rendezvous: dict[str, Any]) -> None:
+def _serve(job: Job, settings: Settings, meeting: Path, rank: int, size: int) -> None:
     """A child's whole life. Rank 0 reports whatever goes wrong."""
     import torch.distributed  # noqa: F401 - the slow part of starting, and the likeliest to fail
 
     print("ready", flush=True)
     try:
-        _as_rank(job, settings, **rendezvous)
-    except (InputError, KeyboardInterrupt):
+        _as_rank(job, settings, meeting, rank, size)
+    except (InputError, LostRankError, KeyboardInterrupt):
         sys.exit(2)

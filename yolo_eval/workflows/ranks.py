@@ -10,7 +10,7 @@ Value = TypeVar("Value")
 _SHARED_ERRORS = (InputError, FloatingPointError)
 
 
-class LostRankError(InputError):
+class LostRankError(RuntimeError):
     """Another rank has died."""
 
 
