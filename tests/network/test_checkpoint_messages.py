@@ -62,7 +62,7 @@ WRONG_FILES = {
     "state dict as model": (lambda: saved_by_torch({"model": state_dict(), "epoch": 1}), "bare state dict"),
     "lightning": (lambda: saved_by_torch({"state_dict": state_dict()}), "bare state dict"),
     "tensor": (lambda: saved_by_torch(torch.zeros(3)), "holds no model.*best.pt"),
-    "torchscript": (torchscript, r"TorchScript export.*\.torchscript.*--trust-code"),
+    "torchscript": (torchscript, r"TorchScript export.*\.torchscript.*--trust-code.*YOLO_EVAL_TRUST_CODE=1"),
     "onnx": (lambda: to_onnx(load_network(DEMO).graph), r"ONNX model.*\.onnx"),
     "safetensors": (lambda: (8).to_bytes(8, "little") + b'{"a":{}}', "safetensors"),
     "zip": (zipped, "zip archive.*Unpack it"),
@@ -94,6 +94,13 @@ def test_a_checkpoint_that_was_unpacked_and_zipped_again(tmp_path, with_its_fold
     (folder,) = (tmp_path / "unpacked").iterdir()
     packed = shutil.make_archive(tmp_path / "best", "zip", folder.parent if with_its_folder else folder)
     assert to_onnx(load_network(tmp_path / packed).graph) == to_onnx(load_network(DEMO).graph)
+
+
+def test_a_checkpoint_of_the_first_release(tmp_path):
+    head = module("models.yolo.Detect", tensors={"anchors": tensor([[[2, 3]]])}, nc=2, f=[-1])
+    model = module("models.yolo.Model", {"model": sequential(conv(np.ones((4, 3, 1, 1))), conv2d(ONES), head)})
+    with pytest.raises(UnknownBlockError, match=r"YOLOv5 v1\.0 checkpoint.*--trust-code DIR.*YOLO_EVAL_TRUST_CODE=DIR"):
+        load_network(save(tmp_path / "yolov5s.pt", {"model": model}))
 
 
 def test_ultralytics_checkpoint(tmp_path):

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from yolo_eval.core.errors import InputError
+from yolo_eval.core.settings import TRUST_CODE_VARIABLE
 from yolo_eval.network.inert import read_pickle
 from yolo_eval.network.tensors import Storage, rebuild
 
@@ -107,7 +108,7 @@ def _read_zip(archive: zipfile.ZipFile, path: Path) -> Any:
     if f"{folder}constants.pkl" in names:
         raise InputError(
             f"{path} is a TorchScript export, not a checkpoint. Give it the suffix .torchscript and, "
-            "as it holds code, pass --trust-code."
+            f"as it holds code, pass --trust-code or set {TRUST_CODE_VARIABLE}=1."
         )
     if archive.getinfo(index).file_size > MAX_PICKLE_BYTES:
         raise InputError(f"{path} has a pickle larger than the limit of {MAX_PICKLE_BYTES >> 20} MiB.")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.settings import Kind
+from yolo_eval.core.settings import TRUST_CODE_VARIABLE, Kind
 from yolo_eval.network.blocks import Builder
 from yolo_eval.network.checkpoint import allowance, open_checkpoint
 from yolo_eval.network.graph import Concat, Graph, Level, Network
@@ -33,7 +33,10 @@ def load_network(path: Path) -> Network:
         try:
             return _describe(Module(_find_model(saved), "", Budget(allowance(path))))
         except UnknownBlockError as error:
-            advice = "If you trust the file, pass --trust-code DIR, with DIR the folder of the code that trained it."
+            advice = (
+                f"If you trust the file, pass --trust-code DIR or set {TRUST_CODE_VARIABLE}=DIR, "
+                "with DIR the folder of the code that trained it."
+            )
             raise UnknownBlockError(f"{path}: {error} {advice}") from None
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
@@ -65,6 +68,11 @@ def _describe(root: Module) -> Network:
     if root.block not in _ROOTS:
         root.refuse()
     *body, head = root["model"]
+    if head.block == "Detect" and "m" not in head and any(layer.block == "nn.Conv2d" for layer in body):
+        raise UnknownBlockError(
+            "it is a YOLOv5 v1.0 checkpoint, whose output convolutions lie outside its head. "
+            "YOLOv5 has not run those since v2.0 either: use newer weights, or an ONNX export made by v1.0."
+        )
     builder = Builder()
     results: list[str] = []
     for layer in body:

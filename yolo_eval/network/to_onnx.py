@@ -16,23 +16,29 @@ from yolo_eval.network.shapes import PROBE_SIDE, Shape, infer_shapes
 
 OPSET, IR_VERSION = 17, 8
 _FLOAT, _INT32, _INT64 = 1, 6, 7  # TensorProto's codes
+_MESSAGES_MODULE = "onnx.onnx_ml_pb2"
 
 
 @functools.cache
-def _messages() -> Any:
-    """onnx's protobuf classes alone: the whole package takes 0.4 s longer. A later `import onnx` shares them."""
-    package: Any = importlib.util.find_spec("onnx")
-    spec: Any = importlib.machinery.PathFinder.find_spec("onnx.onnx_ml_pb2", package.submodule_search_locations)
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+def _model_class() -> Any:
+    """`ModelProto` without the rest of onnx, which takes 0.4 s longer. A later `import onnx` shares the class."""
+    try:
+        package: Any = importlib.util.find_spec("onnx")
+        spec: Any = importlib.machinery.PathFinder.find_spec(_MESSAGES_MODULE, package.submodule_search_locations)
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module.ModelProto
+    except (AttributeError, ImportError):  # the module is private, so a release may move it
+        from onnx import ModelProto
+
+        return ModelProto
 
 
 def to_onnx(
     graph: Graph, shape: Sequence[int | None] = (None, 3, None, None), metadata: Mapping[str, str] | None = None
 ) -> bytes:
     """The serialised model. Tensors keep their names; a None in the NCHW `shape` leaves that size free."""
-    model = _messages().ModelProto(ir_version=IR_VERSION, producer_name="yolo_eval")
+    model = _model_class()(ir_version=IR_VERSION, producer_name="yolo_eval")
     model.opset_import.add(domain="", version=OPSET)
     for key, value in (metadata or {}).items():
         model.metadata_props.add(key=key, value=value)

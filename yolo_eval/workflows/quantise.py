@@ -21,11 +21,10 @@ from yolo_eval.core.errors import InputError
 from yolo_eval.core.files import writing
 from yolo_eval.core.records import Floats
 from yolo_eval.core.settings import Kind, Settings
+from yolo_eval.datasets.downloads import find_or_download
 from yolo_eval.datasets.images import UnreadableImage, read_image
 from yolo_eval.datasets.letterbox import fit_image
 from yolo_eval.datasets.listing import list_images
-from yolo_eval.datasets.load import load_dataset
-from yolo_eval.datasets.locate import NotFound
 from yolo_eval.datasets.source import open_source
 from yolo_eval.workflows.sampling import spread
 
@@ -40,7 +39,10 @@ class Calibration:
             if split:
                 raise
             paths = _image_paths(settings.replace(task="val"))
-            warn("no training images are at hand, so `val` is calibrated on; its score may then flatter the model")
+            warn(
+                "no training images are at hand, so `val` is calibrated on; its score may then flatter the model",
+                code="calibrated-on-val",
+            )
         self.paths = spread(paths, settings.count or len(paths))
         self._data = settings.data
 
@@ -64,11 +66,7 @@ class Calibration:
 
 
 def _image_paths(settings: Settings) -> list[str]:
-    locator = open_source(settings)
-    try:
-        sources = locator.find_split(settings.split)
-    except NotFound:  # loading fetches a dataset that can be fetched, and otherwise says where it looked
-        return [sample.path for sample in load_dataset(settings.replace(count=0)).samples]
+    locator, sources = find_or_download(open_source(settings), settings.split)
     return list_images(sources, locator.config.folders, {})
 
 
@@ -77,9 +75,9 @@ def quantise(model: onnx.ModelProto, inputs: Iterator[Floats], float_nodes: Sequ
     runtime_class("onnxruntime")  # names the package if it is missing
     import_onnxruntime()
     from onnxruntime.quantization import QuantType, quantize_static
-    from onnxruntime.quantization.quant_utils import add_pre_process_metadata
 
-    add_pre_process_metadata(model)  # norms are folded already, so its advice to do that is only noise
+    # Norms are folded already. Without this mark the quantiser advises folding them.
+    model.metadata_props.add(key="onnx.quant.pre_process", value="onnxruntime.quant")
     feeds = ({model.graph.input[0].name: batch} for batch in inputs)
     with writing(Path(tempfile.gettempdir())), tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
