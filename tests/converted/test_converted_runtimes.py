@@ -101,7 +101,7 @@ def test_float16_input(shared, square, engine):
 
 
 def test_torchscript_needs_trust(exports, images, torch_rows):
-    with pytest.raises(InputError, match=r"holds code.*--trust-code"):
+    with pytest.raises(InputError, match=r"holds code.*--trust-code.*YOLO_EVAL_TRUST_CODE=1"):
         open_model(exports / "detect.torchscript")
     backend = open_model(exports / "detect.torchscript", trust_code=True, device="cpu")
     assert (backend.info.format, backend.info.input_size, backend.info.names[0]) == ("jit", (192, 320), "person")

@@ -53,7 +53,7 @@ def bench(settings: Settings, workload: Workload, checkpoint: str | None = None)
         (engine, name, settings.replace(**{"engine": engine, "device": "", "precision": None, **chosen}))
         for engine in engines
         if engine in installed
-        for name, chosen in _targets(engine, settings, is_checkpoint(path))
+        for name, chosen in _targets_or_default(engine, settings, path)
         if _on_device(name, settings)
     ]
     if not candidates:
@@ -109,12 +109,20 @@ def _engines(path: Path, settings: Settings) -> list[str]:
     return engines
 
 
-def _targets(engine: str, settings: Settings, checkpoint: bool) -> Iterator[Target]:
+def _targets_or_default(engine: str, settings: Settings, path: Path) -> list[Target]:
+    """An engine whose libraries do not load cannot list its targets. It gets one row, which fails with the reason."""
+    try:
+        return list(_targets(engine, settings, path))
+    except InputError:
+        return [(settings.device or "default", {"device": settings.device})]
+
+
+def _targets(engine: str, settings: Settings, path: Path) -> Iterator[Target]:
     """What `engine` can use on this machine. bf16 joins only when it is asked for."""
     precisions = PRECISIONS[: PRECISIONS.index(settings.precision or "fp16") + 1]
     gpu = next((device for device in parse_devices(settings.device) if device.startswith("cuda")), "cuda:0")
     if engine == "torch":
-        on_cpu = ("fp32", "bf16") if checkpoint else ("fp32",)
+        on_cpu = ("fp32", "bf16") if is_checkpoint(path) else ("fp32",)
         yield from (("cpu", {"device": "cpu", "precision": each}) for each in precisions if each in on_cpu)
         for device in [gpu] if gpu_count() else ["mps"] if sys.platform == "darwin" else []:
             yield from ((device, {"device": device, "precision": each}) for each in precisions if each != "bf16")
@@ -134,6 +142,8 @@ def _targets(engine: str, settings: Settings, checkpoint: bool) -> Iterator[Targ
         yield from (("cpu", {"precision": each}) for each in precisions if each in possible)
     elif engine == "tensorrt":
         yield gpu, {"device": gpu}
+        if "fp16" in precisions and path.suffix.lower() != ".engine":
+            yield gpu, {"device": gpu, "precision": "fp16"}
     else:
         yield ("cpu", {}) if engine == "litert" else (settings.device or "default", {"device": settings.device})
 

@@ -22,7 +22,8 @@ class LiteRt(Runtime):
         assert isinstance(source, Path), "only a file can hold a TFLite model"
         require_cpu(settings, self.engine)
         require_precision(settings, self.engine, self.precision)
-        self._interpreter = Interpreter(model_path=str(source), num_threads=threads)
+        # Given a path, the library would open it in Windows's code page.
+        self._interpreter = Interpreter(model_content=source.read_bytes(), num_threads=threads)
         self._interpreter.allocate_tensors()
         image, outputs = only_input(self._interpreter.get_input_details()), self._interpreter.get_output_details()
         self.input, self.outputs = _spec(image), [_spec(output) for output in outputs]

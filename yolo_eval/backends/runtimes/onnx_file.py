@@ -34,6 +34,20 @@ def load_onnx(source: Source) -> Any:
         raise InputError(f"{source!s} is truncated, damaged or not an ONNX model. Copy or export it again.") from None
 
 
+def load_with_weights(source: Source) -> Any:
+    """The `ModelProto` with its external data inside. `onnx.load` refuses the links that download caches make."""
+    model = load_onnx(source)
+    if isinstance(source, Path) and mentions(source, b"location"):
+        for tensor in list(_external_tensors(model)):
+            place = {entry.key: entry.value for entry in tensor.external_data}
+            with (source.parent / place["location"]).open("rb") as file:
+                file.seek(int(place.get("offset", 0)))
+                tensor.raw_data = file.read(int(place.get("length", 0)) or -1)
+            tensor.ClearField("external_data")
+            tensor.ClearField("data_location")
+    return model
+
+
 def at_shape(model: Any, name: str, shape: Sequence[int]) -> Any:
     """The `ModelProto`, changed so that its input `name` is fixed at `shape`."""
     (image,) = (value for value in model.graph.input if value.name == name)
@@ -71,7 +85,8 @@ def mentions(path: Path, word: bytes) -> bool:
 
 def external_data(path: Path) -> set[str]:
     """The other files that hold its weights, from its own folder."""
-    return set(_locations(load_onnx(path))) if mentions(path, b"location") else set()
+    tensors = _external_tensors(load_onnx(path)) if mentions(path, b"location") else ()
+    return {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
 
 
 def require_local_weights(path: Path) -> None:
@@ -82,14 +97,14 @@ def require_local_weights(path: Path) -> None:
             raise InputError(f"{path} takes weights from {location!r}, which is outside its folder")
 
 
-def _locations(message: Any) -> Iterator[str]:
-    """Of every tensor, in subgraphs, attributes and functions too."""
+def _external_tensors(message: Any) -> Iterator[Any]:
+    """Every tensor whose values another file holds, in subgraphs, attributes and functions too."""
     for field, value in message.ListFields():
         if field.name == "external_data":
-            yield from (entry.value for entry in value if entry.key == "location")
+            yield message
         elif field.message_type is not None:
             for child in [value] if hasattr(value, "ListFields") else value:
-                yield from _locations(child)
+                yield from _external_tensors(child)
 
 
 def _spec(value: Any, graph: Any) -> TensorSpec:

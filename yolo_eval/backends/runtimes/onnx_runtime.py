@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from yolo_eval.backends.devices import gpu_count
 from yolo_eval.backends.runtimes.options import cuda_index, float_precision, only_input, require_precision
 from yolo_eval.backends.runtimes.protocol import Runtime, Source, TensorSpec
+from yolo_eval.backends.runtimes.registry import importing
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.settings import Settings
 
@@ -27,7 +28,8 @@ NUMPY_NAMES = {"float": "float32", "double": "float64"}
 def import_onnxruntime() -> ModuleType:
     """ONNX Runtime with its telemetry off. Import it through here only."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read at import; the call below comes too late for one event
-    import onnxruntime
+    with importing("onnxruntime"):
+        import onnxruntime
 
     onnxruntime.disable_telemetry_events()
     return onnxruntime

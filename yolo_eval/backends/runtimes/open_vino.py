@@ -15,6 +15,7 @@ from yolo_eval.backends.metadata import MAX_METADATA_BYTES
 from yolo_eval.backends.runtimes.onnx_file import read_header
 from yolo_eval.backends.runtimes.options import only_input, require_cpu, require_precision
 from yolo_eval.backends.runtimes.protocol import Runtime, Source, TensorSpec
+from yolo_eval.backends.runtimes.registry import importing
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.settings import Settings
 
@@ -30,7 +31,8 @@ def import_openvino() -> ModuleType:
     telemetry = sys.modules.get(TELEMETRY)
     sys.modules[TELEMETRY] = None  # type: ignore[assignment]  # which makes importing it fail
     try:
-        import openvino
+        with importing("openvino"):
+            import openvino
     finally:
         del sys.modules[TELEMETRY]
         if telemetry:
@@ -40,7 +42,9 @@ def import_openvino() -> ModuleType:
 
 def available_precisions() -> list[str]:
     """The arithmetic that this processor has."""
-    capabilities = import_openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    openvino = import_openvino()
+    with importing("openvino"):  # the CPU's plug-in is loaded here
+        capabilities = openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
     return [precision for precision in ELEMENT_TYPES if precision.upper() in capabilities]
 
 

@@ -1,14 +1,13 @@
 """ONNX files on OpenCV's DNN module."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from yolo_eval.backends.runtimes.onnx_file import at_shape, load_onnx, read_header
+from yolo_eval.backends.runtimes.onnx_file import at_shape, load_with_weights, read_header
 from yolo_eval.backends.runtimes.options import require_cpu, require_precision
 from yolo_eval.backends.runtimes.protocol import Runtime, Source
 from yolo_eval.core.errors import InputError
@@ -53,12 +52,13 @@ class OpenCvDnn(Runtime):
         self._by_shape = OPENCV_4 and None in self.input.shape
         self._shape: tuple[int, ...] = ()
         if not self._by_shape:
-            self._net = self._read(source)
+            self._net = self._read(load_with_weights(source))
         self._previous_threads = cv2.getNumThreads()
         cv2.setNumThreads(threads)
 
-    def _read(self, source: Source) -> cv2.dnn.Net:
-        net = cv2.dnn.readNetFromONNX(str(source) if isinstance(source, Path) else np.frombuffer(source, np.uint8))
+    def _read(self, model: Any) -> cv2.dnn.Net:
+        """From memory, because on Windows OpenCV cannot open a path that is not ASCII."""
+        net = cv2.dnn.readNetFromONNX(np.frombuffer(model.SerializeToString(), np.uint8))
         if OPENCV_4:
             net.setPreferableBackend(_constants("DNN_BACKEND_")[self._backend])
             net.setPreferableTarget(_constants("DNN_TARGET_")[self._target])
@@ -66,8 +66,7 @@ class OpenCvDnn(Runtime):
 
     def run(self, batch: NDArray[Any]) -> Sequence[NDArray[Any]]:
         if self._by_shape and batch.shape != self._shape:
-            fixed = at_shape(load_onnx(self._source), self.input.name, batch.shape)
-            self._net = self._read(fixed.SerializeToString())
+            self._net = self._read(at_shape(load_with_weights(self._source), self.input.name, batch.shape))
             self._shape = batch.shape
         self._net.setInput(batch.astype(np.float32) if batch.dtype == np.float16 else batch)
         return self._net.forward([output.name for output in self.outputs])

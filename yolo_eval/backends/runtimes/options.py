@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from yolo_eval.backends.devices import parse_devices
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.settings import Settings
+from yolo_eval.core.settings import TRUST_CODE_VARIABLE, Settings
 
 Tensor = TypeVar("Tensor")
 
@@ -32,6 +32,11 @@ def float_precision(input_type: DTypeLike) -> str:
     return "fp16" if input_type == np.float16 else "fp32"
 
 
+def wants_half(settings: Settings) -> bool:
+    """--precision has the last word over --half."""
+    return settings.precision == "fp16" if settings.precision else settings.half
+
+
 def require_precision(settings: Settings, engine: str, *possible: str) -> None:
     if settings.precision not in (None, *possible):
         fix = "; export it in float32" if settings.precision == "fp32" else ""
@@ -42,7 +47,10 @@ def require_precision(settings: Settings, engine: str, *possible: str) -> None:
 
 def require_trust(settings: Settings, file: Path, what: str) -> None:
     if settings.trusted_code is None:
-        raise InputError(f"{file} is {what}, which holds code. If you trust its author, pass --trust-code")
+        raise InputError(
+            f"{file} is {what}, which holds code. "
+            f"If you trust its author, pass --trust-code or set {TRUST_CODE_VARIABLE}=1"
+        )
 
 
 def only_input(inputs: Sequence[Tensor]) -> Tensor:

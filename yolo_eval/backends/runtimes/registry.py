@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,6 +19,11 @@ if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
 PLUGIN_GROUP = "yolo_eval.runtimes"
+# How the systems' loaders, ONNX Runtime and OpenVINO say that a library which they open late is missing.
+_MISSING_LIBRARY = re.compile(
+    "cannot open shared object|LoadLibrary failed|Library not loaded|(Failed to|Cannot) load (shared )?library"
+    "|install TensorRT libraries|CUDA wasnt able to be loaded"
+)
 
 
 @dataclass(frozen=True)
@@ -60,14 +68,31 @@ def runtime_class(engine: str) -> type[Runtime]:
     if built_in := BUILT_IN.get(engine):
         if not is_installed(engine):
             raise InputError(f"the {engine} engine is not installed: pip install {built_in.package}")
-        return getattr(importlib.import_module(f"{__package__}.{built_in.module}"), built_in.runtime)
+        with importing(engine):
+            return getattr(importlib.import_module(f"{__package__}.{built_in.module}"), built_in.runtime)
     points = plugins()
     if engine not in points:
         raise InputError(f"--engine must be one of auto, {', '.join([*BUILT_IN, *points])}, not {engine!r}")
     try:
         return points[engine].load()
-    except ImportError as error:
+    except (ImportError, OSError) as error:
         raise InputError(f"the {engine} plug-in cannot be imported: {error}") from error
+
+
+@contextmanager
+def importing(engine: str) -> Iterator[None]:
+    """Report a package that is installed but cannot be imported, most often for want of a native library."""
+    try:
+        yield
+    except (ImportError, OSError, RuntimeError) as error:
+        raise _broken_installation(engine, error) from error
+
+
+def _broken_installation(engine: str, error: Exception) -> InputError:
+    return InputError(
+        f"the {engine} engine cannot load its libraries: {one_line(error)}. "
+        "Repair its installation, or choose another --engine"
+    )
 
 
 def engine_suffixes(engine: str) -> tuple[str, ...]:
@@ -83,6 +108,8 @@ def open_runtime(engine: str, source: Source, settings: Settings, threads: int) 
     except (InputError, MemoryError):
         raise
     except Exception as error:  # the libraries' errors share no narrower base
+        if isinstance(error, ImportError) or _MISSING_LIBRARY.search(str(error)):
+            raise _broken_installation(engine, error) from error
         what = (
             f"{source} (it is truncated, damaged, or beyond this engine)" if isinstance(source, Path) else "the network"
         )

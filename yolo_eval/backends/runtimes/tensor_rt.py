@@ -5,8 +5,7 @@ It has not been run on a GPU. torch holds the device memory and the stream.
 
 from __future__ import annotations
 
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +15,16 @@ import torch
 from numpy.typing import NDArray
 
 from yolo_eval.backends.devices import torch_device
-from yolo_eval.backends.metadata import MAX_METADATA_BYTES, parse_metadata
-from yolo_eval.backends.protocol import whole_strides
 from yolo_eval.backends.runtimes.onnx_file import OnnxHeader, read_header
-from yolo_eval.backends.runtimes.options import float_precision, only_input, require_precision, require_trust
+from yolo_eval.backends.runtimes.options import only_input, require_precision, require_trust
 from yolo_eval.backends.runtimes.protocol import Runtime, Source, TensorSpec
+from yolo_eval.backends.runtimes.tensor_rt_plan import (
+    UNKNOWN,
+    model_to_build,
+    plan_precision,
+    profile_shapes,
+    split_metadata,
+)
 from yolo_eval.core.console import notice, warn
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.settings import Settings
@@ -35,16 +39,20 @@ class TensorRt(Runtime):
         self.device = torch_device(settings.device)
         if not self.device.startswith("cuda"):
             raise InputError("the tensorrt engine needs a CUDA device that torch can see")
-        warn("the tensorrt engine has not been tested on a GPU: compare its scores with the checkpoint's")
+        warn(
+            "the tensorrt engine has not been tested on a GPU: compare its scores with the checkpoint's",
+            code="untested-engine",
+        )
+        built_precision = None
         with torch.cuda.device(self.device):
             trt.init_libnvinfer_plugins(LOGGER, "")
             if isinstance(source, Path) and source.suffix.lower() == ".engine":
                 require_trust(settings, source, "a TensorRT engine")  # NVIDIA calls them executable artifacts
-                self.metadata, plan = _split_metadata(source.read_bytes())
+                self.metadata, plan = split_metadata(source.read_bytes())
             else:
                 header = read_header(source)
-                require_precision(settings, self.engine, float_precision(header.input.dtype))  # a build takes minutes
-                self.metadata, plan = header.metadata, _build(source, header, settings)
+                model, built_precision = model_to_build(source, settings)
+                self.metadata, plan = header.metadata, _build(model, header, settings)
             self._runtime = trt.Runtime(LOGGER)
             self._engine = self._runtime.deserialize_cuda_engine(plan)
             if self._engine is None:
@@ -57,17 +65,27 @@ class TensorRt(Runtime):
         image = only_input([name for name in names if self._engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT])
         if any(self._engine.get_tensor_format(name) != trt.TensorFormat.LINEAR for name in names):
             raise InputError("the engine's inputs and outputs must be in TensorRT's linear format")
-        shape = tuple(self._engine.get_tensor_shape(image))
-        if min(shape) < 0:
+        shape = self._shape(image)
+        if None in shape:
             least, _, most = map(tuple, self._engine.get_tensor_profile_shape(image, 0))
             self.max_batch = most[0]
             batch = None if least[0] == 1 else most[0]  # a short last call is padded into the profile
             shape = (batch, *(low if low == high else None for low, high in zip(least[1:], most[1:], strict=True)))
         self.input = self._spec(image, shape)
-        self.outputs = [self._spec(name, ()) for name in names if name != image]
-        self.precision = float_precision(self.input.dtype)
+        self.outputs = [self._spec(name, self._shape(name)) for name in names if name != image]
+        self.precision = built_precision or self._inspected_precision(settings)
         self.versions = {"tensorrt": trt.__version__, "torch": str(torch.__version__)}
-        require_precision(settings, self.engine, self.precision)
+
+    def _inspected_precision(self, settings: Settings) -> str:
+        inspection = self._engine.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.JSON)
+        precision, self.quantised = plan_precision(inspection, self.metadata, self.input.dtype == np.float16)
+        if settings.precision and precision == UNKNOWN:
+            raise InputError("the engine's precision was fixed when it was built and is not recorded: drop --precision")
+        require_precision(settings, self.engine, precision)
+        return precision
+
+    def _shape(self, name: str) -> tuple[int | None, ...]:
+        return tuple(size if size >= 0 else None for size in self._engine.get_tensor_shape(name))
 
     def _spec(self, name: str, shape: tuple[int | None, ...]) -> TensorSpec:
         return TensorSpec(name, shape, np.dtype(trt.nptype(self._engine.get_tensor_dtype(name))))
@@ -92,34 +110,22 @@ class TensorRt(Runtime):
             return [tensors[output.name].cpu().numpy() for output in self.outputs]
 
 
-def _split_metadata(content: bytes) -> tuple[Mapping[str, Any], bytes]:
-    """Ultralytics puts the length of some JSON, and that JSON, in front of the plan."""
-    length = int.from_bytes(content[:4], "little")
-    if length <= MAX_METADATA_BYTES and content[4:5] == b"{":
-        return json.loads(content[4 : 4 + length]), content[4 + length :]
-    return {}, content
-
-
-def _build(source: Source, header: OnnxHeader, settings: Settings) -> Any:
-    """A plan in the model's own precision, for every canvas up to --imgsz and its border."""
+def _build(model: bytes, header: OnnxHeader, settings: Settings) -> Any:
+    """A plan in the model's own types, for every canvas of the run."""
     notice("Building a TensorRT engine, which can take minutes")
-    builder = trt.Builder(LOGGER)
+    try:
+        builder = trt.Builder(LOGGER)
+    except TypeError as error:  # how the bindings report a builder that did not start
+        raise InputError("TensorRT cannot start its builder: check its libraries and the CUDA driver") from error
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = trt.OnnxParser(network, LOGGER)
-    if not (parser.parse_from_file(str(source)) if isinstance(source, Path) else parser.parse(source)):
+    if not parser.parse(model):
         raise RuntimeError(parser.get_error(0))
     config = builder.create_builder_config()
     config.clear_flag(trt.BuilderFlag.TF32)
     if None in header.input.shape:
-        stride = max(32, parse_metadata(header.metadata).stride or 0)
-        side = whole_strides(settings.imgsz, stride)
         profile = builder.create_optimization_profile()
-        bounds = ((1, stride), (settings.batch_size, side), (settings.batch_size, side + stride))
-        shapes = [
-            [size or (pixels if axis else batch) for axis, size in enumerate(header.input.shape)]
-            for batch, pixels in bounds
-        ]
-        profile.set_shape(header.input.name, *shapes)
+        profile.set_shape(header.input.name, *profile_shapes(header, settings))
         config.add_optimization_profile(profile)
     plan = builder.build_serialized_network(network, config)
     if plan is None:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from yolo_eval.backends.devices import torch_device
 from yolo_eval.backends.runtimes.archives import zipped_metadata
-from yolo_eval.backends.runtimes.options import require_precision, require_trust
+from yolo_eval.backends.runtimes.options import require_precision, require_trust, wants_half
 from yolo_eval.backends.runtimes.protocol import Runtime, Source, TensorSpec
 from yolo_eval.core.settings import Settings
 
@@ -26,12 +26,13 @@ class TorchScript(Runtime):
         import torch
 
         self.device = torch_device(settings.device)
-        half = self.device != "cpu" and (settings.precision == "fp16" if settings.precision else settings.half)
+        half = self.device != "cpu" and wants_half(settings)
         self.precision = "fp16" if half else "fp32"
         require_precision(settings, self.engine, self.precision)
-        with warnings.catch_warnings():
+        # On Windows torch cannot open a path that is not ASCII.
+        with warnings.catch_warnings(), source.open("rb") as file:
             warnings.filterwarnings("ignore", message=".*torch.jit.*deprecated")
-            module = torch.jit.load(source, map_location=self.device)
+            module = torch.jit.load(file, map_location=self.device)
             module = module.to(torch.float16 if half else torch.float32).eval()
             self._on_cuda = self.device.startswith("cuda")
             self._module = frozen_without_tf32(module) if self._on_cuda else module
