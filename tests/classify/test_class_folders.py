@@ -116,3 +116,55 @@ def test_data_that_is_not_a_classifiers(tmp_path):
     ):
         with pytest.raises(InputError, match=message):
             load_class_dataset(Settings(data=data), PETS, 3)
+
+
+def test_an_empty_folder_with_a_classs_name_in_another_place_is_refused(tmp_path):
+    (tmp_path / "cat").mkdir()
+    with pytest.raises(InputError, match="--match-classes"):
+        classes_of(tmp_path, ["a", "b"], PETS)
+
+
+@pytest.mark.parametrize("split", ["eval", "images/eval", "images/val", "val_set"])
+def test_other_names_and_places_of_the_validation_split(tmp_path, split):
+    training = f"{split.rpartition('/')[0] or '.'}/train/cat/a.png"
+    assert labels_of(make_images(tmp_path, training, f"{split}/dog/a.png"), PETS[:2]) == {f"{split}/dog/a.png": 1}
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [["train/cat", "night/cat"], ["train", "test"], ["train", "night"], ["cat/train", "cat/val", "dog/val"]],
+)
+def test_splits_are_not_taken_for_classes(tmp_path, folders):
+    with pytest.raises(InputError, match="split"):
+        classes_of(tmp_path, folders, PETS[:2])
+
+
+@pytest.mark.parametrize(
+    ("folders", "names", "rule"),
+    [
+        (["car", "train"], ["car", "train"], None),
+        (["car", "train"], None, "index"),
+        (["bus", "car", "train"], None, None),
+        (["bullet train", "test tube"], None, None),
+    ],
+)
+def test_a_train_may_be_a_class(tmp_path, folders, names, rule):
+    assert classes_of(tmp_path, folders, names, len(folders), match_classes=rule) == list(range(len(folders)))
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("filename,class_id,label\na.png,0,cat\nb.png,1,dog", ["dog", "cat"]),
+        ("cat/a.png 0\ndog/b.png 1", ["dog", "cat"]),
+        ("cat 0\ndog 1", ["dog", "cat"]),
+        ("a.png 0\nb.png 1", ["1", "0"]),
+    ],
+)
+def test_a_label_file_whose_names_have_other_ids_than_the_models(tmp_path, text, names):
+    make_images(tmp_path, "cat/a.png", "dog/b.png")
+    (label_file := tmp_path / "labels.txt").write_text(text)
+    with pytest.raises(InputError, match="--match-classes name"):
+        labels_of(tmp_path, names, label_file=label_file)
+    for rule, expected in (("name", [1, 0]), ("index", [0, 1])):
+        assert list(labels_of(tmp_path, names, label_file=label_file, match_classes=rule).values()) == expected

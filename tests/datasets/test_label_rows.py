@@ -62,7 +62,7 @@ def test_a_bad_row_is_named_by_file_line_and_cause(row, cause):
 
 
 def test_a_polygon_may_overhang_the_image():
-    rows, (polygon,) = parse_labels(b"2 -0.125 0.25 0.375 0.25 0.375 1.125", "x.txt", 5, with_polygons=True)
+    rows, (polygon,), _ = parse_labels(b"2 -0.125 0.25 0.375 0.25 0.375 1.125", "x.txt", 5, with_polygons=True)
     assert rows.tolist() == [[2, 0.125, 0.6875, 0.5, 0.875]]
     assert polygon.tolist() == [[-0.125, 0.25], [0.375, 0.25], [0.375, 1.125]]
 
@@ -78,13 +78,13 @@ def test_no_class_is_out_of_range_without_a_class_count():
 
 def test_rows_equal_as_float32_count_once_and_keep_their_polygons():
     text = "1 0.5 0.5 0.5 0.5\n0 0 0 1 0 1 1\n1.0 0.5000000001 0.5 0.5 0.5\n"
-    rows, polygons = parse_labels(text.encode(), "x.txt", 2, with_polygons=True)
+    rows, polygons, _ = parse_labels(text.encode(), "x.txt", 2, with_polygons=True)
     assert rows.tolist() == [[0, 0.5, 0.5, 1, 1], [1, 0.5, 0.5, 0.5, 0.5]]
     assert polygons[0].tolist() == [[0, 0], [1, 0], [1, 1]]
     assert polygons[1] is None
 
 
-coordinate = st.floats(0, 1)
+coordinate = st.just(0.0) | st.floats(1e-30, 1)
 row = st.tuples(st.integers(0, 4), st.integers(2, 6).flatmap(lambda n: st.tuples(*[coordinate] * (2 * n))))
 
 
@@ -98,7 +98,8 @@ def test_written_rows_read_back(rows, separator, newline):
         if len(values) > 4:
             xs, ys = values[0::2], values[1::2]
             values = [(min(xs) + max(xs)) / 2, (min(ys) + max(ys)) / 2, max(xs) - min(xs), max(ys) - min(ys)]
-        expected.add((label, *map(float, values)))
+        if values[2] and values[3]:
+            expected.add((label, *map(float, values)))
     assert sorted(map(tuple, parsed(text))) == sorted(expected)
 
 

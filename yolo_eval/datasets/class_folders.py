@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -13,16 +14,17 @@ from yolo_eval.core.settings import Default, Settings
 from yolo_eval.datasets.archives import is_archive, unpacked
 from yolo_eval.datasets.class_labels import SUFFIXES, Labelled, read_label_file
 from yolo_eval.datasets.class_names import match_folders
-from yolo_eval.datasets.classes import select_classes
+from yolo_eval.datasets.classes import folded, select_classes
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.listing import image_keys, is_clutter, is_image, walk_images
 from yolo_eval.datasets.load import reject_bad_files
 from yolo_eval.datasets.locate import existing, native, tidy
 from yolo_eval.datasets.reading import some, unreadable
 from yolo_eval.datasets.source import packed_folder
+from yolo_eval.datasets.splits import VALIDATION_SPLITS, image_folders, require_one_split, split_named
 
 # YOLOv5 validates a classifier on `test` wherever there is one.
-_SPLIT_FOLDERS = {"val": ("test", "val", "valid", "validation"), "test": ("test",), "train": ("train",)}
+_SPLIT_FOLDERS = {"val": ("test", *VALIDATION_SPLITS), "test": ("test",), "train": ("train",)}
 _NO_BOXES = np.zeros((0, 4), np.float32)
 
 
@@ -32,7 +34,9 @@ def load_class_dataset(settings: Settings, model_names: Sequence[str] | None, cl
     split = _split_folder(root, settings)
     folders: dict[str, int] = {}
     if settings.label_file:
-        entries = _listed(_located(settings.label_file, root), root, split, model_names, class_count)
+        entries = _listed(
+            _located(settings.label_file, root), root, split, model_names, class_count, settings.match_classes
+        )
     else:
         entries, folders = _in_folders(split, model_names, class_count, settings.match_classes)
     names = dict(enumerate(map(str, range(class_count)))) | {index: folder for folder, index in folders.items()}
@@ -94,8 +98,12 @@ def _contents(folder: Path) -> tuple[list[str], list[str]]:
 
 def _split_folder(root: Path, settings: Settings) -> Path:
     """A split without class folders is passed over: a published test set often comes without its labels."""
-    inside = {name.lower(): root / name for name in _contents(root)[0]}
-    splits = [inside[name] for name in _SPLIT_FOLDERS[settings.split] if name in inside]
+    home = root / "images" if (root / "images").is_dir() else root
+    inside = [folder / name for folder in dict.fromkeys([root, home]) for name in _contents(folder)[0]]
+    inside.sort(key=lambda folder: len(folder.name))  # `test` before `test2`
+    splits = [
+        folder for split in _SPLIT_FOLDERS[settings.split] for folder in inside if split_named(folder.name) == split
+    ]
     usable = [split for split in splits if settings.label_file or _contents(split)[0]]
     if not usable and settings.split != "val":
         raise InputError(f"--task {settings.task}: there are no class folders in {root / settings.split}")
@@ -111,19 +119,42 @@ def _in_folders(
     images = {folder: sorted(walk_images(split / folder, SUFFIXES)) for folder in folders}
     if not any(images.values()):
         raise InputError(f"{split}: no class folder holds an image. Make a folder for each class, or give --label-file")
+    _require_classes_not_splits(split, image_folders(split, chain(*images.values())), model_names, rule)
     classes = match_folders(folders, {name for name in folders if not images[name]}, model_names, class_count, rule)
     if loose:
-        notice(f"{len(loose)} image(s) in {split} are in no class folder, and are not scored: {some(loose)}")
+        notice(
+            f"{len(loose)} image(s) in {split} are in no class folder, and are not scored: {some(loose)}",
+            code="images-without-labels",
+        )
     return [Labelled(path, classes[folder]) for folder in folders for path in images[folder]], classes
 
 
+def _require_classes_not_splits(
+    top: Path, folders: set[tuple[str, ...]], model_names: Sequence[str] | None, rule: str | None
+) -> None:
+    """`train` may be a class: if the model or --match-classes says so, or it is one among several plain folders."""
+    classes = set(map(folded, model_names or ()))
+    firsts = {names[0] for names in folders}
+    suspects = {name for name in firsts if (split_named(name) or name == "images") and folded(name) not in classes}
+    nested = any(len(names) > 1 for names in folders if names[0] in suspects)
+    if suspects and not rule and (nested or len(suspects) > 1 or len(firsts) <= 2):
+        raise InputError(
+            f"{top} has no split to validate on, and the folders {some(sorted(suspects))} do not look like classes. "
+            "Give --data the folder that holds the class folders, or --task, or --match-classes index if they are"
+        )
+    require_one_split(top, {names[1:] for names in folders})
+
+
 def _listed(
-    file: Path, root: Path, split: Path, model_names: Sequence[str] | None, class_count: int
+    file: Path, root: Path, split: Path, model_names: Sequence[str] | None, class_count: int, rule: str | None
 ) -> list[Labelled | Skipped]:
     images = sorted(walk_images(root, SUFFIXES))
-    entries = read_label_file(file, images, root, split, model_names, class_count)
+    entries = read_label_file(file, images, root, split, model_names, class_count, rule)
     labelled = {entry.path for entry in entries if isinstance(entry, Labelled)}
     beside = set(map(os.path.dirname, labelled))
     if unlisted := [path for path in images if path not in labelled and os.path.dirname(path) in beside]:
-        notice(f"{len(unlisted)} image(s) are not in {file.name}, and are not scored: {some(unlisted, 3)}")
+        notice(
+            f"{len(unlisted)} image(s) are not in {file.name}, and are not scored: {some(unlisted, 3)}",
+            code="images-without-labels",
+        )
     return entries

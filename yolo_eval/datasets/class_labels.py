@@ -5,8 +5,8 @@ from __future__ import annotations
 import csv
 import os
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,7 +33,18 @@ _NAME_TITLES = (
     "image id",
     "name",
 )
-_CLASS_TITLES = ("class id", "label id", "category id", "label", "class", "target", "category")
+_CLASS_TITLES = (
+    "class id",
+    "label id",
+    "category id",
+    "label",
+    "class",
+    "target",
+    "category",
+    "class name",
+    "label name",
+    "category name",
+)
 _PADDING = " \t,;|\"'\ufeff\x1a\xa0"  # a spreadsheet's empty cells and quotes, and what joining files leaves
 # A name that ends in an image's suffix may hold any separator, and so may the class after it.
 _AFTER_SUFFIX = re.compile(rf"""(.*(?:{"|".join(map(re.escape, SUFFIXES))}))["']?[\s,;|]+(.+)""", re.IGNORECASE)
@@ -49,18 +60,38 @@ class _Line(NamedTuple):
     place: str  # `file:line`
     name: str  # empty where the file holds ids alone
     label: int
+    named: int | None  # the model's class whose name is on the line, if any
 
 
 def read_label_file(
-    file: Path, images: Sequence[str], root: Path, split: Path, names: Sequence[str] | None, count: int
+    file: Path,
+    images: Sequence[str],
+    root: Path,
+    split: Path,
+    names: Sequence[str] | None,
+    count: int,
+    rule: str | None,
 ) -> list[Labelled | Skipped]:
-    """The images that `file` labels, in its order. `images` are all under `root`, sorted; `split` settles a doubt."""
+    """The images that `file` labels, in its order. `images` are all under `root`, sorted; `split` settles a doubt.
+
+    `rule` is --match-classes.
+    """
     finder = _Finder(images, root, split)
-    lines = list(_lines(file, finder, names, count))
+    by_name: dict[str, list[int]] = defaultdict(list)
+    for index, name in enumerate(names or ()):
+        by_name[folded(name)].append(index)
+    classes = {name: indices[0] for name, indices in by_name.items() if len(indices) == 1}
+    lines = list(_lines(file, finder, classes))
     if not lines:
         raise InputError(f"{file}: holds no labels. Write lines of `name id`, or of `id`")
     if odd := next((line for line in lines if bool(line.name) != bool(lines[0].name)), None):
         raise InputError(f"{odd.place}: some lines are `name id` and others `id` alone; write them all one way")
+    lines = _settled(_named_by_folders(lines, classes), names or (), rule)
+    if beyond := next((line for line in lines if not 0 <= line.label < count), None):
+        hint = "; ids count from 0" if beyond.label == count else ""
+        raise InputError(
+            f"{beyond.place}: class {beyond.label} is out of range: the model's are 0 to {count - 1}{hint}"
+        )
     if not lines[0].name:
         return _in_sorted_order(file, lines, [path for path in images if path.startswith(f"{split}{os.sep}")], split)
     entries: list[Labelled | Skipped] = []
@@ -78,31 +109,57 @@ def read_label_file(
     return entries
 
 
-def _lines(file: Path, finder: _Finder, names: Sequence[str] | None, count: int) -> Iterator[_Line]:
-    by_name: dict[str, list[int]] = defaultdict(list)
-    for index, name in enumerate(names or ()):
-        by_name[folded(name)].append(index)
+def _named_by_folders(lines: list[_Line], classes: Mapping[str, int]) -> list[_Line]:
+    """A folder such as `cat` in `cat/1.jpg 3` names the id, unless the file gives its images several."""
+    folders = [
+        "/".join(native(line.name).split("/")[-2 if is_image(line.name, SUFFIXES) else -1 :][:1]) for line in lines
+    ]
+    id_counts = Counter(folder for folder, _ in set(zip(folders, (line.label for line in lines), strict=True)))
+    named = {
+        folder: classes.get(folded(folder)) for folder, ids in id_counts.items() if ids == 1 and not folder.isdecimal()
+    }
+    return [
+        line._replace(named=named.get(folder)) if line.named is None else line
+        for line, folder in zip(lines, folders, strict=True)
+    ]
+
+
+def _settled(lines: list[_Line], names: Sequence[str], rule: str | None) -> list[_Line]:
+    """The lines with their ids, or with their names' classes, where the two differ."""
+    if rule == "index" or not (moved := next((line for line in lines if line.named not in (None, line.label)), None)):
+        return lines
+    if rule is None:
+        raise InputError(
+            f"{moved.place}: {names[moved.named or 0]!r} is class {moved.label} here, and the model's class "
+            f"{moved.named}. Give --match-classes name to go by the names, or --match-classes index to go by the ids"
+        )
+    if nameless := next((line for line in lines if line.named is None), None):
+        raise InputError(f"{nameless.place}: --match-classes name, but the line names none of the model's classes")
+    return [line._replace(label=line.named or 0) for line in lines]
+
+
+def _lines(file: Path, finder: _Finder, classes: Mapping[str, int]) -> Iterator[_Line]:
     started, table = False, None
     for number, line in enumerate(read_text(file, MAX_LIST_BYTES).splitlines(), 1):
         if not (text := line.strip(_PADDING)) or (text.startswith("#") and not _AFTER_SUFFIX.fullmatch(text)):
             continue
         place = f"{file}:{number}"
-        name, word = table.fields(line) if table else ("", text) if folded(text) in by_name else _fields(text)
+        fields = table.fields(line) if table else ("", text) if folded(text) in classes else _fields(text)
+        name, word = fields[:2]
         name = os.fsdecode(name.encode())  # as the folder's listing spells it, in any locale
         if _NUMBER.fullmatch(word) and (value := float(word.replace(",", "."))).is_integer():
             label = int(value)
-        elif len(indices := by_name.get(folded(word), [])) == 1:
-            label = indices[0]
+        elif folded(word) in classes:
+            label = classes[folded(word)]
         elif started or any(is_image(field, SUFFIXES) or finder.has_image(field) for field in (name, word)):
             raise InputError(f"{place}: {word[:60]!r} is neither a class id nor the name of one of the model's classes")
         else:
             table = table or _table_under(line)  # a title, or a header
             continue
-        if not 0 <= label < count:
-            hint = "; ids count from 0" if label == count else ""
-            raise InputError(f"{place}: class {label} is out of range: the model's are 0 to {count - 1}{hint}")
         started = True
-        yield _Line(place, name, label)
+        yield _Line(
+            place, name, label, next((classes[key] for key in map(folded, (*fields[2:], word)) if key in classes), None)
+        )
 
 
 class _Table(NamedTuple):
@@ -110,11 +167,11 @@ class _Table(NamedTuple):
 
     delimiter: str
     name: int
-    label: int
+    labels: list[int]  # the first counts, and another may hold the class's name
 
-    def fields(self, line: str) -> tuple[str, str]:
+    def fields(self, line: str) -> tuple[str, ...]:
         cells = dict(enumerate(_cells(line, self.delimiter)))
-        return cells.get(self.name, ""), cells.get(self.label, "")
+        return tuple(cells.get(column, "") for column in (self.name, *self.labels))
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -131,7 +188,7 @@ def _table_under(header: str) -> _Table | None:
             [titles.index(title) for title in known if title in titles] for known in (_NAME_TITLES, _CLASS_TITLES)
         )
         if name and label:
-            return _Table(delimiter, name[0], label[0])
+            return _Table(delimiter, name[0], label)
     return None
 
 

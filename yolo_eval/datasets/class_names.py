@@ -32,7 +32,10 @@ def match_folders(
         return by_place
     if len(by_name) == len(used):
         if by_name != by_place:
-            notice("Matched the folders to the model's classes by name, which differs from their sorted order.")
+            notice(
+                "Matched the folders to the model's classes by name, which differs from their sorted order.",
+                code="classes-matched-by-name",
+            )
         return by_name
     if by_id := _by_wordnet_id(used, count):
         notice("The folders are WordNet ids: matched to the model's 1000 classes in ImageNet's order.")
@@ -43,9 +46,9 @@ def match_folders(
     if rule == "name":
         if not by_name:
             raise InputError(f"--match-classes name: no folder has the name of one of the model's classes{both_lists}")
-        notice(f"The model has no class {some(strangers)}; those images count as wrong.")
+        notice(f"The model has no class {some(strangers)}; those images count as wrong.", code="classes-not-in-model")
         return by_name | {folder: count + extra for extra, folder in enumerate(strangers)}
-    if len(folders) != count or any(by_place[folder] != index for folder, index in by_name.items()):
+    if len(folders) != count or any(at not in (place, -1) for place, at in enumerate(join_names(folders, names or ()))):
         raise InputError(
             f"cannot tell which of the model's classes the folders {some(strangers)} are. Name them as the model does, "
             "have a folder for every class (an empty one will do), list `folder id` lines in a --label-file, or give "
@@ -53,7 +56,10 @@ def match_folders(
         )
     if names:
         differing = (f"{folder} = {names[by_place[folder]]}" for folder in strangers)
-        notice(f"The folders' names differ from the model's; matched in sorted order: {some(differing)}")
+        notice(
+            f"The folders' names differ from the model's; matched in sorted order: {some(differing)}",
+            code="classes-matched-by-index",
+        )
     return by_place
 
 
@@ -76,7 +82,9 @@ def _by_number(
     by_number = {folder: number - first for folder, number in numbers.items()}
     if high - first >= count:
         if complete and rule is None:
-            notice("The folders' numbers are not class indices: matched in sorted order.")
+            notice(
+                "The folders' numbers are not class indices: matched in sorted order.", code="classes-matched-by-index"
+            )
             return by_place
         raise InputError(f"folder {high} is not one of the model's classes, 0 to {count - 1}{both_lists}")
     # A model with other names was not trained on these folders, so their order as text means nothing to it.
@@ -88,5 +96,5 @@ def _by_number(
             "so on, --match-classes index if the classes are the folders sorted as text (0, 1, 10, 2 ...), "
             f"or list `folder id` lines in a --label-file{both_lists}"
         )
-    notice(f"The folders' numbers are taken as class indices, counted from {first}.")
+    notice(f"The folders' numbers are taken as class indices, counted from {first}.", code="classes-matched-by-index")
     return by_number

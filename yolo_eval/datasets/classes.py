@@ -85,10 +85,16 @@ def _match(model_names: Sequence[str] | None, count: int, dataset: Dataset, rule
         if not shared:
             raise InputError(f"--match-classes name: the model and the data have no class name in common{both_lists}")
         if shared < len(names):
-            notice(f"The model lacks {len(names) - shared} of the data's classes; their labels count as missed.")
+            notice(
+                f"The model lacks {len(names) - shared} of the data's classes; their labels count as missed.",
+                code="classes-not-in-model",
+            )
         return by_name
     if shared == len(names) < count:
-        notice(f"Matched the data's {shared} classes by name; the model's other {count - shared} are dropped.")
+        notice(
+            f"Matched the data's {shared} classes by name; the model's other {count - shared} are dropped.",
+            code="classes-matched-by-name",
+        )
         return by_name
     if dataset.labels_from_json and shared and dataset.labelled_classes() <= set(by_name):
         return by_name
@@ -98,11 +104,15 @@ def _match(model_names: Sequence[str] | None, count: int, dataset: Dataset, rule
             f"or give --match-classes name, --match-classes index or --single-cls{both_lists}"
         )
     if model_names and by_name != by_index:
-        if shared == count:
+        if moved := [f"{model_names[at]} is {at} and {to}" for at, to in enumerate(by_name) if to not in (at, -1)]:
             raise InputError(
-                "the model and the data have the same class names in another order. Give --match-classes name if "
-                f"both lists are right, or --match-classes index if the labels follow the model's order{both_lists}"
+                f"the model and the data have class names in another order ({some(moved, 3)}). Give --match-classes "
+                f"name if both lists are right, or --match-classes index if the labels follow the model's order"
+                f"{both_lists}"
             )
         differing = (f"{model_names[at]} = {names[at]}" for at in by_index if by_name[at] != at)
-        notice(f"The model's class names differ from the data's; matched by index: {some(differing)}")
+        notice(
+            f"The model's class names differ from the data's; matched by index: {some(differing)}",
+            code="classes-matched-by-index",
+        )
     return by_index

@@ -12,21 +12,26 @@ import numpy as np
 
 from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.records import Floats, Instances, Ints, Sample
+from yolo_eval.core.records import Instances, Ints, Sample
 from yolo_eval.core.result import CocoIds
 from yolo_eval.core.settings import Settings
+from yolo_eval.datasets.coco_checks import (
+    count_marked_ignore,
+    disagreement,
+    label_corners,
+    report_odd_objects,
+    same_classes,
+)
 from yolo_eval.datasets.coco_json import CocoFile, Id, id_key, read_coco
 from yolo_eval.datasets.coco_match import category_classes, entries_of, renumbered
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.outlines import polygon_area
 from yolo_eval.datasets.reading import BadFile, collector_paused, some
-from yolo_eval.ops.boxes import centres_to_corners
 
 # COCO numbered 91 categories and annotated 80.
 COCO_CATEGORY_IDS = tuple(sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83}))
 # Its own splits. The folder `train2017` is left out, because YOLOv5 numbers coco128's classes by index.
 _COCO_SPLIT = re.compile(r"(val|test|test-dev)201[457](\.txt)?|train201[47]\.txt")
-_ROUNDING = 1.01  # pixels by which a converter may move a box's edge: VOC counts from 1
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,7 @@ class CocoTruth:
 
     instances: dict[str, Instances]  # by `Sample.key`
     ids: CocoIds
+    marked_ignore: int = 0  # how many of the objects have `ignore: 1`, which the protocol does not read
 
 
 def coco_truth(dataset: Dataset, settings: Settings, *, masks: bool = False, keypoints: bool = False) -> CocoTruth:
@@ -44,12 +50,17 @@ def coco_truth(dataset: Dataset, settings: Settings, *, masks: bool = False, key
     """
     with collector_paused():
         for truth in _json_truths(dataset, settings, masks, keypoints):
-            if not (doubt := _disagreement(truth, dataset)):
-                return truth
-            if dataset.coco or _is_coco(dataset):  # published figures are defined by COCO's own JSON
-                notice(f"{doubt}. The table follows the label files, and the COCO figures the JSON")
-                return truth
-            notice(f"Not used for the COCO figures: {doubt}. To use it all the same, give it as --annotations")
+            doubt = disagreement(truth.ids.annotations, truth.instances, dataset)
+            if doubt and not (dataset.coco or _is_coco(dataset)):  # published figures are defined by COCO's own JSON
+                _decline(f"{doubt}. To use it all the same, give it as --annotations")
+                continue
+            if doubt:
+                # Conversions of COCO's masks keep one part of an object that has several, which shrinks its box.
+                is_usual = _is_coco(dataset) and same_classes(truth.instances, dataset)
+                code = None if is_usual else "annotations-differ"
+                notice(f"{doubt}. The table follows the label files, and the COCO figures the JSON", code=code)
+            report_odd_objects(truth.ids.annotations, truth.instances, truth.marked_ignore, dataset)
+            return truth
         if keypoints:
             raise InputError("keypoints are scored against a COCO JSON; give it as --annotations")
         instances = {sample.key: _from_labels(sample, masks) for sample in dataset.samples}
@@ -97,7 +108,11 @@ def _json_truths(dataset: Dataset, settings: Settings, masks: bool, keypoints: b
         try:
             yield _from_json(read_coco(path), dataset, settings, masks, keypoints)
         except InputError as error:
-            notice(f"Not used for the COCO figures: {error}")
+            _decline(str(error))
+
+
+def _decline(reason: str) -> None:
+    notice(f"Not used for the COCO figures: {reason}", code="annotations-not-used")
 
 
 def _from_json(coco: CocoFile, dataset: Dataset, settings: Settings, masks: bool, keypoints: bool) -> CocoTruth:
@@ -112,53 +127,12 @@ def _from_json(coco: CocoFile, dataset: Dataset, settings: Settings, masks: bool
         key: renumbered(coco.instances(entry, masks=masks, keypoints=keypoints), classes)
         for key, entry in entries.items()
     }
-    return CocoTruth(instances, CocoIds({key: entry.id for key, entry in entries.items()}, category_ids, coco.path))
-
-
-def _disagreement(truth: CocoTruth, dataset: Dataset) -> str | None:
-    """Where the JSON describes other objects than the label files do, as after labels were corrected."""
-    if dataset.labels_from_json or not dataset.labelled_classes():
-        return None
-    differing = [sample.key for sample in dataset.samples if not _same_objects(sample, truth.instances[sample.key])]
-    if not differing:
-        return None
-    return (
-        f"{truth.ids.annotations}: its objects differ from the label files' "
-        f"in {len(differing)} of {len(dataset)} images ({some(differing, 3)})"
-    )
-
-
-def _same_objects(sample: Sample, found: Instances) -> bool:
-    """Converters drop duplicates and empty boxes, and most drop crowds."""
-    x, y, width, height = found.boxes.T
-    corners = np.column_stack([x, y, x + width, y + height]).clip(0, [sample.width, sample.height] * 2)
-    needed = (corners[:, 2:] > corners[:, :2]).all(axis=1)
-    if found.crowd is not None:
-        needed &= ~found.crowd
-    # A class is a fifth coordinate, in steps that are too long to pass for rounding.
-    labels = np.column_stack([_label_corners(sample), sample.classes * 2 * _ROUNDING])
-    objects = np.column_stack([corners, found.classes * 2 * _ROUNDING])
-    return _among(labels, objects) and _among(objects[needed], labels)
-
-
-def _among(rows: Floats, others: Floats) -> bool:
-    """Whether each row is one of `others`, but for rounding. Only those near it in the first column are compared."""
-    others = others[others[:, 0].argsort()]
-    first, end = others[:, 0].searchsorted([rows[:, 0] - _ROUNDING, rows[:, 0] + _ROUNDING])
-    matched = np.zeros(len(rows), bool)
-    for step in range((end - first).max(initial=0)):
-        matched |= (np.abs(others.take(first + step, axis=0, mode="clip") - rows) <= _ROUNDING).all(axis=1)
-    return bool(matched.all())
-
-
-def _label_corners(sample: Sample) -> Floats:
-    """(L, 4) float64 corners in pixels, clipped to the image."""
-    size = np.array([sample.width, sample.height] * 2, np.float64)
-    return np.clip(centres_to_corners(sample.boxes * size), 0, size)
+    ids = CocoIds({key: entry.id for key, entry in entries.items()}, category_ids, coco.path)
+    return CocoTruth(instances, ids, count_marked_ignore(coco, entries.values(), classes))
 
 
 def _from_labels(sample: Sample, masks: bool) -> Instances:
-    low, high = np.hsplit(_label_corners(sample), 2)
+    low, high = np.hsplit(label_corners(sample), 2)
     boxes, crowd = np.hstack([low, high - low]), np.zeros(len(low), bool)
     if not masks:
         return Instances(boxes, sample.classes, areas=boxes[:, 2] * boxes[:, 3], crowd=crowd)

@@ -32,6 +32,7 @@ class Annotation(TypedDict, total=False):
     bbox: Any
     area: Any
     iscrowd: Any
+    ignore: Any
     keypoints: Any
     num_keypoints: Any
     segmentation: msgspec.Raw  # most of the file, and not parsed unless masks are scored
@@ -109,7 +110,7 @@ class CocoFile:
         return index
 
     def _box(self, annotation: Annotation, image: CocoImage) -> list[float]:
-        if not annotation.get("bbox") and self._segmentation(annotation):
+        if annotation.get("bbox") in (None, "", [], [0, 0, 0, 0]) and self._segmentation(annotation):
             return segmentation_box(self._mask(annotation, image))
         try:
             x, y, w, h = map(float, annotation["bbox"])

@@ -21,6 +21,7 @@ MAX_YAML_ALIASES = 1000
 MAX_YAML_DEPTH = 32
 MAX_CLASSES = 100_000
 
+USUAL_YAMLS = ("data.yaml", "dataset.yaml")
 SPLIT_NAMES = {"train": ("train",), "val": ("val", "valid", "validation"), "test": ("test",)}
 _QUOTES_HINT = ". A Windows path needs single quotes, or none"
 # YAML forbids these even in a comment, where text in a Chinese or Japanese code page leaves them.
@@ -40,6 +41,7 @@ class DataConfig:
     class_count: int | None = None
     annotations: Mapping[str, str] = field(default_factory=dict)  # by split
     download: Sequence[str] = ()  # URLs, or one script
+    keypoint_values: int | None = None  # how many follow the box in a label row, where `kpt_shape` says
     other_folder: Path | None = None  # a second place to start from, such as a linked YAML's own folder
 
     @property
@@ -136,7 +138,19 @@ def parse_config(fields: Mapping[str, Any], source: str, folder: Path) -> DataCo
         _class_count(fields.get("nc"), names, source),
         {split: text("annotations", annotations[split]) for split in SPLIT_NAMES if _is_json(annotations.get(split))},
         texts("download", fields.get("download")),
+        _keypoint_values(fields.get("kpt_shape"), source),
     )
+
+
+def _keypoint_values(shape: Any, source: str) -> int | None:
+    """`kpt_shape: []` states that there are no keypoints."""
+    if shape is None or (isinstance(shape, str) and shape in _NULLS):
+        return None
+    if isinstance(shape, list | tuple) and not shape:
+        return 0
+    if not (match := re.fullmatch(r"\W*(\d{1,6})[^\w.]+([23])\W*", str(shape))):
+        raise InputError(f"{source}: `kpt_shape` must be the number of keypoints, then 2 or 3, as in [17, 3]")
+    return int(match[1]) * int(match[2])
 
 
 def _is_json(value: Any) -> bool:
@@ -172,5 +186,8 @@ def _class_count(given: Any, names: Sequence[str] | None, source: str) -> int | 
     if not (text.isdecimal() and len(text) < 10 and 0 < int(text) <= MAX_CLASSES):
         raise InputError(f"{source}: `nc` must be a number of classes from 1 to {MAX_CLASSES:,}, not {text[:30]!r}")
     if names and len(names) != int(text):
-        warn(f"{source}: `nc` is {text}, but `names` has {len(names)} entries; as in YOLOv5, `names` counts")
+        warn(
+            f"{source}: `nc` is {text}, but `names` has {len(names)} entries; as in YOLOv5, `names` counts",
+            code="class-count-differs",
+        )
     return len(names) if names else int(text)

@@ -20,6 +20,7 @@ SLACK = 0.01  # converters' rounding puts coordinates this far outside the image
 
 _ANY_CLASS = 1 << 62
 _Unit = Annotated[float, msgspec.Meta(ge=0, le=1)]
+_Side = Annotated[float, msgspec.Meta(gt=0, le=1)]
 _decode_numbers = msgspec.json.Decoder(list[float]).decode  # faster than `float`, but strict about spelling
 _pack_row = struct.Struct("5f").pack
 _DECIMAL_COMMAS = re.compile(r"\s*\d+(,0+)?([\s;]+-?\d+(,\d+)?([eE]-?\d+)?){4,}[\s;]*")
@@ -32,21 +33,31 @@ class Labels(NamedTuple):
 
     rows: Floats  # (L, 5) float32 class, cx, cy, w, h
     polygons: list[Floats | None]  # empty unless asked for; per row (n, 2) float32, or None for a box
+    empty_count: int  # of the rows that were dropped for having no width or no height
 
 
-def read_labels(path: str, class_count: int | None, with_polygons: bool = False) -> Labels:
+def read_labels(path: str, class_count: int | None, with_polygons: bool = False, keypoint_values: int = 0) -> Labels:
     """The labels of a file; see `parse_labels`."""
-    return parse_labels(read_bytes(path, MAX_LABEL_BYTES), path, class_count, with_polygons)
+    return parse_labels(read_bytes(path, MAX_LABEL_BYTES), path, class_count, with_polygons, keypoint_values)
 
 
-def parse_labels(content: bytes, source: str, class_count: int | None, with_polygons: bool = False) -> Labels:
-    """Raises `BadFile` at the first bad row. With `class_count` None, no class is out of range."""
+def parse_labels(
+    content: bytes, source: str, class_count: int | None, with_polygons: bool = False, keypoint_values: int = 0
+) -> Labels:
+    """Raises `BadFile` at the first bad row. With `class_count` None, no class is out of range.
+
+    With `keypoint_values`, a long row is a box and that many values, which are passed over.
+    """
     polygons: dict[int, Floats] = {}
+    empty_count = 0
     try:  # nearly every file is plain boxes, which a JSON parser reads and checks twice as fast as Python
         boxes = _box_decoder(class_count)(_as_json(content))
     except msgspec.DecodeError:
         boxes = []
-        for box, polygon in _checked_rows(decode_text(content), source, class_count):
+        for box, polygon in _checked_rows(decode_text(content), source, class_count, keypoint_values):
+            if not (box[3] and box[4]):
+                empty_count += 1
+                continue
             if with_polygons and polygon:
                 polygons[len(boxes)] = np.array(polygon, np.float32).reshape(-1, 2)
             boxes.append(box)
@@ -56,7 +67,7 @@ def parse_labels(content: bytes, source: str, class_count: int | None, with_poly
     if len(set(rows)) < len(rows):
         kept = np.unique(table, axis=0, return_index=True)[1].tolist()  # sorted by value, as YOLOv5's loader has them
         table = table[list(kept)]
-    return Labels(table, [polygons.get(index) for index in kept] if with_polygons else [])
+    return Labels(table, [polygons.get(index) for index in kept] if with_polygons else [], empty_count)
 
 
 def _as_json(content: bytes) -> bytes:
@@ -67,14 +78,17 @@ def _as_json(content: bytes) -> bytes:
 @cache
 def _box_decoder(class_count: int | None) -> Callable[[bytes], list[Any]]:
     label: Any = Annotated[float, msgspec.Meta(ge=0, lt=class_count or _ANY_CLASS, multiple_of=1)]
-    return msgspec.json.Decoder(list[tuple[label, _Unit, _Unit, _Unit, _Unit]]).decode
+    return msgspec.json.Decoder(list[tuple[label, _Unit, _Unit, _Side, _Side]]).decode
 
 
-def _checked_rows(text: str, source: str, class_count: int | None) -> Iterator[tuple[list[float], list[float] | None]]:
+def _checked_rows(
+    text: str, source: str, class_count: int | None, keypoint_values: int
+) -> Iterator[tuple[list[float], list[float] | None]]:
     """Each row as class, cx, cy, w, h, with its polygon if it is one."""
     for number, line in enumerate(text.splitlines(), 1):
         try:
             if values := row_numbers(line):
+                values = _without_keypoints(values, keypoint_values) if keypoint_values else values
                 _check_line_breaks(values)
                 box, polygon = _shape(values[1:])
                 _check_class(values[0], class_count)
@@ -102,6 +116,14 @@ def row_numbers(line: str) -> list[float]:
         raise ValueError(f"{field[:30]!r} is not a number; a row is `class cx cy w h`") from None
 
 
+def _without_keypoints(values: list[float], keypoint_values: int) -> list[float]:
+    if len(values) not in (5, 5 + keypoint_values):
+        raise ValueError(
+            f"{len(values)} fields; a class, a box and this dataset's keypoints make {5 + keypoint_values}"
+        )
+    return values[:5]
+
+
 def _check_line_breaks(values: list[float]) -> None:
     """Boxes that lost their line breaks can pass for a polygon when classes are 0 and 1."""
     whole_boxes = len(values) >= 10 and len(values) % 5 == 0
@@ -114,7 +136,10 @@ def _shape(coordinates: list[float]) -> tuple[list[float], list[float] | None]:
     count = len(coordinates)
     if count < 4 or count % 2:
         amount = "too few fields" if count < 4 else "an even number of fields"
-        raise ValueError(f"{amount} ({count + 1}); a row is `class cx cy w h`, or a class and at least three points")
+        hint = ". Remove any confidence, track id or angle; keypoints need `kpt_shape` in the YAML" * (count > 4)
+        raise ValueError(
+            f"{amount} ({count + 1}); a row is `class cx cy w h`, or a class and at least three points{hint}"
+        )
     if not math.isfinite(sum(coordinates)):
         raise ValueError("a coordinate is NaN or infinite")
     xs, ys = sorted(coordinates[::2]), sorted(coordinates[1::2])  # quicker than `min` and `max`, or NumPy

@@ -36,7 +36,7 @@ def list_images(sources: Sequence[Path], homes: Sequence[Path], relocated: dict[
         if source.is_dir():
             images += (found := list(walk_images(source)))
             if not found and len(sources) > 1:
-                warn(f"{source} holds no images")
+                warn(f"{source} holds no images", code="empty-folder")
         elif is_image(source.name):
             images.append(str(source))
         else:
@@ -44,7 +44,10 @@ def list_images(sources: Sequence[Path], homes: Sequence[Path], relocated: dict[
     distinct = set(images)
     if len(distinct) < len(images):
         repeated = [path for path, uses in Counter(images).items() if uses > 1]
-        notice(f"Images that are listed more than once are scored once ({len(repeated)}): {some(repeated, 1)}")
+        notice(
+            f"Images that are listed more than once are scored once ({len(repeated)}): {some(repeated, 1)}",
+            code="repeated-images",
+        )
     return sorted(distinct)
 
 
@@ -73,6 +76,11 @@ def walk_images(folder: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> Ite
         seen.update(map(str, Path(real).parents) if current == str(folder) else ())
 
 
+def is_image_list(file: Path) -> bool:
+    """Whether `file` is a txt that ends with an image's path, and so no YAML that Notepad saved under that suffix."""
+    return file.suffix.lower() == ".txt" and is_image(read_text(file, MAX_LIST_BYTES).rstrip().rstrip("\"'"))
+
+
 def _read_list(listing: Path) -> dict[str, list[str]]:
     """The images' names, by their folder as it was written."""
     by_folder: dict[str, list[str]] = defaultdict(list)
@@ -89,7 +97,10 @@ def _read_list(listing: Path) -> dict[str, list[str]]:
     if not by_folder:
         raise InputError(f"{listing}: lists no images{first}. Each line must be an image's path, with its suffix")
     if others:
-        warn(f"{listing}: lines without an image's suffix are passed over ({len(others)}){first}")
+        warn(
+            f"{listing}: lines without an image's suffix are passed over ({len(others)}){first}",
+            code="unread-list-lines",
+        )
     return by_folder
 
 
@@ -108,7 +119,7 @@ def _listed_images(listing: Path, homes: Sequence[Path], relocated: dict[str, st
             if folder:
                 relocated[written] = folder
                 if not said:
-                    notice(f"{listing}: {written} does not exist here; using {folder}")
+                    notice(f"{listing}: {written} does not exist here; using {folder}", code="relocated-path")
                 said = True
         folder = folder or (written if is_absolute(written) else os.path.abspath(direct[0]))
         yield from (os.path.join(folder, disk.name(folder, name) or name) for name in names)

@@ -12,6 +12,7 @@ from yolo_eval.core.console import notice, warn
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Sample, Skipped
 from yolo_eval.core.settings import Settings
+from yolo_eval.datasets.class_lists import find_class_names
 from yolo_eval.datasets.classes import select_classes
 from yolo_eval.datasets.coco import nearby_annotations, scored_categories
 from yolo_eval.datasets.coco_json import CocoFile, read_coco
@@ -42,26 +43,33 @@ def load_dataset(settings: Settings, *, outlines: bool = False, model_names: Seq
         locator = download_dataset(locator, settings.split, missing)
         sources = locator.find_split(settings.split)
     config, coco = locator.config, _named_annotations(locator, settings)
-    for choice in locator.choices:
-        notice(choice)
+    for choice, code in locator.choices.items():
+        notice(choice, code=code)
     root = locator.dataset_folder or config.folder
     images = list_images(sources, [root, *config.folders], locator.relocated)
     if not images:
         raise InputError(f"no images in {some(sources)}. Their suffixes must be among {' '.join(IMAGE_SUFFIXES)}")
-    names = config.names or (coco.category_names if coco else _borrowed_names(config, model_names))
+    names = config.names or (
+        coco.category_names if coco else _borrowed_names(config, Path(images[0]).parent, root, model_names)
+    )
     dataset = Dataset(names, [], root, (), locator.relocated, select_classes(settings.classes, names), sources, coco)
 
     # Beside a JSON, label files count only where the YAML says what their class numbers mean.
     class_count = None if settings.single_cls else len(names)
-    files = LabelFiles(images if config.names or not coco else (), class_count, outlines)
+    files = LabelFiles(images if config.names or not coco else (), class_count, outlines, config.keypoint_values)
     if coco and not files.exist:
         return _with_json_labels(dataset, coco, images, settings, outlines)
     _require_label_files(files, images, dataset, settings)
     dataset = _scanned(dataset, images, files.sample, settings)
     if files.exist:
         _report_unpaired(files, len(dataset))
+    if empty := files.empty_boxes:
+        warn(
+            f"{sum(empty.values())} label(s) have no width or no height, and are left out: {some(sorted(empty), 3)}",
+            code="empty-labels",
+        )
     if files.has_boxes and files.has_polygons:
-        warn("some labels are boxes, not polygons; their masks are rectangles")
+        warn("some labels are boxes, not polygons; their masks are rectangles", code="boxes-as-masks")
     elif files.has_boxes and coco:
         return _with_json_labels(dataset, coco, images, settings, outlines)
     elif files.has_boxes:
@@ -130,9 +138,11 @@ def _named_annotations(locator: Locator, settings: Settings) -> CocoFile | None:
     return None
 
 
-def _borrowed_names(config: DataConfig, model_names: Sequence[str] | None) -> list[str]:
+def _borrowed_names(config: DataConfig, images: Path, root: Path, model_names: Sequence[str] | None) -> list[str]:
+    if (listed := find_class_names(images, root)) and config.class_count in (None, len(listed)):
+        return list(listed)
     if model_names and config.class_count in (None, len(model_names)):
-        notice(f"{config.source} has no class names; using the model's.")
+        notice(f"{config.source} has no class names; using the model's.", code="names-from-model")
         return list(model_names)
     if config.class_count:
         return [f"class{index}" for index in range(config.class_count)]
@@ -145,18 +155,25 @@ def _require_label_files(files: LabelFiles, images: Sequence[str], dataset: Data
     fault = f"no image has a label file. For {images[0]} that would be {label_path(images[0])}{_json_hint(dataset)}"
     if settings.split != "test" and not settings.saves_predictions:
         raise InputError(f"{fault}. To get predictions without scores, add --save-txt or --save-json")
-    warn(f"{fault}. Every score in the table will be 0")
+    warn(f"{fault}. Every score in the table will be 0", code="no-labels")
 
 
 def _report_unpaired(files: LabelFiles, image_count: int) -> None:
     if bare := files.bare_folders():
-        notice(f"These folders have no label files, so their images count as background: {some(bare, 3)}")
+        notice(
+            f"These folders have no label files, so their images count as background: {some(bare, 3)}",
+            code="images-without-labels",
+        )
     if strays := files.strays():
-        notice(f"Label files without an image of the same name are not scored ({len(strays)}): {some(strays, 1)}")
+        notice(
+            f"Label files without an image of the same name are not scored ({len(strays)}): {some(strays, 1)}",
+            code="labels-without-images",
+        )
     if len(files.unlabelled) > (0 if strays else _USUAL_BACKGROUND_SHARE * image_count):
         notice(
             f"{len(files.unlabelled)} of {image_count} images have no label file, and count as background. "
-            f"There is no {label_path(min(files.unlabelled))}, for one."
+            f"There is no {label_path(min(files.unlabelled))}, for one.",
+            code="images-without-labels",
         )
 
 
@@ -169,9 +186,18 @@ def _with_json_labels(
     dataset: Dataset, coco: CocoFile, images: Sequence[str], settings: Settings, outlines: bool
 ) -> Dataset:
     labels = CocoLabels(coco, images, category_classes(coco, dataset.names, settings), outlines)
+    # A list of images states which part of the JSON is meant, and a folder does not.
+    absent = labels.absent(settings.count) if any(source.is_dir() for source in dataset.sources) else []
+    if absent and settings.rejects_bad_files:
+        raise InputError(
+            f"{len(absent)} of the {len(coco.images)} images of {coco.path} were not found "
+            f"({some((entry.image for entry in absent), 3)}), which --strict and gates do not allow. To score a subset "
+            "on purpose, list its images' paths in a txt file, one on each line, and give that as --data"
+            " beside --annotations, or as a split of the YAML"
+        )
     dataset = _scanned(dataset, labels.images, labels.sample, settings)
     entries = {sample.key: labels.entries[sample.path] for sample in dataset.samples}
-    return replace(dataset, coco_images=entries, labels_from_json=True)
+    return replace(dataset, skipped=[*dataset.skipped, *absent], coco_images=entries, labels_from_json=True)
 
 
 def _scanned(dataset: Dataset, images: Sequence[str], label: Labeller, settings: Settings) -> Dataset:
@@ -181,7 +207,10 @@ def _scanned(dataset: Dataset, images: Sequence[str], label: Labeller, settings:
         raise InputError(f"no image of {some(dataset.sources)} can be used{_causes(scan.skipped)}")
     reject_bad_files(scan.skipped, settings)
     if deep := scan.deep_images:
-        notice(f"Images with more than 8 bits a channel are reduced to 8, as in YOLOv5 ({len(deep)}): {some(deep, 1)}")
+        notice(
+            f"Images with more than 8 bits a channel are reduced to 8, as in YOLOv5 ({len(deep)}): {some(deep, 1)}",
+            code="deep-images",
+        )
     return replace(dataset, samples=_as_scored(scan.samples, dataset.selected, settings), skipped=scan.skipped)
 
 

@@ -67,7 +67,7 @@ class Loader:
         self._room = int(cache_mb * MIB)
         self._lock = threading.Lock()
         for skipped in self.skipped[:5]:
-            warn(f"left out: {skipped.cause}")
+            warn(f"left out: {skipped.cause}", code="image-left-out")
 
     @property
     def skipped(self) -> list[Skipped]:
@@ -85,7 +85,7 @@ class Loader:
                 for skipped in batch.skipped:
                     if skipped not in self._skipped:
                         self._skipped[skipped] = None
-                        warn(f"left out: {skipped.cause}")
+                        warn(f"left out: {skipped.cause}", code="image-left-out")
                 if batch.samples:
                     paths = tuple(sample.path for sample in batch.samples)
                     shapes = tuple(layout.yolo_shape for layout in batch.placements)

@@ -1,7 +1,6 @@
 """Finding what a YAML's paths mean on this machine."""
 
 import os
-import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,8 +10,8 @@ from pathlib import Path, PureWindowsPath
 from yolo_eval.core.errors import InputError
 from yolo_eval.datasets.config import DataConfig
 from yolo_eval.datasets.reading import unreadable
+from yolo_eval.datasets.splits import SPLIT_WORD
 
-_SPLIT_WORD = re.compile(r"(?<![a-z])(train(ing)?|val(id(ation)?)?|test(ing)?)(?![a-z])", re.IGNORECASE)
 _GENERIC_FOLDERS = frozenset({"images", "image", "imgs", "img", "jpegimages", "data"})
 
 
@@ -96,7 +95,7 @@ def tidy(path: Path) -> Path:
 
 def tails(parts: Sequence[str], shortest: int) -> Iterator[Path]:
     """Ever shorter ends of a path, none of which loses a folder such as `valid` that names a split."""
-    named = [len(parts) - at for at, part in enumerate(parts) if _SPLIT_WORD.search(part)]
+    named = [len(parts) - at for at, part in enumerate(parts) if SPLIT_WORD.search(part)]
     # A word far above the images, as in /home/test/project/images, is no split's name.
     shortest = max([shortest, *[length for length in named[-1:] if length <= 3]])
     return (Path(*parts[len(parts) - length :]) for length in range(min(len(parts), 64), shortest - 1, -1))
@@ -111,7 +110,7 @@ class Locator:
     inside: Path | None = None  # an unpacked archive, whose paths must not lead to another copy of the data
     dataset_folder: Path | None = None  # where the first path was found
     relocated: dict[str, str] = field(default_factory=dict)
-    choices: list[str] = field(default_factory=list)  # for the user
+    choices: dict[str, str | None] = field(default_factory=dict)  # for the user, each with its finding's code
 
     def bases(self) -> list[Path]:
         """Where `path` may be, YOLOv5's own place first."""
@@ -135,7 +134,8 @@ class Locator:
             base, found = present[0]
             rivals = [other for _, other in present if not other.samefile(found)]
             if base not in known and not is_absolute(entry) and (rivals or base != self.bases()[0]):
-                self.choices.append(f"{key}: using {found}" + (f", not {rivals[0]}" if rivals else ""))
+                passed_over = f", not {rivals[0]}" if rivals else ""
+                self.choices[f"{key}: using {found}{passed_over}"] = "ambiguous-path" if rivals else None
             placed = self.config.path or not is_absolute(entry)
             self.dataset_folder = self.dataset_folder or (tidy(base) if placed else self.config.folder)
             return found
@@ -143,7 +143,7 @@ class Locator:
         parts = parts_of(written)
         for tail, folder in product(tails(parts, self._telling_length(parts)), self.config.folders):
             if found := self._existing(folder / tail):
-                self.choices.append(f"{key}: {written} does not exist here; using {found}")
+                self.choices[f"{key}: {written} does not exist here; using {found}"] = "relocated-path"
                 self.relocated[written] = str(found)
                 above = tail.parts[: max(len(tail.parts) - len(parts_of(entry)), 0)]
                 self.dataset_folder = self.dataset_folder or folder.joinpath(*above)

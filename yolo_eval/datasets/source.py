@@ -1,9 +1,9 @@
-"""What `--data` names: a YAML, a dict, an archive or a folder."""
+"""What `--data` names: a YAML, a dict, an archive, a folder or a list of images."""
 
 import dataclasses
 import os
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from pathlib import Path
 
 from yolo_eval.core.console import notice
@@ -11,13 +11,12 @@ from yolo_eval.core.errors import InputError
 from yolo_eval.core.files import BUNDLED_DATA
 from yolo_eval.core.settings import Default, Settings
 from yolo_eval.datasets.archives import is_archive, unpacked
-from yolo_eval.datasets.config import SPLIT_NAMES, DataConfig, parse_config, read_config, read_names
-from yolo_eval.datasets.label_files import label_path
-from yolo_eval.datasets.listing import is_clutter, is_image
+from yolo_eval.datasets.class_lists import find_class_names
+from yolo_eval.datasets.config import SPLIT_NAMES, USUAL_YAMLS, DataConfig, parse_config, read_config
+from yolo_eval.datasets.listing import is_clutter, is_image, is_image_list, list_images, walk_images
 from yolo_eval.datasets.locate import Locator, native, tidy
 from yolo_eval.datasets.reading import some, unreadable
-
-_USUAL_YAMLS = ("data.yaml", "dataset.yaml")
+from yolo_eval.datasets.splits import VALIDATION_SPLITS, image_folders, require_one_split, split_named
 
 
 def find_data(name: str, root: Path) -> Path:
@@ -46,6 +45,8 @@ def open_source(settings: Settings) -> Locator:
         raise InputError(f"--data {settings.data}: a COCO JSON goes with its images: --data IMAGES --annotations JSON")
     if path.suffix.lower() in (".rar", ".7z") or is_image(path.name):
         raise InputError(f"--data {settings.data}: give a dataset's YAML, its folder, or a zip or tar archive of it")
+    if is_image_list(path):
+        return Locator(DataConfig(str(path), path.parent, {settings.split: [str(path)]}), root)
     if not is_archive(path.name):
         return _through_archive(Locator(read_config(path), root))
     inside = unpacked(path)
@@ -87,39 +88,60 @@ def _visible(folder: Path) -> list[Path]:
 
 def _own_yaml(entries: Iterable[Path]) -> Path | None:
     files = [entry for entry in entries if entry.name.lower().endswith((".yaml", ".yml"))]
-    files = [file for file in files if file.name.lower() in _USUAL_YAMLS] or files
+    files = [file for file in files if file.name.lower() in USUAL_YAMLS] or files
     if len(files) > 1:
         raise InputError(f"the dataset has several YAML files; give --data one of {some(files)}")
     return files[0] if files else None
 
 
-def _named_splits(entries: list[Path]) -> dict[str, list[str]]:
+def _named_splits(folder: Path) -> dict[str, list[Path]]:
     """The folders named after each split (`valid`, `val2017`, `val_images`), else its image lists (`val.txt`)."""
-    splits = {}
-    for split, words in SPLIT_NAMES.items():
-        word = rf"({'|'.join(words)})(ing)?\d*"
-        folder_name = re.compile(rf"(obj_|images[_-])?{word}([_ -]?(images|imgs|data|set))?", re.IGNORECASE)
-        folders = [entry for entry in entries if folder_name.fullmatch(entry.name) and entry.is_dir()]
-        lists = [entry for entry in entries if re.fullmatch(rf"{word}\.txt", entry.name, re.IGNORECASE)]
-        if found := [entry / "images" if (entry / "images").is_dir() else entry for entry in folders] or lists:
-            splits[split] = list(map(str, found))
-    return splits
+    folders: dict[str, list[Path]] = {}
+    lists: dict[str, list[Path]] = {}
+    entries = _visible(folder)
+    image_stems = {entry.stem for entry in entries if is_image(entry.name)}  # `test1.txt` may label `test1.jpg`
+    for entry in entries:
+        if (split := split_named(entry.name)) and entry.is_dir():
+            folders.setdefault(split, []).append(entry / "images" if (entry / "images").is_dir() else entry)
+        elif entry.suffix.lower() == ".txt" and entry.stem not in image_stems and (split := split_named(entry.stem)):
+            lists.setdefault(split, []).append(entry)
+    return lists | folders
+
+
+def _validation_split(folder: Path, splits: Mapping[str, list[Path]]) -> list[Path] | None:
+    """A lone `train` or `test` stands in only where the folder has no other images, as in coco128."""
+    if named := next(filter(None, map(splits.get, VALIDATION_SPLITS)), None):
+        return named
+    if len(splits) > 1:
+        return None
+    ((split, sources),) = splits.items()
+    if others := set(_real_paths(walk_images(folder))) - set(_real_paths(list_images(sources, [folder], {}))):
+        raise InputError(
+            f"{folder} has no `val` split, and images outside its `{split}` split, such as {min(others)}. "
+            f"Give --data the folder to score, or --task {split} to score {some(sources)}"
+        )
+    return sources
+
+
+def _real_paths(paths: Iterable[str]) -> Iterator[str]:
+    real_folder = cache(os.path.realpath)
+    return (os.path.join(real_folder(folder), name) for folder, name in map(os.path.split, paths))
 
 
 def _folder_config(folder: Path, settings: Settings) -> DataConfig:
     """A folder without a YAML: all its images, or one split's where it has the usual subfolders or lists."""
-    whole = folder / "images" if (folder / "images").is_dir() and not settings.annotations else folder
-    splits = {} if settings.annotations else _named_splits(_visible(whole)) or _named_splits(_visible(folder))
-    if len(splits) == 1 and settings.split == "val":
-        splits["val"] = next(iter(splits.values()))
+    if settings.annotations:  # a JSON picks its own images, and names their classes
+        return DataConfig(str(folder), folder, {settings.split: [str(folder)]})
+    whole = folder / "images" if (folder / "images").is_dir() else folder
+    splits = _named_splits(folder) | (_named_splits(whole) if whole != folder else {})
+    if splits and settings.split == "val" and (sources := _validation_split(folder, splits)):
+        splits["val"] = sources
     if settings.split in splits:
         notice(f"{settings.split}: using {some(splits[settings.split])}")
-    splits = splits or {settings.split: [str(whole)]}  # a JSON picks its own images
-    names = None
-    if not settings.annotations:
-        images = Path(splits.get(settings.split, [folder])[0])
-        labels = Path(label_path(str(images / "classes.jpg")))
-        top = folder.parent if folder.name == "images" else folder
-        lists = [folder / "classes.txt", labels, top / "classes.txt", top / "labels/classes.txt", top / "obj.names"]
-        names = next((read_names(file) for file in lists if file.is_file()), None)
-    return DataConfig(str(folder), folder, splits, names=names, class_count=len(names) if names else None)
+    if not splits:
+        require_one_split(whole, image_folders(whole, walk_images(whole)))
+        splits = {settings.split: [whole]}
+    source = splits.get(settings.split, [whole])[0]
+    names = find_class_names(source if source.is_dir() else whole, folder)
+    paths = {split: list(map(str, splits[split])) for split in SPLIT_NAMES if split in splits}
+    return DataConfig(str(folder), folder, paths, names=names, class_count=len(names) if names else None)

@@ -83,5 +83,6 @@ def _warn_of_shift(predicted: Ints, labels: Ints) -> None:
         if right.sum() >= max(_FEWEST_TO_SUSPECT, len(labels) / 2) and len(np.unique(labels[right])) > 2:
             warn(
                 f"{right.mean():.0%} of the predictions are exactly one {relation} the label: do the labels count "
-                "from 1, or does one side start with a background class?"
+                "from 1, or does one side start with a background class?",
+                code="shifted-classes",
             )

@@ -43,7 +43,8 @@ def model_eval(settings: Settings, dataset_type: str | None, postprocess: str | 
         settings = settings.replace(conf_thres=None)  # NMS plays no part
         if not data_list:
             return publish(validate(settings, backend))
-        folder, labels = _listed_with_labels(Path(data_list), settings, backend.info)
+        folder, labels, rule = _listed_with_labels(Path(data_list), settings, backend.info)
+        settings = settings.replace(match_classes=rule)
         with tempfile.TemporaryDirectory() as scratch:
             write_bytes(Path(scratch, "labels.txt"), labels)
             result = validate(settings.replace(data=folder, label_file=Path(scratch, "labels.txt")), backend)
@@ -58,8 +59,8 @@ def _lines(file: Path) -> list[str]:
     return list(filter(None, map(str.strip, read_text(file, MAX_LIST_BYTES).splitlines())))
 
 
-def _listed_with_labels(data_list: Path, settings: Settings, info: ModelInfo) -> tuple[Path, bytes]:
-    """The folder of the listed images, and a label file of `name id` for exactly those."""
+def _listed_with_labels(data_list: Path, settings: Settings, info: ModelInfo) -> tuple[Path, bytes, str | None]:
+    """The folder of the listed images, a label file of `name id` for exactly those, and its --match-classes."""
     entries = _lines(data_list)
     if not settings.label_file:  # the list may carry the ids itself
         if not entries or any(is_image(entry) or len(entry.split()) < 2 for entry in entries):
@@ -74,9 +75,9 @@ def _listed_with_labels(data_list: Path, settings: Settings, info: ModelInfo) ->
     folder = Path(os.path.commonpath([os.path.dirname(path) for path in paths]))
     if not by_line:
         root = Path(os.path.commonpath([folder, os.path.abspath(str(settings.data) or folder)]))
-        ids = _ids_by_name(paths, root, Path(str(settings.label_file)), info)
+        ids = _ids_by_name(paths, root, settings, info)
     lines = (f"{os.path.relpath(path, folder)} {label}\n" for path, label in zip(paths, ids, strict=True))
-    return folder, "".join(lines).encode(errors="surrogateescape")
+    return folder, "".join(lines).encode(errors="surrogateescape"), settings.match_classes if by_line else "index"
 
 
 def _find(entry: str, data_list: Path, dataset: Path) -> str:
@@ -86,8 +87,9 @@ def _find(entry: str, data_list: Path, dataset: Path) -> str:
     raise InputError(f"{data_list}: there is no image {entry}; --dataset says where relative paths start")
 
 
-def _ids_by_name(paths: list[str], root: Path, label_file: Path, info: ModelInfo) -> list[str]:
-    entries = read_label_file(label_file, sorted(walk_images(root)), root, root, info.names, info.class_count)
+def _ids_by_name(paths: list[str], root: Path, settings: Settings, info: ModelInfo) -> list[str]:
+    label_file, images = Path(str(settings.label_file)), sorted(walk_images(root))
+    entries = read_label_file(label_file, images, root, root, info.names, info.class_count, settings.match_classes)
     labels = {entry.path: str(entry.label) for entry in entries if isinstance(entry, Labelled)}
     if unlabelled := [path for path in paths if path not in labels]:
         raise InputError(f"{label_file} gives no class for {len(unlabelled)} listed image(s): {some(unlabelled, 3)}")
