@@ -27,7 +27,10 @@ def test_ids_are_opaque(tmp_path, images, categories):
     result = score(tmp_path, save(tmp_path / "p.json", found), *truth, "--save-json")
     assert counts(result) == PERFECT
     assert result["coco"]["bbox"]["ap"] == pytest.approx(1)
-    assert json.loads((tmp_path / "runs" / "exp" / "p_predictions.json").read_text()) == found
+    names = [("a.jpg", "cat"), ("a.jpg", "sea lion"), ("b.jpg", "sea lion")]
+    assert json.loads((tmp_path / "runs" / "exp" / "p_predictions.json").read_text()) == [
+        entry | {"file_name": file, "category_name": name} for entry, (file, name) in zip(found, names, strict=True)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -83,13 +86,12 @@ def test_predictions_of_a_placeholder_category_are_left_out(tmp_path):
     assert counts(score(tmp_path, doubtful, *truth, "--match-classes", "name")) == (1, 0, 2)
 
 
-def test_yolov5s_own_ids_need_a_word_on_classes(tmp_path):
+def test_yolov5s_own_ids_against_a_json_with_others(tmp_path):
     truth, found = make_truth(tmp_path, files=("x/0042.jpg", "x/b.png", "x/c.jpg"))
     theirs = [e | {"image_id": [42, "b"][e["image_id"] - 1], "category_id": e["category_id"] - 1} for e in found]
-    with pytest.raises(InputError, match=r"unknown category .*: 0\..*--match-classes index"):
-        score(tmp_path, save(tmp_path / "p.json", theirs), *truth)
+    assert counts(score(tmp_path, save(tmp_path / "p.json", theirs), *truth)) == PERFECT
     assert counts(score(tmp_path, tmp_path / "p.json", *truth, "--match-classes", "index")) == PERFECT
-    with pytest.raises(InputError, match="in doubt"):  # without class 0, nothing else would show the shift
+    with pytest.raises(InputError, match="in doubt"):  # without class 0, the JSON's ids fit too
         score(tmp_path, save(tmp_path / "p.json", theirs[1:]), *truth)
 
 
@@ -157,24 +159,6 @@ def test_what_is_scored(tmp_path, flags, expected):
     truth, found = make_truth(tmp_path)
     wrong = [found[2] | {"image_id": 3, "score": 0.3}, found[0] | {"bbox": [70, 40, 5, 5], "score": 0.95}]
     assert counts(score(tmp_path, save(tmp_path / "p.json", found + wrong), *truth, "--at-conf", 0, *flags)) == expected
-
-
-@pytest.mark.parametrize(
-    ("convert", "warning"),
-    [
-        (lambda x, y, w, h: [x, y, w, h], ""),
-        (lambda x, y, w, h: [x, y, x + w, y + h], "two corners"),
-        (lambda x, y, w, h: [x / 100, y / 50, w / 100, h / 50], "normalised"),
-    ],
-)
-def test_another_box_format_draws_a_warning(tmp_path, capsys, convert, warning):
-    truth, found = make_truth(tmp_path)
-    score(
-        tmp_path, save(tmp_path / "p.json", [entry | {"bbox": convert(*entry["bbox"])} for entry in found * 4]), *truth
-    )
-    messages = capsys.readouterr().err
-    assert warning in messages
-    assert ("WARNING" in messages) == bool(warning)
 
 
 def test_count_does_not_hide_an_unknown_image(tmp_path):

@@ -54,7 +54,20 @@ def main(arguments: Sequence[str]) -> int:
         metavar="PIXELS",
         help="that of the YOLOv5 run which saved the predictions, to get its table exactly",
     )
-    add("--match-classes", choices=("name", "index"), help="index: a JSON's category ids are class indices")
+    add("--match-images", choices=("id", "name"), help="a JSON's images go by the truth's ids, or by file name or stem")
+    add("--match-classes", choices=("name", "index"), help="classes go by the names in the predictions, or by index")
+    add(
+        "--category-ids",
+        choices=("annotations", "index", "from-1", "coco"),
+        help="class ids are those of --annotations, indices from 0 or from 1, or COCO's 91",
+    )
+    add(
+        "--columns",
+        dest="txt_columns",
+        metavar="NAMES",
+        help="the numbers of a txt row or of a JSON's bbox: class,conf,cx,cy,w,h or x1,y1,x2,y2 ...",
+    )
+    add("--box-units", choices=("pixels", "normalised"), help="default: pixels in a JSON, normalised in txt files")
     add("--conf-thres", default=0.0, type=float, metavar="X", help="score only confidences above this (default: all)")
     add("--max-det", default=_NO_LIMIT, type=int, metavar="N", help="most detections per image (default: all)")
     add(

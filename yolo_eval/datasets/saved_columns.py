@@ -1,7 +1,7 @@
 """Saved predictions as they were read: columns with a row for each object, not yet joined to any truth."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,9 @@ from yolo_eval.core.records import Bools, Floats, Ints
 from yolo_eval.datasets.coco_json import Id
 from yolo_eval.datasets.reading import BadFile
 
+NOT_SCORED = -1  # an image or class that is known, but left out by --count, by --classes, or as a bad image
+FARTHEST = 2.0  # a normalised box may overhang its image, but no further than this; beyond it lie pixels
+
 
 @dataclass(frozen=True)
 class Coded:
@@ -18,6 +21,7 @@ class Coded:
 
     values: Sequence[Id]
     codes: Ints  # (N,) indices into `values`
+    names: Sequence[str | None]  # the file name or class name that the file gives with each value
 
 
 @dataclass(frozen=True)
@@ -29,10 +33,13 @@ class SavedColumns:
     place: Callable[[int], str]  # where a row stands, for a message
     images: Coded
     classes: Coded
-    boxes: Floats  # (N, 4) float64 left, top, width, height; NaN where only a mask or keypoints are given
+    boxes: Floats  # (N, 4) float64 in the file's order (see `Layout`); NaN where only a mask or keypoints are given
     scores: Floats  # (N,) float64; NaN where none is given
     masks: Sequence[Any] | None = None  # unchecked: COCO's `segmentation`, a mask image's `Path`, or None
     keypoints: Floats | None = None  # (N, K, 3)
+    image_sizes: Mapping[int, tuple[float, float]] = field(
+        default_factory=dict
+    )  # stated width and height, by image code
 
     def __len__(self) -> int:
         return len(self.scores)

@@ -17,9 +17,9 @@ import msgspec
 import numpy as np
 
 from yolo_eval.core.records import Floats
-from yolo_eval.datasets.coco_json import MAX_JSON_BYTES
+from yolo_eval.datasets.coco_json import MAX_JSON_BYTES, id_key
 from yolo_eval.datasets.locate import native
-from yolo_eval.datasets.reading import BadFile, collector_paused, read_bytes
+from yolo_eval.datasets.reading import BadFile, collector_paused, read_text
 from yolo_eval.datasets.saved_columns import Coded, SavedColumns
 
 _CHUNK_BYTES = 1 << 16  # the objects made of this much stay in the cache, which halves the time
@@ -36,6 +36,27 @@ class _Entry(msgspec.Struct, gc=False):
     bbox: tuple[float, ...] | None = None
     segmentation: Any = None
     keypoints: list[float] | None = None
+    file_name: str | None = None
+    category_name: str | int | None = None
+
+
+class _Image(msgspec.Struct):
+    id: int | float | str
+    file_name: str | None = None
+    width: float | None = None
+    height: float | None = None
+
+
+class _Category(msgspec.Struct):
+    id: int | float | str
+    name: str | int | None = None
+
+
+class _Lists(msgspec.Struct):
+    """What a dataset JSON says of the ids in its annotations."""
+
+    images: list[_Image] = []
+    categories: list[_Category] = []
 
 
 def read_saved_json(path: Path) -> SavedColumns:
@@ -44,7 +65,7 @@ def read_saved_json(path: Path) -> SavedColumns:
         if path.is_file() and path.stat().st_size <= MAX_JSON_BYTES:
             with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError, OSError), path.open("rb") as file:
                 return _columns(path, _chunks(file))
-        return _columns(path, [_whole(path, read_bytes(path, MAX_JSON_BYTES))])
+        return _read_whole(path)
 
 
 def _chunks(file: BinaryIO) -> Iterator[list[_Entry]]:
@@ -59,20 +80,49 @@ def _chunks(file: BinaryIO) -> Iterator[list[_Entry]]:
     yield decode(pending)
 
 
-def _whole(path: Path, content: bytes) -> list[_Entry]:
+def _read_whole(path: Path) -> SavedColumns:
     """The slow way, which can say which entry is at fault: Python's parser takes the NaN that its writer gives."""
     try:
-        document = json.loads(content)
+        document = json.loads(read_text(path, MAX_JSON_BYTES))
     except json.JSONDecodeError as error:
         raise BadFile(f"{path}:{error.lineno}:{error.colno}: not valid JSON: {error.msg}") from None
     except (ValueError, RecursionError):
-        raise BadFile(f"{path}: not JSON in UTF-8. Predictions are a COCO JSON, or a folder of txt files") from None
+        raise BadFile(f"{path}: not JSON. Predictions are a COCO JSON, or a folder of txt files") from None
+    if isinstance(document, dict) and isinstance(document.get("annotations"), list):
+        return _read_dataset(path, document)
     if not isinstance(document, list):
-        annotated = isinstance(document, dict) and "annotations" in document
-        hint = "; this is an annotation file, which goes after --annotations" if annotated else ""
-        raise BadFile(f"{path}: COCO results are a list, and {_SHAPE}{hint}")
+        raise BadFile(f"{path}: COCO results are a list, and {_SHAPE}")
+    return _columns(path, [_entries(path, document)])
+
+
+def _read_dataset(path: Path, document: dict[str, Any]) -> SavedColumns:
+    """Annotations with a `score`, as FiftyOne exports predictions. The file's own lists name their ids."""
+    annotations = document["annotations"]
+    is_scored = any(isinstance(item, dict) and "score" in item for item in annotations)
+    if not is_scored and (annotations or "images" not in document):
+        raise BadFile(f"{path}: no annotation has a `score`; a file with the truth goes after --annotations")
+    try:
+        lists = msgspec.convert(document, _Lists, strict=False)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise BadFile(f"{path}: {str(error).replace('$.', '')}") from None
+    images = {id_key(image.id): image for image in lists.images}
+    class_names = {id_key(category.id): category.name for category in lists.categories}
+    if len(images) < len(lists.images) or len(class_names) < len(lists.categories):
+        raise BadFile(f"{path}: several `images` or `categories` share an id")
+    entries = _entries(path, annotations)
+    for entry in entries:
+        if image := images.get(id_key(entry.image_id)):
+            entry.file_name = image.file_name or entry.file_name
+        entry.category_name = class_names.get(id_key(entry.category_id), entry.category_name)
+    saved = _columns(path, [entries])
+    listed = enumerate(images.get(id_key(identifier)) for identifier in saved.images.values)
+    sizes = {code: (image.width, image.height) for code, image in listed if image and image.width and image.height}
+    return dataclasses.replace(saved, image_sizes=sizes)
+
+
+def _entries(path: Path, items: list[Any]) -> list[_Entry]:
     entries = []
-    for number, item in enumerate(document, 1):
+    for number, item in enumerate(items, 1):
         try:
             entry = msgspec.convert(item, _Entry, strict=False)
         except (msgspec.ValidationError, UnicodeError) as error:
@@ -82,14 +132,16 @@ def _whole(path: Path, content: bytes) -> list[_Entry]:
 
 
 class _Coder:
-    """Numbers the distinct ids in the order of their first appearance."""
+    """Numbers the distinct ids, or pairs of id and name, in the order of their first appearance."""
 
     def __init__(self) -> None:
         self.codes: dict[Any, int] = defaultdict(itertools.count().__next__)
         self.packed = bytearray()
 
     def column(self) -> Coded:
-        return Coded(list(self.codes), np.frombuffer(self.packed, np.intc))
+        pairs = [key if isinstance(key, tuple) else (key, None) for key in self.codes]
+        names = [None if name in (None, "") else str(name) for _, name in pairs]
+        return Coded([identifier for identifier, _ in pairs], np.frombuffer(self.packed, np.intc), names)
 
 
 def _packed(code: str, numbers: list[Any]) -> bytes:
@@ -105,8 +157,21 @@ def _columns(path: Path, chunks: Iterable[list[_Entry]]) -> SavedColumns:
     keypoints: dict[int, Any] = {}
     done = 0
     for entries in chunks:
-        images.packed += _packed("i", [image_codes[entry.image_id] for entry in entries])
-        classes.packed += _packed("i", [class_codes[entry.category_id] for entry in entries])
+        is_plain = not [e for e in entries if e.segmentation or e.keypoints or e.file_name or e.category_name]
+        if is_plain:
+            images.packed += _packed("i", [image_codes[entry.image_id] for entry in entries])
+            classes.packed += _packed("i", [class_codes[entry.category_id] for entry in entries])
+        else:
+            images.packed += _packed(
+                "i", [image_codes[(e.image_id, e.file_name) if e.file_name else e.image_id] for e in entries]
+            )
+            classes.packed += _packed(
+                "i",
+                [
+                    class_codes[e.category_id if e.category_name is None else (e.category_id, e.category_name)]
+                    for e in entries
+                ],
+            )
         scores += _packed("d", [entry.score for entry in entries])
         given = [entry.bbox or () for entry in entries]
         try:
@@ -114,7 +179,7 @@ def _columns(path: Path, chunks: Iterable[list[_Entry]]) -> SavedColumns:
         except struct.error:
             odd_boxes |= {row: len(box) for row, box in enumerate(given, done) if len(box) != 4}
             boxes += b"".join(_pack_box(*box) if len(box) == 4 else _NO_BOX for box in given)
-        if [entry for entry in entries if entry.segmentation or entry.keypoints]:
+        if not is_plain:
             masks |= {row: entry.segmentation for row, entry in enumerate(entries, done) if entry.segmentation}
             keypoints |= {row: entry.keypoints for row, entry in enumerate(entries, done) if entry.keypoints}
         done += len(entries)

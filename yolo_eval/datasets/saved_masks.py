@@ -37,7 +37,7 @@ def read_mask_folder(folder: Path, files: Sequence[Path]) -> SavedColumns:
 
 def _coded(words: list[str]) -> Coded:
     codes = {word: code for code, word in enumerate(dict.fromkeys(words))}
-    return Coded(list(codes), np.array([codes[word] for word in words]))
+    return Coded(list(codes), np.array([codes[word] for word in words]), [None] * len(codes))
 
 
 def as_rle(mask: Any, height: int, width: int) -> Rle:

@@ -16,15 +16,16 @@ from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.listing import is_clutter, is_image, walk_images
 from yolo_eval.datasets.locate import native
 from yolo_eval.datasets.outlines import box_polygon
-from yolo_eval.datasets.reading import BadFile, some
-from yolo_eval.datasets.saved_columns import SavedColumns
-from yolo_eval.datasets.saved_ids import NOT_SCORED, join_to_truth
+from yolo_eval.datasets.reading import MIB, BadFile, read_text, some
+from yolo_eval.datasets.saved_boxes import checked_boxes, refuse_other_layouts
+from yolo_eval.datasets.saved_classes import ClassJoin
+from yolo_eval.datasets.saved_columns import NOT_SCORED, SavedColumns
+from yolo_eval.datasets.saved_images import ImageJoin
 from yolo_eval.datasets.saved_json import read_saved_json
+from yolo_eval.datasets.saved_layout import stated_layout
 from yolo_eval.datasets.saved_masks import as_rle, read_mask_folder
-from yolo_eval.datasets.saved_txt import FARTHEST, read_saved_txt
-
-_ROWS_INSPECTED, _FEWEST_TO_SUSPECT = 1000, 10
-_LARGEST = 1e9  # pixels; a box's area must stay finite in float32
+from yolo_eval.datasets.saved_truth import Truth
+from yolo_eval.datasets.saved_txt import read_saved_txt
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,22 +45,8 @@ def read_predictions(given: str, iou_types: Collection[str] = ()) -> SavedColumn
     if path.suffix.lower() == ".txt" and not path.is_dir():
         raise InputError(f"--predictions {given}: give the folder that holds a txt file for each image")
     saved = _read_folder(path, iou_types) if path.is_dir() else read_saved_json(path)
-    saved.refuse((saved.boxes[:, 2] < 0) | (saved.boxes[:, 3] < 0), "the box has a negative width or height")
-    saved.refuse((saved.boxes > _LARGEST) | (saved.boxes < -_LARGEST), "the box is far larger than any image")
-    if saved.keypoints is not None:
-        saved.refuse(~(np.abs(saved.keypoints) <= _LARGEST), "a keypoint is NaN or infinite")
     if not len(saved):
-        warn(f"{path} holds no predictions, so every score is zero")
-    elif np.isnan(saved.scores).all():
-        warn(
-            "the predictions have no confidences, so each counts as 1: P and R hold, but mAP and the curves need a "
-            "ranking. Save them with --save-conf"
-        )
-        saved.scores.fill(1)
-    saved.refuse(np.isnan(saved.scores), "has no confidence, unlike other predictions")
-    saved.refuse(np.abs(saved.scores) > np.finfo(np.float32).max, "the confidence is too large a number")
-    if len(saved) and not 0 <= saved.scores.min() <= saved.scores.max() <= 1:
-        warn("some confidences are outside [0, 1]: mAP holds, but P, R and the curves are read within that range")
+        warn(f"{path} holds no predictions, so every score is zero", code="no-predictions")
     return saved
 
 
@@ -75,16 +62,30 @@ def _read_folder(folder: Path, iou_types: Collection[str]) -> SavedColumns:
         return read_mask_folder(folder, pictures)
     if not files and others:
         raise InputError(f"{folder} holds neither txt files nor PNG masks, only {some(others)}")
-    return read_saved_txt(folder, texts, iou_types)
+    listing = next((file for file in files if file.name.lower() == "classes.txt" and file.parent == folder), None)
+    class_names = [line.strip() for line in read_text(listing, MIB).strip().splitlines()] if listing else []
+    return read_saved_txt(folder, texts, iou_types, class_names)
 
 
 def join_predictions(
     saved: SavedColumns, dataset: Dataset, ids: CocoIds, settings: Settings, iou_types: Collection[str]
 ) -> Joined:
     """Equal scores stay in the file's order, as in COCOeval; and images in the order of the run that saved them."""
-    owners, classes = join_to_truth(saved, dataset, ids, settings)
+    truth, layout = Truth(dataset, ids), stated_layout(saved, settings)
+    if layout.normalised and not all(map(truth.has_size, dataset.samples)):
+        raise InputError(f"normalised boxes need the `width` and `height` of every image in {truth.name}")
+    image_join = ImageJoin(saved, truth, layout, settings.match_images)
+    places = image_join.places()
+    refuse_other_layouts(saved, places, layout, dataset, settings)
+    class_join = ClassJoin(saved, truth, places, layout, settings)
+    classes = class_join.classes(uses_truths_ids=image_join.uses_truths_ids(places))[saved.classes.codes]
+    saved = checked_boxes(saved, layout)
+    owners = places[saved.images.codes]
     if outside := np.count_nonzero(owners == NOT_SCORED):
-        notice(f"{outside} predictions are for images that are not being scored, and are left out.")
+        notice(
+            f"{outside} predictions are for images that are not being scored, and are left out.",
+            code=None if settings.count else "predictions-left-out",
+        )
     wanted = (owners != NOT_SCORED) & (classes != NOT_SCORED)
     if settings.conf_thres:
         wanted &= saved.scores > settings.conf_thres
@@ -93,13 +94,11 @@ def join_predictions(
     sizes = np.array([(dataset.samples[at].width, dataset.samples[at].height) for at in images.tolist()])
     boxes = saved.boxes.take(rows, axis=0)
     keypoints = None if saved.keypoints is None else saved.keypoints[rows]
-    if saved.form == "txt":
+    if layout.normalised:
         scale = np.repeat(sizes, counts, axis=0)
         boxes *= np.tile(scale, 2)
-        if keypoints is not None:
+        if keypoints is not None and saved.form == "txt":
             keypoints[..., :2] *= scale[:, None]
-    elif saved.form == "json":
-        _warn_of_other_formats(boxes[:_ROWS_INSPECTED], sizes, counts)
     boxless = np.flatnonzero(np.isnan(boxes[:, 0]))
     masks = areas = None
     if "segm" in iou_types or (len(boxless) and saved.masks is not None):
@@ -109,18 +108,6 @@ def join_predictions(
     masks = masks if "segm" in iou_types else None
     keypoints = keypoints if "keypoints" in iou_types else None
     return Joined(images, counts, Instances(boxes, classes[rows], saved.scores[rows], masks, keypoints, areas))
-
-
-def _warn_of_other_formats(boxes: Floats, sizes: Ints, counts: Ints) -> None:
-    """Corners and normalised boxes are valid COCO boxes too, and would only score badly."""
-    if len(boxes) < _FEWEST_TO_SUSPECT:
-        return
-    limits = sizes[np.searchsorted(np.cumsum(counts), np.arange(len(boxes)), "right")]
-    overhanging = (boxes[:, :2] + boxes[:, 2:] > 1.1 * limits).any(axis=1)
-    if 0 < boxes.max() <= FARTHEST:
-        warn("the boxes seem to be normalised, but COCO's `bbox` is in pixels")
-    elif (boxes[:, 2:] >= boxes[:, :2]).all() and overhanging.any():
-        warn("the boxes seem to be two corners, but COCO's `bbox` is left, top, width and height")
 
 
 def _by_image(rows: Ints, owners: Ints, scores: Floats, image_count: int, limit: int) -> tuple[Ints, Ints, Ints]:
@@ -149,7 +136,10 @@ def _masks(saved: SavedColumns, rows: Ints, boxes: Floats, sizes: Ints) -> list[
         except ValueError as fault:
             raise BadFile(f"{saved.place(row)}: {fault}") from None
     if boxes_as_masks:
-        warn(f"{boxes_as_masks} of the {len(masks)} predictions have no mask; their masks are their boxes")
+        warn(
+            f"{boxes_as_masks} of the {len(masks)} predictions have no mask; their masks are their boxes",
+            code="boxes-as-masks",
+        )
     return masks
 
 
@@ -166,5 +156,8 @@ def _fill_boxes(boxes: Floats, boxless: Ints, masks: Sequence[Rle] | None, keypo
         boxes[boxless] = [rle.toBbox(masks[row]) for row in boxless]
         areas[boxless] = [rle.area(masks[row]) for row in boxless]
     shapes = "keypoints" if masks is None else "masks"
-    notice(f"{len(boxless)} predictions have no box; the box figures use the extent of their {shapes}.")
+    notice(
+        f"{len(boxless)} predictions have no box; the box figures use the extent of their {shapes}.",
+        code="boxes-from-shapes",
+    )
     return areas

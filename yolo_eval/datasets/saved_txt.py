@@ -1,6 +1,7 @@
 """A folder of YOLO txt files: `class cx cy w h`, or `class x1 y1 x2 y2 ...`, with or without a confidence behind."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -11,9 +12,10 @@ import numpy as np
 from yolo_eval.core.records import Floats, Ints
 from yolo_eval.datasets.labels import MAX_LABEL_BYTES, row_numbers
 from yolo_eval.datasets.reading import BadFile, read_text
-from yolo_eval.datasets.saved_columns import Coded, SavedColumns
+from yolo_eval.datasets.saved_columns import FARTHEST, Coded, SavedColumns
+from yolo_eval.ops.boxes import corners_to_centres
 
-FARTHEST = 2.0  # a prediction may overhang its image, but no further than this; beyond it lie pixels
+_NAMED_ROW = re.compile(r"\s*([^\W\d].*?)[\s,]+([-+.\d][-+.,\deE\s]*)")  # `traffic light 0.9 12 8 40 90`
 _BOX_FIELDS = 5
 _PERSON_KEYPOINTS = 17
 _ROWS_ALIKE = 10  # traced polygons vary in length, so this many alike suggest keypoints
@@ -26,11 +28,17 @@ class _Rows(NamedTuple):
     values: Floats  # (rows, fields)
 
 
-def read_saved_txt(folder: Path, files: Sequence[Path], iou_types: Collection[str]) -> SavedColumns:
-    """With "keypoints" among `iou_types`, a box is followed by x, y and visibility triples."""
+def read_saved_txt(
+    folder: Path, files: Sequence[Path], iou_types: Collection[str], class_names: Sequence[str]
+) -> SavedColumns:
+    """With "keypoints" among `iou_types`, a box is followed by x, y and visibility triples.
+
+    `class_names`, which may be empty, say what the class numbers mean.
+    """
+    row_names: dict[str, int] | None = {} if _rows_start_with_names(files) else None
     by_length: dict[int, list[tuple[int, _Rows]]] = defaultdict(list)
     for number, file in enumerate(files):
-        for rows in _read_rows(file):
+        for rows in _read_rows(file, row_names):
             by_length[rows.values.shape[1]].append((number, rows))
     keypoints = "keypoints" in iou_types
     if len(by_length) == 1 and not (keypoints or "segm" in iou_types):
@@ -69,8 +77,12 @@ def read_saved_txt(folder: Path, files: Sequence[Path], iou_types: Collection[st
             points[where] = shapes.keypoints
     labels, codes = np.unique(classes, return_inverse=True)
     names = [file.relative_to(folder).as_posix()[: -len(".txt")] for file in files]
-    class_column = Coded(list(map(int, labels)), codes)
-    return SavedColumns(folder, "txt", place, Coded(names, owners), class_column, boxes, scores, masks, points)
+    indices = list(map(int, labels))
+    class_column = Coded(indices, codes, [class_names[at] if at < len(class_names) else None for at in indices])
+    if row_names:
+        class_column = Coded(list(row_names), codes, list(row_names))
+    image_column = Coded(names, owners, [None] * len(names))
+    return SavedColumns(folder, "txt", place, image_column, class_column, boxes, scores, masks, points)
 
 
 def _may_be_keypoints(fields: int, rows: int) -> bool:
@@ -78,8 +90,26 @@ def _may_be_keypoints(fields: int, rows: int) -> bool:
     return spare < 2 and (points == _PERSON_KEYPOINTS or (points > 1 and rows >= _ROWS_ALIKE))
 
 
-def _read_rows(file: Path) -> Iterator[_Rows]:
+def _rows_start_with_names(files: Sequence[Path]) -> bool:
+    rows = (line for file in files for line in read_text(file, MAX_LABEL_BYTES).splitlines() if line.strip())
+    return bool(_NAMED_ROW.fullmatch(next(rows, "")))
+
+
+def _with_numbered_classes(file: Path, lines: list[str], row_names: dict[str, int]) -> Iterator[str]:
+    """Each row with its class name's place in `row_names`, to which new names are added."""
+    for number, line in enumerate(lines, 1):
+        if named := _NAMED_ROW.fullmatch(line):
+            yield f"{row_names.setdefault(named[1], len(row_names))} {named[2]}"
+        elif line.strip():
+            raise BadFile(f"{file}:{number}: is not a class name followed by numbers, as the first row is")
+        else:
+            yield line
+
+
+def _read_rows(file: Path, row_names: dict[str, int] | None) -> Iterator[_Rows]:
     lines = read_text(file, MAX_LABEL_BYTES).splitlines()
+    if row_names is not None:
+        lines = list(_with_numbered_classes(file, lines, row_names))
     if lines and all(map(str.strip, lines)):
         try:
             plain = np.loadtxt(lines, ndmin=2, comments=None)  # in C, where rows are plain and alike
@@ -107,7 +137,7 @@ class _BadRow(Exception):
 
 class _Shapes(NamedTuple):
     scores: Floats | float
-    boxes: Floats  # left, top, width, height
+    boxes: Floats  # as the row has them; a polygon's is its centre and size
     polygons: Floats | None = None  # (rows, points, 2)
     keypoints: Floats | None = None
 
@@ -131,11 +161,9 @@ def _split_fields(values: Floats, keypoints: bool, earlier_points: Floats | None
     refuse((values[:, 0] < 0) | (values[:, 0] % 1 != 0), "the class, which comes first, is not a whole number from 0")
     scores = values[:, -1] if spare else math.nan
     coordinates = values[:, 1 : _BOX_FIELDS if keypoints else count - spare]
-    refuse(np.abs(coordinates) > FARTHEST, "a coordinate is far outside [0, 1]; for pixels, divide by the image's size")
     if coordinates.shape[1] > 4:
+        refuse(np.abs(coordinates) > FARTHEST, "a point is far outside [0, 1]; for pixels, divide by the image's size")
         polygons = coordinates.reshape(len(values), -1, 2)
-        low, high = polygons.min(axis=1), polygons.max(axis=1)
-        return _Shapes(scores, np.hstack([low, high - low]), polygons)
-    boxes = np.hstack([coordinates[:, :2] - coordinates[:, 2:] / 2, coordinates[:, 2:]])
+        return _Shapes(scores, corners_to_centres(np.hstack([polygons.min(axis=1), polygons.max(axis=1)])), polygons)
     points = values[:, _BOX_FIELDS : count - spare].reshape(len(values), triples, 3) if triples else None
-    return _Shapes(scores, boxes, keypoints=points)
+    return _Shapes(scores, coordinates, keypoints=points)
