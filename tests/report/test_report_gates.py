@@ -75,3 +75,22 @@ def test_every_metric_that_the_error_offers_has_a_value(kind, subject):
 def test_a_mistyped_gate_is_refused(text, cause):
     with pytest.raises(InputError, match=cause):
         validate_gates([text], "detect", NAMES)
+
+
+@pytest.mark.parametrize(
+    ("gate", "value"),
+    [("recall=0.5", 1 / 3), ("precision=0.5", 1), ("f1=0.5", 0.5), ("cat:recall=0.5", 0.5), ("dog:recall=0.5", 0)],
+)
+def test_a_chosen_point_is_the_one_that_is_gated(gate, value):
+    (checked,) = check_gates(small_result(at_conf=0.85, fail_under=[gate]))
+    assert checked.value == pytest.approx(value)
+    assert "at confidence 0.85 and IoU 0.5 is" in gate_line(checked)
+
+
+def test_a_chosen_iou_alone_is_a_point_too():
+    assert check_gates(small_result(at_iou=0.7, fail_under=["dog:recall=0.5"]))[0].value == 0
+    assert check_gates(small_result(fail_under=["dog:recall=0.5"]))[0].value == 1
+
+
+def test_a_precision_without_detections_fails_its_gate():
+    assert not check_gates(small_result(at_conf=0.95, fail_under=["precision=0"]))[0].passed

@@ -30,7 +30,7 @@ def _parser() -> Parser:
     add("data_list", "text file with an image on each line", metavar="FILE")
     add("label_file", "a classifier's truth: lines of `name id`, or of `id`", metavar="FILE")
     add("coco_annotation", "a detector's truth, as COCO JSON", dest="annotations", metavar="FILE")
-    add("nms_score_thr", "lowest confidence (default: 0.01)", dest="conf_thres", type=float, default=0.01, metavar="X")
+    add("nms_score_thr", "lowest confidence (default: 0.01)", dest="conf_thres", type=float, metavar="X")
     add("nms_threshold", "IoU of NMS (default: 0.6)", dest="iou_thres", type=float, default=0.6, metavar="X")
     add_json_flag(parser)
     ours = make_parser(parser.prog, description, (*RUN_SETTINGS, *MODEL_SETTINGS), parents=[parser], add_help=False)
@@ -51,6 +51,8 @@ def main(arguments: Sequence[str]) -> int:
         if wrong:
             parser.error(message)
     settings = settings_from(options, data=options.data or "")
+    if options.conf_thres is None:
+        settings = settings.replace(conf_thres=0.01, credit_cut_curves=True)
 
     from yolo_eval.workflows.model_eval import model_eval
 

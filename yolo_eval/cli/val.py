@@ -7,11 +7,11 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from yolo_eval import __version__
 from yolo_eval.cli.flags import make_parser, settings_from
-from yolo_eval.core.settings import DEFAULT_WEIGHTS, IMPLIED, DefaultStr, Kind
+from yolo_eval.core.settings import DEFAULT_WEIGHTS, IMPLIED, DefaultInt, DefaultStr, Kind
 
 if TYPE_CHECKING:
     from yolo_eval.core.result import Result
@@ -43,7 +43,20 @@ def parse_options(arguments: Sequence[str] | None, kind: Kind) -> argparse.Names
     if options.data.endswith("coco.yaml") and not options.save_json:
         options.save_json = IMPLIED
     options.save_txt |= options.save_hybrid
+    _teach_yaml_defaults()
     return options
+
+
+def _teach_yaml_defaults() -> None:
+    """Scripts save their options with `yaml.safe_dump(vars(opt))`, which knows no subclass of `int` or `str`."""
+    import yaml
+
+    def as_plain(dumper: yaml.representer.SafeRepresenter, value: Any) -> yaml.Node:
+        return dumper.represent_data(True if value is IMPLIED else int(value) if isinstance(value, int) else str(value))
+
+    for representer in (yaml.representer.SafeRepresenter, yaml.representer.Representer):
+        for marked in (DefaultInt, DefaultStr):
+            representer.add_representer(marked, as_plain)
 
 
 def add_json_flag(parser: argparse.ArgumentParser) -> None:

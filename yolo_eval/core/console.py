@@ -30,14 +30,14 @@ def notice(message: str, *, code: str | None = None) -> None:
     """Tell the user of a choice made on their behalf. One that bears on the score has the `code` of a finding."""
     LOGGER.info(message)
     if code:
-        record_finding(Finding(code, message))
+        record_finding(Finding(code, message, shown=True))
 
 
 def warn(message: str, *, code: str | None = None) -> None:
     """Tell the user of something that they may not expect. What bears on the score has the `code` of a finding."""
     LOGGER.warning("WARNING: %s", message)
     if code:
-        record_finding(Finding(code, message))
+        record_finding(Finding(code, message, shown=True))
 
 
 def progress(total: int | None, description: str, unit: str = "image", **options: Any) -> tqdm[Any]:

@@ -96,6 +96,14 @@ class Preview:
 
 
 @dataclass(frozen=True, slots=True)
+class Listing:
+    """What a model with its own NMS listed for one image, before any threshold or limit of ours."""
+
+    count: int
+    lowest_scores: Floats  # a few
+
+
+@dataclass(frozen=True, slots=True)
 class ImageRecord:
     """A detector's or segmenter's work on one image. Every score, file and picture is computed from these."""
 
@@ -105,6 +113,7 @@ class ImageRecord:
     mask_claims: Claims | None = None  # segmenters only
     hybrid: Instances | None = None  # what --save-hybrid writes: labels and detections after one NMS
     preview: Preview | None = None
+    listing: Listing | None = None
 
     def without_detections(self) -> ImageRecord:
         found, claims = self.detections, self.mask_claims

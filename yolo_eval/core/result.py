@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from yolo_eval.core.findings import Finding
 from yolo_eval.core.records import ClassRecord, Floats, ImageRecord, Ints, Skipped
 from yolo_eval.core.settings import Kind, Settings
 
@@ -29,6 +31,7 @@ class ClassAP:
     recall_curve: Floats
     f1_curve: Floats
     pr_curve: Floats  # (C, 1000) the precision envelope over even recalls in [0, 1]
+    cut: bool = False  # the detections end at some confidence, so AP gives no credit past the recall reached
 
 
 @dataclass(frozen=True)
@@ -124,6 +127,7 @@ class Gate:
     metric: str
     minimum: float
     value: float
+    point: str = ""  # in words, where the metric was read at a point that the user chose
 
     @property
     def passed(self) -> bool:
@@ -155,8 +159,13 @@ class Result:
     runtime: Mapping[str, str] = field(default_factory=dict)  # engine, device, precision, and library versions
     relocated: Mapping[str, str] = field(default_factory=dict)  # a YAML's path -> the one that stood in for it
     gates: Sequence[Gate] = ()
+    findings: Sequence[Finding] = ()
     save_dir: Path | None = None
 
     @property
     def passed(self) -> bool:
         return all(gate.passed for gate in self.gates)
+
+    def after_findings(self, earlier: Sequence[Finding]) -> Result:
+        """This result, with the findings that were made on the way to it in front of its own."""
+        return dataclasses.replace(self, findings=list(dict.fromkeys([*earlier, *self.findings])))

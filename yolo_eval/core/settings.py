@@ -70,7 +70,7 @@ class Settings:
     )
     conf_thres: float = _flag(0.001, "lowest confidence kept", type=float, metavar="X")
     iou_thres: float = _flag(0.6, "IoU above which NMS suppresses", type=float, metavar="X")
-    max_det: int = _flag(300, "most detections per image", type=int, metavar="N")
+    max_det: int = _flag(DefaultInt(300), "most detections per image; rises in dense scenes", type=int, metavar="N")
     task: str = _flag("val", "a split, or a timing task", choices=("train", "val", "test", "speed", "study"))
     device: str = _flag("", "cpu, 0, cuda:0, 0,1 or mps (default: the first GPU, else the CPU)")
     workers: int = _flag(DefaultInt(8), "most threads that load images", type=int, metavar="N")
@@ -99,7 +99,9 @@ class Settings:
         None, "where masks are scored (default: input with --save-json, else proto)", choices=("proto", "input")
     )
     coco_engine: str = _flag("hotcoco", "library that runs the COCO protocol", choices=("hotcoco", "pycocotools"))
-    coco_max_det: int = _flag(100, "detections per image and class that the COCO figures count", type=int, metavar="N")
+    coco_max_det: int = _flag(
+        DefaultInt(100), "detections per image and class that the COCO figures count; rises too", type=int, metavar="N"
+    )
     study_sizes: tuple[int, ...] = _several("image sizes of --task study", int, "PIXELS", tuple(range(256, 1537, 128)))
 
     # What is reported.
@@ -152,6 +154,7 @@ class Settings:
     match_images: str | None = None  # how `score` reads a JSON's image ids
     category_ids: str | None = None  # how it reads the category ids
     txt_columns: str | None = None  # and the columns of txt files
+    credit_cut_curves: bool = False  # a command that cuts the curves by default keeps YOLOv5's AP for any model
     overlap: bool = False  # smaller true masks cover larger ones
     mask_downsample_ratio: int = 1
 

@@ -134,7 +134,7 @@ def _detector_scores(records: Sequence[ImageRecord], table: ClassAP, weights: In
             for part in (slice(start, start + step) for start in range(0, len(weights), step)):
                 copies, counts = weights[part].take(own_images, axis=1), np.maximum(label_counts[part], 1)
                 figures[:2, part] = _precision_and_recall(copies, own_hits[:, 0], own_scores, table.confidence, counts)
-                ap = _average_precisions(copies, own_hits, counts)
+                ap = _average_precisions(copies, own_hits, counts, table.cut)
                 figures[2:4, part] = ap[0], ap.mean(axis=0)
         return figures * figures[4]
 
@@ -143,10 +143,11 @@ def _detector_scores(records: Sequence[ImageRecord], table: ClassAP, weights: In
     return _ratio(totals[:4], totals[4], np.nan)
 
 
-def _average_precisions(copies: Ints, hits: Bools, label_counts: Ints) -> Floats:
+def _average_precisions(copies: Ints, hits: Bools, label_counts: Ints, cut: bool) -> Floats:
     """(T, resamples) AP of one class, from how often each of its ranked detections occurs (resamples, D).
 
-    Up to the last hit the curve is a step for each hit. From there it falls in a straight line to (recall 1, 0).
+    Up to the last hit the curve is a step for each hit. From there it falls in a straight line to (recall 1, 0),
+    or at once to 0 if it is `cut`.
     """
     ap = np.zeros((hits.shape[1], len(copies)))
     ranks = np.flatnonzero(hits.any(axis=1))
@@ -163,7 +164,7 @@ def _average_precisions(copies: Ints, hits: Bools, label_counts: Ints) -> Floats
             passed = np.searchsorted(_RECALLS, recall)
             steps = envelope(found / seen[:, is_hit]) * np.diff(_WIDTH_BEFORE[passed], axis=1, prepend=0)
             ramp = _ratio(found[:, -1] * _RAMP_FROM[passed[:, -1]], total * (1 - recall[:, -1]))
-            ap[row] = steps.sum(axis=1) + ramp
+            ap[row] = steps.sum(axis=1) + (0 if cut else ramp)
     return ap
 
 

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from yolo_eval.core.console import warn
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Floats, Ints
 from yolo_eval.core.result import CocoScores
@@ -12,13 +13,15 @@ from yolo_eval.metrics.base import Metric
 from yolo_eval.metrics.checks import check_choice, check_class_count
 from yolo_eval.metrics.coco_engines import ENGINES, CocoJob
 from yolo_eval.metrics.coco_inputs import CocoReader, image_sizes
-from yolo_eval.metrics.instances import Images, Objects
+from yolo_eval.metrics.instances import Images, Objects, class_groups
 from yolo_eval.metrics.state import Rows, Values
 from yolo_eval.metrics.table import Table
 
 # How far annotators stray at each of COCO's 17 person keypoints, relative to the person's size.
 PERSON_SIGMAS = np.array([26, 25, 25, 35, 35, 79, 79, 72, 72, 62, 62, 107, 107, 87, 87, 89, 89]) / 100 / 10
 
+USUAL_MAX_DET = 100
+DETECTIONS_PER_LABEL = 3  # with fewer than this, false alarms push true detections past a cap
 _IOU_ROWS = {"0.50:0.95": slice(None), "0.50": slice(0, 1), "0.75": slice(5, 6)}
 
 
@@ -32,8 +35,9 @@ class _Figure(NamedTuple):
 class CocoAP(Metric):
     """COCOeval's figures (`ap`, `ap50`, `ap75`, `ap_small` ... `ar_large`); None for one that has no labels.
 
-    `max_det` counts per image and class; it defaults to 100, and to 20 for keypoints. Equal scores rank in the order of
-    the images. `add` takes `sizes=`, each image's (height, width), which polygons need.
+    `max_det` counts per image and class; it defaults to 100, and to 20 for keypoints. A warning says when it costs
+    recall, and `ar100` stays at 100 under a higher one. Equal scores rank in the order of the images. `add` takes
+    `sizes=`, each image's (height, width), which polygons need.
     """
 
     STATE: ClassVar = {"detections": Rows, "labels": Rows, "sizes": Values}
@@ -55,7 +59,7 @@ class CocoAP(Metric):
         self.engine = check_choice("engine", engine, tuple(ENGINES))
         self.class_count = check_class_count(class_count)
         self.sigmas = np.asarray(sigmas, np.float64)
-        self.max_det = (20 if iou_type == "keypoints" else 100) if max_det is None else max_det
+        self.max_det = (20 if iou_type == "keypoints" else USUAL_MAX_DET) if max_det is None else max_det
         if self.max_det < 1:
             raise InputError(f"max_det must be at least 1, not {max_det}")
 
@@ -78,6 +82,7 @@ class CocoAP(Metric):
         return totals["scores"]
 
     def _evaluate(self, detections: Table, labels: Table, sizes: Ints) -> CocoScores:
+        self._warn_of_cap(detections, labels)
         object_sizes, figures = self._layout()
         limits = sorted({figure.limit for figure in figures})
         present = [np.flatnonzero(np.bincount(table.columns["classes"])) for table in (detections, labels)]
@@ -98,6 +103,26 @@ class CocoAP(Metric):
         by_size.setdefault("small", np.full(class_ap.shape[1], np.nan))
         return CocoScores(values, by_size, "\n".join(_summary_line(figure, values[figure.name]) for figure in figures))
 
+    def _warn_of_cap(self, detections: Table, labels: Table) -> None:
+        """COCO's own images often have over 100 detections of a class, but too few labels for that to matter."""
+        harmless = self.max_det if self.iou_type == "keypoints" else self.max_det // DETECTIONS_PER_LABEL
+        images = np.flatnonzero((detections.counts > self.max_det) & (labels.counts > harmless))
+        (groups, found), (label_groups, labelled) = (
+            np.unique(each, return_counts=True) for each in class_groups(detections[images], labels[images])
+        )
+        most = labelled[np.isin(label_groups, groups[found > self.max_det])].max(initial=0)
+        if most > harmless:
+            advice = (
+                ""
+                if self.iou_type == "keypoints"
+                else f": raise --coco-max-det (`max_det`) to {DETECTIONS_PER_LABEL * most}"
+            )
+            warn(
+                f"an image has {most} labels of one class, but the COCO figures count only {self.max_det} of its "
+                f"detections, which caps their recall{advice}",
+                code="capped-detections",
+            )
+
     def _layout(self) -> tuple[list[str], list[_Figure]]:
         """The object sizes and the figures, both in COCOeval's order."""
         limit = self.max_det
@@ -109,7 +134,9 @@ class CocoAP(Metric):
             sizes, recalls = ["medium", "large"], by_iou("ar")
         else:
             sizes = ["small", "medium", "large"]
-            recalls = [_Figure(f"ar{count}", count) for count in sorted({1, min(10, limit), limit})]
+            recalls = [
+                _Figure(f"ar{count}", count) for count in sorted({1, min(10, limit), min(USUAL_MAX_DET, limit), limit})
+            ]
         ap_by_size, ar_by_size = (
             [_Figure(f"{stem}_{size}", limit, size=size) for size in sizes] for stem in ("ap", "ar")
         )

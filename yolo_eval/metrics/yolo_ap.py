@@ -25,13 +25,18 @@ _SMOOTHING = 101  # points in the moving mean of F1
 
 
 class YoloAP(Metric):
-    """`precision`, `recall` and `map50` at the first of `ious`, `map50_95` over all; the names follow `ious`."""
+    """`precision`, `recall` and `map50` at the first of `ious`, `map50_95` over all; the names follow `ious`.
+
+    YOLOv5's AP runs a straight line from the last detection to recall 1, which rewards dropping the unconfident ones.
+    Where they have been dropped, `cut=True` gives no credit past the recall reached.
+    """
 
     STATE: ClassVar = {"detections": Rows, "labels": Rows}
 
-    def __init__(self, ious: Sequence[float] | Floats = YOLO_IOUS, **options: Any) -> None:
+    def __init__(self, ious: Sequence[float] | Floats = YOLO_IOUS, *, cut: bool = False, **options: Any) -> None:
         super().__init__(**options)
         self.ious = check_thresholds(ious)
+        self.cut = cut
 
     def per_class(self) -> ClassAP:
         """Figures and curves for each class that has labels."""
@@ -46,7 +51,7 @@ class YoloAP(Metric):
         if "per_class" not in totals:
             found, label_classes = totals["detections"].columns, totals["labels"].columns["classes"]
             totals["per_class"] = ap_per_class(
-                found["hits"], found["scores"], found["classes"], label_classes, self.ious
+                found["hits"], found["scores"], found["classes"], label_classes, self.ious, cut=self.cut
             )
         return totals["per_class"]
 
@@ -63,7 +68,13 @@ class YoloAP(Metric):
 
 
 def ap_per_class(
-    hits: Array, scores: Array, classes: Array, label_classes: Array, ious: Sequence[float] | Floats = YOLO_IOUS
+    hits: Array,
+    scores: Array,
+    classes: Array,
+    label_classes: Array,
+    ious: Sequence[float] | Floats = YOLO_IOUS,
+    *,
+    cut: bool = False,
 ) -> ClassAP:
     """Score D detections, given which are true positives (D, T) at each of `ious`, against the labels' classes.
 
@@ -86,7 +97,7 @@ def ap_per_class(
             continue
         corners = _corners(ever_hit[ranked])
         found = np.cumsum(hits[ranked[corners]], axis=0).T
-        ap[row], pr_curve[row] = _average_precision(found / label_counts[row], found / (corners + 1))
+        ap[row], pr_curve[row] = _average_precision(found / label_counts[row], found / (corners + 1), cut)
         found_so_far = np.repeat(np.append(0, found[0]), np.diff(corners, prepend=0, append=len(ranked)))
         rising = -scores[ranked].astype(np.float64)
         recall[row] = np.interp(-_CURVE_POINTS, rising, found_so_far / label_counts[row], left=0)
@@ -106,6 +117,7 @@ def ap_per_class(
         recall_curve=recall,
         f1_curve=f1,
         pr_curve=pr_curve,
+        cut=cut,
     )
 
 
@@ -114,9 +126,11 @@ def _corners(hit: Bools) -> Ints:
     return np.flatnonzero(hit | np.append(hit[1:], True))
 
 
-def _average_precision(recall: Floats, precision: Floats) -> tuple[Floats, Floats]:
+def _average_precision(recall: Floats, precision: Floats, cut: bool) -> tuple[Floats, Floats]:
     """AP for each row of (T, N) curves, and the first row's envelope at even recalls."""
     zeros, ones = np.zeros((len(recall), 1)), np.ones((len(recall), 1))
+    if cut:
+        recall, precision = np.hstack([recall, recall[:, -1:]]), np.hstack([precision, zeros])
     recall, precision = np.hstack([zeros, recall, ones]), envelope(np.hstack([ones, precision, zeros]))
     sampled = np.array([np.interp(_AP_RECALLS, *curve) for curve in zip(recall, precision, strict=True)])
     trapezoids = (sampled[:, 1:] + sampled[:, :-1]) / 2

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from yolo_eval.core.comparison import HEADLINES, Comparison, Difference, Layers, Similarity
+from yolo_eval.core.comparison import HEADLINES, Cause, Comparison, Difference, Entry, Layers, Similarity
 from yolo_eval.metrics.bootstrap import Interval
 from yolo_eval.report.figures import Row, class_rows, image_count
 from yolo_eval.report.html.page import SummaryTable
@@ -54,12 +54,14 @@ def models_table(comparison: Comparison) -> SummaryTable:
             " ".join(entry.result.runtime[key] for key in ("engine", "precision", "device")),
             "x".join(map(str, entry.canvas)) if entry.canvas else f"rect {entry.result.settings.imgsz}",
             *(f"{entry.result.metrics[name]:.3f}" for name in baseline.metrics),
+            *(f"{entry.result.coco[iou_type].figures['ap'] or 0:.3f}" for iou_type in baseline.coco),
             f"{entry.latency_ms:.1f}",
             f"{entry.size_bytes / 1e6:.1f}",
         ]
         for entry in comparison.entries
     ]
-    header = ["Model", "Engine", "Input", *map(_title, baseline.metrics), "Latency ms", "Size MB"]
+    coco_titles = ["COCO mask AP" if iou_type == "segm" else "COCO AP" for iou_type in baseline.coco]
+    header = ["Model", "Engine", "Input", *map(_title, baseline.metrics), *coco_titles, "Latency ms", "Size MB"]
     return SummaryTable(f"Scores on {image_count(baseline)} images", header, rows)
 
 
@@ -139,21 +141,29 @@ def layer_table(difference: Difference) -> Iterator[SummaryTable]:
 
 def findings(comparison: Comparison) -> Iterator[str]:
     """What the figures point at, then the gates."""
+    yield from _own_findings(comparison.baseline, ())
     for difference in comparison.differences:
         name = difference.entry.name
         if difference.layers:
             yield f"{name}: {_layer_finding(difference.layers)}"
         yield from (f"{name}: {cause.evidence} {cause.remedy}" for cause in difference.causes)
+        yield from (own := list(_own_findings(difference.entry, difference.causes)))
         lower = any(
             _direction(difference.metrics[score]) == "lower" for score in HEADLINES[difference.entry.result.kind]
         )
-        if lower and not difference.causes:
+        if lower and not (difference.causes or own):
             hint = "" if difference.layers else "; --layers shows where the tensors part"
             yield f"{name}: It scores lower, but shows none of the usual faults{hint}."
     for difference in comparison.differences:
         for verdict in difference.verdicts:
             outcome = "passed" if verdict.passed else "FAILED"
             yield f"Gate {outcome}: {difference.entry.name} {verdict.flag}: {verdict.reason}"
+
+
+def _own_findings(entry: Entry, causes: Sequence[Cause]) -> Iterator[str]:
+    """What the model's run found by itself, unless the comparison has said it with better evidence."""
+    said = {cause.code for cause in causes} | ({"near-zero-score"} if causes else set())
+    return (f"{entry.name}: {each.message}" for each in entry.result.findings if not (each.shown or each.code in said))
 
 
 def _layer_finding(layers: Layers) -> str:

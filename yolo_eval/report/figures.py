@@ -45,6 +45,13 @@ def number(value: Any) -> float | None:
     return float(value) if value is not None and math.isfinite(value) else None
 
 
+def rates(counts: Ints) -> dict[str, float | None]:
+    """Precision, recall and F1 of a TP, FP and FN; None where there is nothing to divide by."""
+    hits, false_alarms, misses = counts.tolist()
+    wholes = {"precision": hits + false_alarms, "recall": hits + misses, "f1": hits + (false_alarms + misses) / 2}
+    return {name: hits / whole if whole else None for name, whole in wholes.items()}
+
+
 def _ap_at_ious(scored: Scored) -> dict[str, Any]:
     """Each labelled class's AP at 0.5, 0.75 and the thresholds of --eval-ious, by suffix."""
     usual = dict(zip(map(iou_suffix, scored.scores.ious), scored.scores.ap.T, strict=True))
@@ -92,6 +99,9 @@ def _detector_rows(result: Result) -> list[Row]:
     for scored in scored_shapes(result):
         labels[scored.scores.classes] = scored.scores.labels
         columns |= _shape_columns(scored, class_count)
+    for scored in scored_shapes(result):
+        each = list(map(rates, scored.counts.per_class)) if scored.counts else []
+        columns |= {f"{scored.prefix}point_{name}": [row[name] for row in each] for name in (each[0] if each else ())}
     rows = (
         {"class": index, "name": name, "labels": int(labels[index])} | {key: columns[key][index] for key in columns}
         for index, name in enumerate(result.names)
@@ -129,6 +139,11 @@ def class_rows(result: Result) -> list[Row]:
 
 def image_count(result: Result) -> int:
     return len(result.records) + len(result.class_records)
+
+
+def background_count(result: Result) -> int:
+    """How many of the scored images have no labels."""
+    return sum(not len(record.labels) for record in result.records)
 
 
 def matrix_names(result: Result) -> list[str]:

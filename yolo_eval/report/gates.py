@@ -8,7 +8,7 @@ from typing import NamedTuple
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.result import Gate, Result
 from yolo_eval.core.settings import Kind
-from yolo_eval.report.figures import OBJECT_SIZES, Row, class_rows, iou_suffix, overall_figures
+from yolo_eval.report.figures import OBJECT_SIZES, Row, class_rows, iou_suffix, overall_figures, rates, scored_shapes
 
 EVERY_CLASS = "*"
 _SIZED_AP = [f"ap_{size}" for size in OBJECT_SIZES]
@@ -62,15 +62,41 @@ def validate_gates(
         _parse(text, kind, names, eval_ious)
 
 
+def _at_chosen_point(result: Result, metric: str) -> bool:
+    """With --at-conf or --at-iou, a gate asks about that point and not about the table's, where F1 peaks."""
+    chosen = result.settings.at_conf is not None or result.settings.at_iou is not None
+    return chosen and result.counts is not None and metric.removeprefix("mask_") in ("precision", "recall", "f1")
+
+
+def gated_point(result: Result, metric: str) -> str:
+    """The words that follow a gate's metric where it is read at a chosen point."""
+    counts = result.mask_counts if metric.startswith("mask_") else result.counts
+    return (
+        f" at confidence {counts.conf:g} and IoU {counts.iou:g}" if counts and _at_chosen_point(result, metric) else ""
+    )
+
+
+def gated_figures(result: Result) -> dict[str, float | None]:
+    """Every overall figure that a gate may name."""
+    figures = {f"{shape}_{name}": value for shape, of in result.coco.items() for name, value in of.figures.items()}
+    figures |= overall_figures(result)
+    for scored in scored_shapes(result):
+        if scored.counts and _at_chosen_point(result, "recall"):
+            figures |= {scored.prefix + name: rate for name, rate in rates(scored.counts.per_class.sum(axis=0)).items()}
+    return figures
+
+
 def _values(condition: _Condition, result: Result, rows: dict[int, Row]) -> Iterator[tuple[str, float | None]]:
     metric = condition.metric
     if condition.classes is None:
-        coco = {f"{shape}_{name}": value for shape, of in result.coco.items() for name, value in of.figures.items()}
-        yield metric, (coco | overall_figures(result)).get(metric)
+        yield metric, gated_figures(result).get(metric)
         return
     classes = condition.classes or [index for index, row in rows.items() if row["labels"]]
+    column = (
+        re.sub(r"^(mask_)?", r"\1point_", metric) if _at_chosen_point(result, metric) else metric.replace("map", "ap")
+    )
     for index in classes:
-        yield f"{result.names[index]}:{metric}", rows.get(index, {}).get(metric.replace("map", "ap"))
+        yield f"{result.names[index]}:{metric}", rows.get(index, {}).get(column)
     if not classes:
         yield f"{EVERY_CLASS}:{metric}", None
 
@@ -81,7 +107,7 @@ def check_gates(result: Result) -> list[Gate]:
     conditions = [_parse(text, result.kind, result.names, settings.eval_ious) for text in settings.fail_under]
     rows = {row["class"]: row for row in class_rows(result)} if conditions else {}
     return [
-        Gate(name, condition.minimum, math.nan if value is None else value)
+        Gate(name, condition.minimum, math.nan if value is None else value, gated_point(result, condition.metric))
         for condition in conditions
         for name, value in _values(condition, result, rows)
     ]

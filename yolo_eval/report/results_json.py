@@ -14,12 +14,14 @@ import yolo_eval
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.result import Result
 from yolo_eval.report.figures import (
+    background_count,
     class_rows,
     image_count,
     lists_cells,
     matrix_names,
     number,
     overall_figures,
+    rates,
     scored_shapes,
 )
 
@@ -38,7 +40,12 @@ def result_as_data(result: Result) -> dict[str, Any]:
         "settings": _settings(result),
         "working_folder": str(Path.cwd()),
         "runtime": {name: result.runtime[name] for name in _RUNTIME_SETTINGS if name in result.runtime},
-        "images": {"scored": image_count(result), "skipped": list(map(dataclasses.asdict, result.skipped))},
+        "images": {
+            "scored": image_count(result),
+            "background": background_count(result),
+            "skipped": list(map(dataclasses.asdict, result.skipped)),
+        },
+        "findings": [{"code": finding.code, "message": finding.message} for finding in result.findings],
         "relocated": plain(result.relocated),
         "metrics": plain(overall_figures(result)),
         "operating_points": plain(_operating_points(result)),
@@ -46,7 +53,10 @@ def result_as_data(result: Result) -> dict[str, Any]:
         "coco": {iou_type: plain(scores.figures) for iou_type, scores in result.coco.items()},
         "coco_truth": str(annotations or "labels") if result.coco else None,
         "speed": plain(dataclasses.asdict(result.speed)) if result.speed else None,
-        "gates": [plain(dataclasses.asdict(gate) | {"passed": gate.passed}) for gate in result.gates],
+        "gates": [
+            plain({key: getattr(gate, key) for key in ("metric", "minimum", "value", "passed")})
+            for gate in result.gates
+        ],
         "confusion_matrix": {"names": matrix_names(result), **matrix},
     }
 
@@ -79,7 +89,8 @@ def _operating_points(result: Result) -> dict[str, dict[str, Any]]:
     for scored in scored_shapes(result):
         points[f"{scored.prefix}table"] = {"confidence": scored.scores.confidence, "iou": 0.5}
         if counts := scored.counts:
-            totals = dict(zip(("tp", "fp", "fn"), counts.per_class.sum(axis=0), strict=True))
+            sums = counts.per_class.sum(axis=0)
+            totals = dict(zip(("tp", "fp", "fn"), sums, strict=True)) | rates(sums)
             points[f"{scored.prefix}counts"] = {"confidence": counts.conf, "iou": counts.iou} | totals
     if result.kind != "classify":
         points["confusion_matrix"] = {"confidence": result.confusion.conf, "iou": result.confusion.iou_thres}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from yolo_eval.core.result import Gate, Result
-from yolo_eval.report.figures import image_count, iou_suffix, overall_figures, scored_shapes
+from yolo_eval.report.figures import background_count, image_count, iou_suffix, overall_figures, scored_shapes
 from yolo_eval.report.text import print_lines
 
 CLASS_ROWS_BELOW = 50  # with more classes, their rows need --verbose
@@ -22,17 +22,27 @@ _COCO_HEADLINE = {
 
 
 def print_result(result: Result, *, training: bool = False) -> None:
-    """Print the table and all that belongs under it. A training loop gets only skipped images and COCO's figures."""
+    """Print the table and all that belongs under it. A training loop gets only the essentials."""
     class_count = len(result.names)
     per_class = class_count > 1 and (result.settings.verbose or (not training and class_count < CLASS_ROWS_BELOW))
     table = _classifier_table if result.kind == "classify" else _detector_table
-    notes = [*skipped_lines(result), *_coco_lines(result)] if training else qualifying_lines(result)
+    notes = (
+        [*skipped_lines(result), *_coco_lines(result), *finding_lines(result)] if training else qualifying_lines(result)
+    )
     print_lines([*table(result, per_class), *notes])
 
 
 def qualifying_lines(result: Result) -> list[str]:
     """What stands under the table of a standalone run."""
-    parts = (skipped_lines, _coco_lines, _operating_point_lines, _other_iou_lines, _speed_lines)
+    parts = (
+        skipped_lines,
+        _coco_lines,
+        _background_lines,
+        _operating_point_lines,
+        _other_iou_lines,
+        finding_lines,
+        _speed_lines,
+    )
     return [*(line for part in parts for line in part(result)), *map(gate_line, result.gates)]
 
 
@@ -90,6 +100,15 @@ def skipped_lines(result: Result) -> Iterator[str]:
         yield f"  - and {count - SKIPPED_SHOWN} more, listed in results.json"
 
 
+def finding_lines(result: Result) -> Iterator[str]:
+    return (f"Finding ({finding.code}): {finding.message}" for finding in result.findings if not finding.shown)
+
+
+def _background_lines(result: Result) -> Iterator[str]:
+    if result.records:
+        yield f"Background images, which have no labels: {background_count(result)} of {image_count(result)}"
+
+
 def _figure(value: float | None) -> str:
     return "n/a" if value is None or math.isnan(value) else f"{value:.3f}"
 
@@ -142,9 +161,10 @@ def _speed_lines(result: Result) -> Iterator[str]:
 
 
 def gate_line(gate: Gate) -> str:
+    metric = gate.metric + gate.point
     if math.isnan(gate.value):
-        return f"Gate FAILED: {gate.metric} has no value in this run, and must be at least {gate.minimum:.15g}"
+        return f"Gate FAILED: {metric} has no value in this run, and must be at least {gate.minimum:.15g}"
     verdict, relation = ("passed", "at least") if gate.passed else ("FAILED", "below")
     rounded = f"{gate.value:.6g}"
     shown = rounded if (float(rounded) >= gate.minimum) == gate.passed else gate.value  # never "0.9, below 0.9"
-    return f"Gate {verdict}: {gate.metric} is {shown}, {relation} {gate.minimum:.15g}"
+    return f"Gate {verdict}: {metric} is {shown}, {relation} {gate.minimum:.15g}"

@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from yolo_eval.backends.protocol import ModelInfo
-from yolo_eval.core.records import Floats, ImageRecord, Instances, Ints, Placement
+from yolo_eval.core.records import Floats, ImageRecord, Instances, Ints, Listing, Placement
 from yolo_eval.core.result import Result
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.batch import Batch
@@ -21,6 +21,7 @@ from yolo_eval.ops.arrays import to_host
 from yolo_eval.ops.boxes import canvas_to_image, centres_to_corners
 from yolo_eval.ops.heads import OBJECTNESS, ListedRows, Prediction, join_rows
 from yolo_eval.ops.nms import Detections, NmsRules, non_max_suppression
+from yolo_eval.workflows.cut_curves import LOWEST_CUT, listing_of
 from yolo_eval.workflows.scoring import score_records
 from yolo_eval.workflows.task import Task
 
@@ -31,6 +32,7 @@ class Selection:
 
     detections: Detections
     hybrid: Detections | None  # with the labels among the candidates
+    listing: Listing | None
 
 
 class DetectionTask(Task):
@@ -55,10 +57,13 @@ class DetectionTask(Task):
     def select(self, prediction: Prediction, batch: Batch) -> Sequence[Selection]:
         count = len(batch.samples)
         kept = non_max_suppression(prediction, count, self.rules)
-        if not self.settings.save_hybrid:
-            return [Selection(detections, None) for detections in kept]
-        hybrid = non_max_suppression(self._with_labels(prediction, batch), count, self.rules)
-        return list(map(Selection, kept, hybrid))
+        hybrid: Sequence[Detections | None] = [None] * count
+        if self.settings.save_hybrid:
+            hybrid = non_max_suppression(self._with_labels(prediction, batch), count, self.rules)
+        listings = (
+            _listings(prediction, kept, self.info.class_count) if self.info.selects_detections else [None] * count
+        )
+        return list(map(Selection, kept, hybrid, listings))
 
     def record(self, batch: Batch, selected: Sequence[Selection]) -> list[ImageRecord]:
         records = []
@@ -67,7 +72,8 @@ class DetectionTask(Task):
             labels = Instances(canvas_to_image(corners, placement), sample.classes)
             detections, hybrid = selected[index].detections, selected[index].hybrid
             hybrid_on_image = None if hybrid is None else self._on_image(hybrid, placement)
-            records.append(ImageRecord(sample, self._on_image(detections, placement), labels, hybrid=hybrid_on_image))
+            found = self._on_image(detections, placement)
+            records.append(ImageRecord(sample, found, labels, hybrid=hybrid_on_image, listing=selected[index].listing))
         return records
 
     def score(self, records: Sequence[ImageRecord], names: Sequence[str], truth: CocoTruth | None) -> Result:
@@ -92,6 +98,15 @@ class DetectionTask(Task):
             labels[np.arange(len(labels)), OBJECTNESS + 1 + model_classes] = 1
             heads.append(ListedRows(np.full(len(labels), index), labels))
         return dataclasses.replace(prediction, heads=heads)
+
+
+def _listings(prediction: Prediction, kept: Sequence[Detections], class_count: int) -> list[Listing]:
+    """One unconfident detection shows that the model cuts none. Otherwise, look at what our own thresholds dropped."""
+    if any(each.scores.min(initial=1) < LOWEST_CUT for each in kept):
+        return [listing_of(each.scores) for each in kept]
+    images, rows = map(to_host, join_rows(prediction.heads, 0))
+    scores = rows[:, OBJECTNESS] * rows[:, OBJECTNESS + 1 : OBJECTNESS + 1 + class_count].max(axis=1)
+    return [listing_of(scores[images == index]) for index in range(len(kept))]
 
 
 def label_pixels(batch: Batch, index: int) -> Floats:

@@ -21,6 +21,7 @@ def run_once(settings: Settings, ranks: Ranks) -> list[Result]:
 def run_speed(settings: Settings, ranks: Ranks) -> list[Result]:
     """Each weights file at the thresholds of a deployment."""
     timed = settings.replace(timed=True, conf_thres=0.25, iou_thres=0.45, save_json=False, plots=False, half=True)
+    timed = timed.replace(credit_cut_curves=True)
     return [result for weights in settings.weights for result in run_once(timed.replace(weights=weights), ranks)]
 
 

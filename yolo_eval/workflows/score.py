@@ -12,6 +12,7 @@ import numpy as np
 
 from yolo_eval.core.console import notice, warn
 from yolo_eval.core.errors import InputError
+from yolo_eval.core.findings import collecting_findings
 from yolo_eval.core.records import Floats, Instances
 from yolo_eval.core.result import Result
 from yolo_eval.core.settings import Default, Settings
@@ -23,7 +24,10 @@ from yolo_eval.datasets.reading import collector_paused
 from yolo_eval.datasets.saved_columns import SavedColumns
 from yolo_eval.datasets.saved_predictions import join_predictions, read_predictions
 from yolo_eval.metrics.coco_ap import PERSON_SIGMAS
-from yolo_eval.report.gates import check_gates, validate_gates
+from yolo_eval.report.gates import validate_gates
+from yolo_eval.workflows.cut_curves import find_cut, warn_of_conf_thres
+from yolo_eval.workflows.dense_scenes import with_caps_for
+from yolo_eval.workflows.diagnosis.conclusion import concluded
 from yolo_eval.workflows.score_records import saved_records, split_by_image, with_previews
 from yolo_eval.workflows.scoring import CocoInput, as_in_json, score_records, scored_names
 
@@ -32,9 +36,10 @@ _BEYOND_ANY_BOX = 1 << 20  # pixels a side for an image of unknown size; a power
 
 def score_saved(settings: Settings) -> Result:
     """Score the predictions that `settings.weights` names, printing and writing nothing."""
-    with collector_paused():
+    with collector_paused(), collecting_findings() as findings:
+        warn_of_conf_thres(settings)
         result = _score(settings)
-    return dataclasses.replace(result, gates=check_gates(result))
+    return concluded(result.after_findings(findings))
 
 
 def _score(settings: Settings) -> Result:
@@ -42,6 +47,7 @@ def _score(settings: Settings) -> Result:
     _refuse_overwriting(saved.source, settings)
     settings = _following_its_run(saved, settings)
     dataset, truth, iou_types = _open_truth(saved, settings)
+    settings = with_caps_for(dataset.samples, settings)
     masks = "segm" in iou_types
     names = scored_names(dataset.names, settings)
     validate_gates(settings.fail_under, "segment" if masks else "detect", names, settings.eval_ious)
@@ -56,8 +62,9 @@ def _score(settings: Settings) -> Result:
     predictions = as_in_json(records) if saved.form == "txt" else split_by_image(joined.rows, joined.counts)
     as_saved = CocoInput(predictions, iou_types, spreads)
     dataset = dataclasses.replace(dataset, coco=None, coco_images={})
+    cut = find_cut(saved.scores, np.bincount(saved.images.codes, minlength=len(samples)), settings.conf_thres)
     del saved  # scoring reuses the memory of the two files
-    result = score_records(records, dataset.names, settings, truth, masks, as_saved)
+    result = score_records(records, dataset.names, settings, truth, masks, as_saved, cut)
     return dataclasses.replace(result, skipped=dataset.skipped, relocated=dataset.relocated)
 
 
@@ -77,7 +84,10 @@ def _following_its_run(saved: SavedColumns, settings: Settings) -> Settings:
         results = read_json(saved.source.absolute().parent / "results.json")
         run = results["settings"]
         if run["save_hybrid"] and saved.form == "txt":
-            warn("these files were written by --save-hybrid and hold the labels too, which inflates every score")
+            warn(
+                "these files were written by --save-hybrid and hold the labels too, which inflates every score",
+                code="hybrid-predictions",
+            )
         if isinstance(settings.imgsz, Default) and results["speed"] and run["resize"] in (None, "letterbox"):
             settings = settings.replace(imgsz=run["imgsz"])
             notice(f"Placing the labels as the run that saved these predictions did: --imgsz {settings.imgsz}")
@@ -107,7 +117,7 @@ def _open_truth(saved: SavedColumns, settings: Settings) -> tuple[Dataset, CocoT
         if asked or not further:
             raise
         boxes_alone = load([])  # which raises again if the shapes were not the cause
-        warn(f"only boxes are scored: {error}")
+        warn(f"only boxes are scored: {error}", code="only-boxes")
         return boxes_alone
 
 

@@ -6,8 +6,6 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from yolo_eval.core.console import warn
 from yolo_eval.core.records import Claims, Floats, ImageRecord, Instances
 from yolo_eval.core.result import ClassAP, CocoScores, Counts, Result
@@ -17,6 +15,8 @@ from yolo_eval.datasets.coco import CocoTruth
 from yolo_eval.metrics import CocoAP, DetectionConfusion, DetectionCounts, SingleProcess, YoloAP, claim_images
 from yolo_eval.metrics.coco_ap import PERSON_SIGMAS
 from yolo_eval.report.predictions import coco_boxes
+from yolo_eval.workflows.cut_curves import cut_finding, cut_of_listings
+from yolo_eval.workflows.dense_scenes import warn_of_cap
 
 SINGLE_CLASS_NAME = "item"
 COUNTS_IOU = 0.5
@@ -43,20 +43,30 @@ def score_records(
     truth: CocoTruth | None,
     masks: bool,
     as_saved: CocoInput | None = None,
+    cut: float | None = None,
 ) -> Result:
     """YOLOv5's protocol, and COCO's where there is a `truth`. Equal scores fall by the order of `records`.
 
     COCO's takes the detections `as_saved` in a file or, for a live run, rounded as its JSON would be.
+    `cut` is the confidence at which a file has cut its detections; a model's cut shows in the records.
     """
     names = scored_names(names, settings)
-    _warn_of_limits(records, settings, truth)
+    if not any(len(record.labels) for record in records):
+        warn("the scored images have no labels, so every score is zero", code="no-labels")
+    if listings := [record.listing for record in records if record.listing]:
+        cut = cut_of_listings(listings, settings.conf_thres)
+    findings = [] if cut is None else [cut_finding(cut, settings.credit_cut_curves)]
+    warn_of_cap(records, settings.max_det)
+
+    def score_table() -> Result:
+        result = _score_table(records, names, settings, masks, cut is not None and not settings.credit_cut_curves)
+        return dataclasses.replace(result, findings=findings)
+
     if truth is None:
-        return _score_table(records, names, settings, masks)
+        return score_table()
     given = as_saved or CocoInput(as_in_json(records), ("bbox", "segm") if masks else ("bbox",))
-    jobs: list[Callable[[], Any]] = [
-        lambda: _score_coco(records, given, names, settings, truth),  # its engine leaves the interpreter free
-        lambda: _score_table(records, names, settings, masks),
-    ]
+    # The COCO engine releases the interpreter lock, so the two run side by side.
+    jobs: list[Callable[[], Any]] = [lambda: _score_coco(records, given, names, settings, truth), score_table]
     coco, result = ordered_map(lambda job: job(), jobs, len(jobs))
     return dataclasses.replace(result, coco=coco, coco_ids=truth.ids)
 
@@ -98,7 +108,9 @@ class _ShapeScores:
     other_ious: ClassAP | None
 
 
-def _score_table(records: Sequence[ImageRecord], names: Sequence[str], settings: Settings, masks: bool) -> Result:
+def _score_table(
+    records: Sequence[ImageRecord], names: Sequence[str], settings: Settings, masks: bool, cut: bool
+) -> Result:
     detections, labels = [record.detections for record in records], [record.labels for record in records]
 
     def fed(metric: Any, **extras: Any) -> Any:
@@ -106,7 +118,7 @@ def _score_table(records: Sequence[ImageRecord], names: Sequence[str], settings:
         return metric
 
     def score(claims: Sequence[Claims | None], prefix: str) -> _ShapeScores:
-        table = fed(YoloAP(**_ALONE), claims=claims)
+        table = fed(YoloAP(cut=cut, **_ALONE), claims=claims)
         # Rounded as it is printed, so that --at-conf and the report's slider give the same counts.
         conf = round(table.per_class().confidence, 3) if settings.at_conf is None else settings.at_conf
         iou = COUNTS_IOU if settings.at_iou is None else settings.at_iou
@@ -114,7 +126,9 @@ def _score_table(records: Sequence[ImageRecord], names: Sequence[str], settings:
             {prefix + name: value for name, value in table.compute().items()},
             table.per_class(),
             fed(DetectionCounts(len(names), conf, iou, **_ALONE), claims=claims).counts(),
-            fed(YoloAP(settings.eval_ious, **_ALONE), claims=claims).per_class() if settings.eval_ious else None,
+            fed(YoloAP(settings.eval_ious, cut=cut, **_ALONE), claims=claims).per_class()
+            if settings.eval_ious
+            else None,
         )
 
     shapes = {"boxes": score(claim_images(detections, labels), "")}
@@ -136,18 +150,3 @@ def _score_table(records: Sequence[ImageRecord], names: Sequence[str], settings:
         mask_counts=shapes["masks"].counts if masks else None,
         other_ious={name: shape.other_ious for name, shape in shapes.items() if shape.other_ious},
     )
-
-
-def _warn_of_limits(records: Sequence[ImageRecord], settings: Settings, truth: CocoTruth | None) -> None:
-    most = max(len(record.labels) for record in records)
-    if not most:
-        warn("the scored images have no labels, so every score is zero")
-    if most > settings.max_det:
-        warn(f"an image has {most} labels but keeps {settings.max_det} detections, which caps recall: raise --max-det")
-    if truth and most > settings.coco_max_det:
-        of_one_class = max(np.bincount(record.labels.classes, minlength=1).max() for record in records)
-        if of_one_class > settings.coco_max_det:
-            warn(
-                f"an image has {of_one_class} labels of one class but the COCO figures count {settings.coco_max_det} "
-                "detections, which caps their recall: raise --coco-max-det"
-            )

@@ -43,7 +43,7 @@ class SegmentationTask(DetectionTask):
             xp = namespace(prototypes)
             prototypes = to_host(require_finite(xp.astype(prototypes, xp.float32, copy=False)))
         return [
-            MaskSelection(kept.detections, kept.hybrid, None if prototypes is None else prototypes[index])
+            MaskSelection(kept.detections, kept.hybrid, kept.listing, None if prototypes is None else prototypes[index])
             for index, kept in enumerate(super().select(prediction, batch))
         ]
 

@@ -26,10 +26,10 @@ from yolo_eval.datasets.loader import Loader
 from yolo_eval.datasets.source import open_source
 from yolo_eval.ops.arrays import to_host
 from yolo_eval.ops.heads import ListedRows, Prediction
-from yolo_eval.report.gates import check_gates
 from yolo_eval.report.mosaics import PREVIEW_BATCHES, PREVIEW_IMAGES
 from yolo_eval.report.save import save_result
 from yolo_eval.report.table import print_result
+from yolo_eval.workflows.diagnosis.conclusion import concluded
 from yolo_eval.workflows.hooks import Hooks
 from yolo_eval.workflows.host_memory import HostMemory
 from yolo_eval.workflows.loader_batches import as_batch, checked, joined
@@ -117,10 +117,13 @@ class _Epoch:
                 return joined(wanted, len(batch.samples), self.memory)
             except FloatingPointError as error:
                 if self.backend.info.precision == "fp32":
-                    warn(f"{error}: this validation scores zero")
+                    warn(f"{error}: this validation scores zero", code="not-finite")
                     self.diverged = True
                 else:
-                    warn(f"{self.backend.info.precision.upper()} overflowed to NaN or infinity: going on in FP32")
+                    warn(
+                        f"{self.backend.info.precision.upper()} overflowed to NaN or infinity: going on in FP32",
+                        code="overflow",
+                    )
                     self.backend.close()
                     self.backend = self._open("fp32")
         nothing = Prediction([ListedRows(np.zeros(0, np.int64), np.zeros((0, 6), np.float32))])
@@ -140,7 +143,7 @@ class _Epoch:
             losses = [float("nan")] * (4 if self.kind == "segment" else 3)
         result = self.task.score(records, names, self._truth(records))
         result = dataclasses.replace(result, losses=losses, speed=self.work.speed(shape, 1))
-        return dataclasses.replace(result, gates=check_gates(result))
+        return concluded(result, training=True)
 
     def _finished(self, record: ImageRecord, key: str) -> ImageRecord:
         record = dataclasses.replace(record, sample=dataclasses.replace(record.sample, key=key))

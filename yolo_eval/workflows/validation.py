@@ -11,22 +11,24 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from yolo_eval.backends.load import open_backend
 from yolo_eval.backends.protocol import Backend, ModelInfo, whole_strides
 from yolo_eval.core.console import notice, progress, warn
 from yolo_eval.core.errors import InputError
+from yolo_eval.core.findings import collecting_findings
 from yolo_eval.core.records import Ints
 from yolo_eval.core.result import Result
 from yolo_eval.core.settings import Default, Settings
 from yolo_eval.datasets.batching import BatchPlan
 from yolo_eval.datasets.coco import CocoTruth
 from yolo_eval.datasets.dataset import Dataset
-from yolo_eval.datasets.downloads import find_weights
 from yolo_eval.datasets.images import read_image
-from yolo_eval.datasets.load import load_dataset
-from yolo_eval.report.gates import check_gates, validate_gates
+from yolo_eval.report.gates import validate_gates
 from yolo_eval.report.mosaics import PREVIEW_BATCHES, PREVIEW_IMAGES
+from yolo_eval.workflows.cut_curves import warn_of_conf_thres
+from yolo_eval.workflows.dense_scenes import with_caps_for
+from yolo_eval.workflows.diagnosis.conclusion import concluded
 from yolo_eval.workflows.loop import run_loop
+from yolo_eval.workflows.open_model import open_model
 from yolo_eval.workflows.ranks import Ranks
 from yolo_eval.workflows.scoring import scored_names
 from yolo_eval.workflows.step import Work
@@ -52,8 +54,16 @@ def validate_sizes(
     settings: Settings, sizes: Sequence[int], ranks: Ranks, backend: Backend | None = None
 ) -> list[Result]:
     """A result for each image size (for `settings.imgsz` if there are none) on rank 0, and no result on the others."""
-    if settings.conf_thres > Settings.conf_thres and settings.task != "speed":
-        warn(f"--conf-thres {settings.conf_thres:g} is above 0.001, which cuts the curves short and so changes mAP")
+    with collecting_findings() as findings:
+        warn_of_conf_thres(settings)
+        results = _in_finite_precision(settings, sizes, ranks, backend)
+    of_one_size = {finding for result in results for finding in result.findings}
+    return [result.after_findings([each for each in findings if each not in of_one_size]) for result in results]
+
+
+def _in_finite_precision(
+    settings: Settings, sizes: Sequence[int], ranks: Ranks, backend: Backend | None
+) -> list[Result]:
     try:
         if backend is not None:
             return _validate(settings, sizes, ranks, backend)
@@ -63,18 +73,12 @@ def validate_sizes(
             except FloatingPointError:
                 if opened.info.precision not in ("fp16", "bf16"):
                     raise
-        warn(f"{opened.info.precision.upper()} overflowed to NaN or infinity: running again in FP32")
+        warn(f"{opened.info.precision.upper()} overflowed to NaN or infinity: running again in FP32", code="overflow")
         settings = settings.replace(half=False, precision="fp32")
         with closing(_open_everywhere(settings, ranks)) as opened:
             return _validate(settings, sizes, ranks, opened)
     except FloatingPointError as error:
         raise InputError(f"{', '.join(settings.weights)}: {error}, so it has no score; did training diverge?") from None
-
-
-def open_model(settings: Settings) -> Backend:
-    """The backend of `settings.weights`, fetching official ones that are missing."""
-    paths = [find_weights(name, settings.root) for name in settings.weights]
-    return open_backend(paths, settings, lambda: len(load_dataset(settings).names))
 
 
 def _open_everywhere(settings: Settings, ranks: Ranks) -> Backend:
@@ -96,7 +100,8 @@ def _validate(settings: Settings, sizes: Sequence[int], ranks: Ranks, backend: B
         opened.append(task_class(info.kind).open_dataset(settings, info))
         dataset, class_map, _ = opened[0]
         validate_gates(settings.fail_under, info.kind, scored_names(dataset.names, settings), settings.eval_ious)
-        each = [settings.replace(imgsz=_fitted_size(size, info)) for size in sizes or [settings.imgsz]]
+        capped = with_caps_for(dataset.samples, settings)
+        each = [capped.replace(imgsz=_fitted_size(size, info)) for size in sizes or [settings.imgsz]]
         tasks = [task_class(info.kind)(sized, info, class_map) for sized in each]
         return [_Job(task, task.plan(dataset)) for task in tasks]
 
@@ -112,7 +117,7 @@ def _fitted_size(size: int, info: ModelInfo) -> int:
     fitted = max(info.input_size) if info.input_size else whole_strides(size, info.stride)
     if fitted != size and not isinstance(size, Default):
         reason = f"takes only {info.input_size}" if info.input_size else f"needs a multiple of {info.stride}"
-        notice(f"--imgsz {size}: the model {reason}, so {fitted} is used")
+        notice(f"--imgsz {size}: the model {reason}, so {fitted} is used", code="imgsz-changed")
     return fitted
 
 
@@ -164,11 +169,13 @@ def _score(job: _Job, works: Sequence[Work], dataset: Dataset, truth: CocoTruth 
     work.seconds["wall"] = max(each.seconds["wall"] for each in works)
     shape = (int(settings.batch_size), 3, *(info.input_size or (int(settings.imgsz),) * 2))
     runtime = {"engine": info.engine, "device": info.device, "precision": info.precision}
+    with collecting_findings() as findings:
+        result = job.task.score(records, dataset.names, truth)
     result = dataclasses.replace(
-        job.task.score(records, dataset.names, truth),
+        result.after_findings(findings),
         skipped=[*dataset.skipped, *work.skipped],
         speed=work.speed(shape, backend.streams),
         runtime={**runtime, "numpy": np.__version__, "opencv": cv2.__version__, **info.versions},
         relocated=dataset.relocated,
     )
-    return dataclasses.replace(result, gates=check_gates(result))
+    return concluded(result, backend)

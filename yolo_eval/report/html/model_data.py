@@ -2,7 +2,6 @@
 
 import dataclasses
 import re
-from itertools import islice
 from pathlib import PurePath
 from typing import Any
 
@@ -15,11 +14,11 @@ from yolo_eval.metrics.error_costs import error_costs
 from yolo_eval.report.figures import class_rows, image_count, matrix_names, most_confused, scored_shapes
 from yolo_eval.report.html.gallery import lowest_step
 from yolo_eval.report.html.verdicts import Verdicts, judge
-from yolo_eval.report.table import gate_line, qualifying_lines, skipped_lines
+from yolo_eval.report.table import gate_line, qualifying_lines
 from yolo_eval.report.text import printable
 
 _MOST_DRAWN_CLASSES = 100  # in the matrix, and as curves
-_MOST_ALERTS = 5  # the notes hold them all
+_MOST_FAILED_GATES = 5  # the notes hold them all
 _CURVE_STRIDE = 9  # of the 1,000 points, keeping both ends
 _STEP_SIZES = (1, 5, 10, 50, 100)  # of the slider, in thousandths
 _SHOWN_COLUMNS = re.compile(r"class|top[15]|(mask_)?(ap(50|75|50_95|_small|_medium|_large)|best_f1_confidence)")
@@ -41,7 +40,8 @@ def _fixed_data(name: str, result: Result, verdicts: Verdicts) -> dict[str, Any]
     data = result.settings.annotations or result.settings.data
     records = result.records
     costs = error_costs([record.detections for record in records], [record.labels for record in records])
-    alerts = [*islice(skipped_lines(result), 1), *(gate_line(gate) for gate in result.gates if not gate.passed)]
+    failed = [gate_line(gate) for gate in result.gates if not gate.passed]
+    alerts = [*(finding.message for finding in result.findings), *failed[:_MOST_FAILED_GATES]]
     rows = class_rows(result)
     columns = list(filter(_SHOWN_COLUMNS.fullmatch, rows[0] if rows else ()))
     return {
@@ -54,7 +54,7 @@ def _fixed_data(name: str, result: Result, verdicts: Verdicts) -> dict[str, Any]
         "labelCounts": np.bincount(verdicts.labels.columns["classes"], minlength=len(result.names)).tolist(),
         "intervals": {key: dataclasses.asdict(interval) for key, interval in score_intervals(result).items()},
         "keypoints": dict(result.coco["keypoints"].figures) if "keypoints" in result.coco else None,
-        "alerts": list(map(printable, alerts[:_MOST_ALERTS])),
+        "alerts": list(map(printable, alerts)),
         "notes": list(map(printable, qualifying_lines(result))),
         "classes": [{key: row[key] for key in columns} for row in rows if row["labels"]],
         "views": list(verdicts.hits),

@@ -8,8 +8,9 @@ from yolo_eval.core.comparison import Changes, ImageChange
 from yolo_eval.core.records import ImageRecord, Instances
 from yolo_eval.core.result import Result
 from yolo_eval.ops.matching import claim_labels, true_positives
+from yolo_eval.workflows.diagnosis.symptoms import USUAL_CONFIDENCE, confident
 
-USUAL_CONFIDENCE, USUAL_IOU = 0.25, 0.5
+USUAL_IOU = 0.5
 
 
 def find_changes(baseline: Result, other: Result) -> dict[str, Changes]:
@@ -27,13 +28,6 @@ def find_changes(baseline: Result, other: Result) -> dict[str, Changes]:
     pairs = [(by_key[record.sample.key], record) for record in other.records]
     shapes = ("boxes", "masks") if baseline.masks is not None else ("boxes",)
     return {shape: Changes([_change(*pair, shape, *point) for pair in pairs], *point) for shape in shapes}
-
-
-def confident(detections: Instances, confidence: float) -> Instances:
-    """The boxes of the detections above `confidence`, which are the first ones."""
-    assert detections.scores is not None
-    count = int((detections.scores > confidence).sum())
-    return Instances(detections.boxes[:count], detections.classes[:count], detections.scores[:count])
 
 
 def _change(baseline: ImageRecord, other: ImageRecord, shape: str, confidence: float, iou: float) -> ImageChange:

@@ -24,9 +24,9 @@ from yolo_eval.network.load import load_network
 from yolo_eval.workflows.compare.models import Model, records_of
 from yolo_eval.workflows.compare.tensors import Inspected, shared_tensors
 from yolo_eval.workflows.export import InputShape, export_model
+from yolo_eval.workflows.open_model import open_model
 from yolo_eval.workflows.sampling import spread
 from yolo_eval.workflows.single_calls import output_parts
-from yolo_eval.workflows.validation import open_model
 
 LAYER_IMAGES = 8
 FLOAT_TOLERANCE, INTEGER_TOLERANCE = Tolerance(0.99, 0.99), Tolerance(0.85, 0.45)

@@ -9,21 +9,20 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from yolo_eval.backends.formats import model_file, size_on_disk
 from yolo_eval.backends.protocol import Backend
 from yolo_eval.core.comparison import Entry
 from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
+from yolo_eval.core.findings import Finding, collecting_findings
 from yolo_eval.core.records import ClassRecord, ImageRecord, Pixels, Sample
 from yolo_eval.core.result import Result
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.downloads import find_weights
-from yolo_eval.datasets.images import read_image
-from yolo_eval.datasets.letterbox import fit_image
+from yolo_eval.workflows.diagnosis.trials import canvas_of
+from yolo_eval.workflows.open_model import open_model
 from yolo_eval.workflows.single_calls import timed_call
-from yolo_eval.workflows.validation import open_model, validate
+from yolo_eval.workflows.validation import validate
 
 TIMED_CALLS, TIMED_SECONDS = (3, 20), 0.5  # the fewest and the most; between them, as many as fit in this time
 
@@ -41,7 +40,7 @@ class Model:
         return self.entry.result
 
     def canvas_of(self, sample: Sample) -> Pixels:
-        return _canvas_of(sample, self.backend, self.result)
+        return canvas_of(sample, self.backend, self.result)
 
 
 def records_of(result: Result) -> Sequence[ImageRecord | ClassRecord]:
@@ -54,9 +53,11 @@ class Lineup:
     def __init__(self, settings: Settings, stack: ExitStack) -> None:
         self._paths = [model_file(find_weights(name, settings.root)) for name in settings.weights]
         self._names = _unique_names(settings.weights)
-        self._backends = [
-            stack.enter_context(closing(open_model(settings.replace(weights=path)))) for path in self._paths
-        ]
+        self._backends: list[Backend] = []
+        self._findings: dict[str, list[Finding]] = {}
+        for name, path in zip(self._names, self._paths, strict=True):
+            with collecting_findings() as self._findings[name]:
+                self._backends.append(stack.enter_context(closing(open_model(settings.replace(weights=path)))))
         kinds = {backend.info.kind: name for name, backend in zip(self._names, self._backends, strict=True)}
         if len(kinds) > 1:
             tasks = " and ".join(f"{name} is for {kind}" for kind, name in kinds.items())
@@ -76,9 +77,11 @@ class Lineup:
         stride = max(info.stride for info in infos)
         for name, backend, info in zip(self._names, self._backends, infos, strict=True):
             if info.fit != fit:
-                notice(
+                message = (
                     f"{name} takes the resize rule of the first converted model, so its score may differ from its own"
                 )
+                notice(message)
+                self._findings[name].append(Finding("shared-resize", message, shown=True))
             fits = size and (self.kind == "classify" or not (size[0] % info.stride or size[1] % info.stride))
             own_size = info.input_size or (size if fits else None)
             backend.info = dataclasses.replace(info, fit=fit, stride=stride, input_size=own_size)
@@ -93,8 +96,8 @@ class Lineup:
         return models
 
     def _score(self, name: str, path: Path, backend: Backend) -> Model:
-        result = validate(self._settings.replace(weights=path), backend)
-        pixels = _canvas_of(records_of(result)[0].sample, backend, result)
+        result = validate(self._settings.replace(weights=path), backend).after_findings(self._findings[name])
+        pixels = canvas_of(records_of(result)[0].sample, backend, result)
         one_canvas = backend.info.input_size or self.kind == "classify" or self._settings.rect == "square"
         canvas = (pixels.shape[1], pixels.shape[2]) if one_canvas else None
         latency = _latency_ms(backend, result.settings, pixels)
@@ -106,14 +109,6 @@ def _unique_names(weights: Sequence[str]) -> list[str]:
     choices = ([Path(name).name for name in weights], list(weights))
     numbered = [f"{number}:{Path(name).name}" for number, name in enumerate(weights, 1)]
     return next((names for names in choices if len(set(names)) == len(names)), numbered)
-
-
-def _canvas_of(sample: Sample, backend: Backend, result: Result) -> Pixels:
-    """One image as a batch, on the model's fixed or square canvas."""
-    side = result.settings.imgsz
-    pixels = np.empty((1, *(backend.info.input_size or (side, side)), 3), np.uint8)
-    fit_image(read_image(sample.path), pixels[0], side, backend.info.fit)
-    return pixels
 
 
 def _latency_ms(backend: Backend, settings: Settings, pixels: Pixels) -> float:

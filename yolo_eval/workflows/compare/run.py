@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
 from yolo_eval.core.comparison import HEADLINES, Comparison, Difference, Layers, Tolerance, Verdict
 from yolo_eval.core.console import warn
 from yolo_eval.core.errors import InputError
+from yolo_eval.core.notices import first_time, showing_notices
+from yolo_eval.core.result import Result
 from yolo_eval.core.settings import Kind, Settings
-from yolo_eval.metrics.bootstrap import Interval, paired_difference
+from yolo_eval.metrics.bootstrap import paired_difference
+from yolo_eval.report.gates import gated_figures, gated_point
 from yolo_eval.workflows.compare.causes import find_causes
 from yolo_eval.workflows.compare.changes import find_changes
 from yolo_eval.workflows.compare.models import Lineup, Model
-from yolo_eval.workflows.compare.notices import first_time, showing_notices
+from yolo_eval.workflows.diagnosis.symptoms import empty_boxes
 
 _DETECTOR_METRICS = ("precision", "recall", "map50", "map50_95")
 METRICS: dict[Kind, tuple[str, ...]] = {
-    "detect": _DETECTOR_METRICS,
-    "segment": (*_DETECTOR_METRICS, *(f"mask_{name}" for name in _DETECTOR_METRICS)),
+    "detect": (*_DETECTOR_METRICS, "bbox_ap"),
+    "segment": (*_DETECTOR_METRICS, *(f"mask_{name}" for name in _DETECTOR_METRICS), "bbox_ap", "segm_ap"),
     "classify": ("top1", "top5"),
 }
 _ROUNDING = 1e-12  # 0.83 - 0.81 is not above 0.02
@@ -42,8 +45,10 @@ def compare(
         for model in others:
             metrics = paired_difference(baseline.result, model.result)
             similar = _layers(baseline, model, tolerance) if layers or tolerance else None
-            verdicts = [*_drop_verdicts(metrics, limits), *([_layer_verdict(similar)] if tolerance else [])]
             changes, causes = find_changes(baseline.result, model.result), find_causes(baseline, model)
+            verdicts = list(_drop_verdicts(baseline.result, model.result, limits))
+            if tolerance:
+                verdicts.append(_layer_verdict(similar, model.result))
             differences.append(Difference(model.entry, metrics, changes, causes, similar, verdicts))
     return Comparison(baseline.entry, differences)
 
@@ -67,14 +72,18 @@ def _layers(baseline: Model, model: Model, tolerance: Tolerance | None) -> Layer
         return None
 
 
-def _drop_verdicts(metrics: Mapping[str, Interval], limits: Sequence[tuple[str, float]]) -> Iterator[Verdict]:
+def _drop_verdicts(baseline: Result, result: Result, limits: Sequence[tuple[str, float]]) -> Iterator[Verdict]:
+    before, after = gated_figures(baseline), gated_figures(result)
     for name, most in limits:
-        change = metrics[name].value
-        reason = f"{name} changes by {change:+.6g}, and may drop by {most:g}"
+        change = (after[name] or 0) - (before[name] or 0)
+        reason = f"{name}{gated_point(result, name)} changes by {change:+.6g}, and may drop by {most:g}"
         yield Verdict("--max-drop", -change <= most + _ROUNDING, reason)
 
 
-def _layer_verdict(layers: Layers | None) -> Verdict:
+def _layer_verdict(layers: Layers | None, result: Result) -> Verdict:
+    # The few confident rows weigh nothing among a head's thousands, so no similarity shows their loss.
+    for cause in empty_boxes(result):
+        return Verdict("--tolerance", False, cause.evidence)
     if layers is None:
         return Verdict("--tolerance", False, "no tensor could be compared")
     if layers.first_below:

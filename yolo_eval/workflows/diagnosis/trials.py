@@ -1,4 +1,4 @@
-"""Finding a mismatch by experiment: run a few images with one repair, and see if the baseline's answers come back."""
+"""Finding a mismatch by experiment: run a few images with one repair, and see if the right answers come back."""
 
 from __future__ import annotations
 
@@ -6,26 +6,29 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from yolo_eval.backends.formats import is_checkpoint
 from yolo_eval.backends.protocol import IMAGENET_MEAN, IMAGENET_SCALE, Backend, Wrapper
 from yolo_eval.core.comparison import Cause
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.records import ClassRecord, Floats, Instances
+from yolo_eval.core.records import ClassRecord, Floats, ImageRecord, Instances, Pixels, Sample
+from yolo_eval.core.result import Result
 from yolo_eval.core.settings import flag_name
 from yolo_eval.datasets.images import read_image
+from yolo_eval.datasets.letterbox import fit_image
 from yolo_eval.ops.arrays import to_host
 from yolo_eval.ops.boxes import corners_to_centres
 from yolo_eval.ops.heads import ListedRows, Prediction, join_rows
 from yolo_eval.ops.matching import claim_labels
-from yolo_eval.workflows.compare.changes import confident
-from yolo_eval.workflows.compare.models import Model, records_of
+from yolo_eval.workflows.diagnosis.symptoms import confident
 from yolo_eval.workflows.loop import run_loop
+from yolo_eval.workflows.open_model import open_model
 from yolo_eval.workflows.sampling import spread
 from yolo_eval.workflows.task import task_class
-from yolo_eval.workflows.validation import open_model
 
 TRIAL_IMAGES = 12
 TRIAL_CONFIDENCE = 0.1
@@ -33,6 +36,8 @@ CLOSE_ENOUGH = 0.95  # agreement that needs no explaining
 # A repair is named when it leaves at most this share of the disagreement, and the models then mostly agree.
 LEFT_BY_A_REPAIR, LEAST_AFTER_REPAIR = 0.65, 0.5
 
+# Even a sound model agrees with the labels only in part, so there a repair must multiply the agreement.
+LEAST_WITH_LABELS, GAIN_WITH_LABELS = 0.2, 4
 # --mean and --scale, as they are typed.
 NORMALISATIONS = {
     "pixels in 0 to 1": (["0"], ["1/255"]),
@@ -65,16 +70,36 @@ def agreement(first: Sequence[Any], second: Sequence[Any], by_class: bool = True
     return float(shared / total) if total else 1.0
 
 
-class Trials:
-    """A converted model against the baseline, on a few images where the baseline is sure of something."""
+def canvas_of(sample: Sample, backend: Backend, result: Result) -> Pixels:
+    """One image as a batch, on the model's fixed or square canvas."""
+    side = result.settings.imgsz
+    pixels = np.empty((1, *(backend.info.input_size or (side, side)), 3), np.uint8)
+    fit_image(read_image(sample.path), pixels[0], side, backend.info.fit)
+    return pixels
 
-    def __init__(self, baseline: Model, model: Model) -> None:
-        self._model, everything = model, records_of(baseline.result)
-        telling = [record for record in baseline.result.records if len(confident(record.detections, TRIAL_CONFIDENCE))]
-        self.expected: list[Any] = spread(telling or everything, TRIAL_IMAGES)
-        self.given = self._in_order(records_of(model.result))
+
+def _as_labelled(record: ImageRecord | ClassRecord) -> ImageRecord | ClassRecord:
+    """What a perfect model would have recorded."""
+    ones = np.ones(len(record.sample.classes), np.float32)
+    if isinstance(record, ClassRecord):
+        return ClassRecord(record.sample, record.sample.classes, ones)
+    return dataclasses.replace(record, detections=dataclasses.replace(record.labels, scores=ones))
+
+
+class Trials:
+    """A model against a baseline, or else against the labels, on a few images where those are sure of something."""
+
+    def __init__(self, backend: Backend, result: Result, baseline: Result | None) -> None:
+        self._backend, self._result, self._baseline = backend, result, baseline
+        records = result.class_records or result.records
+        answers: Sequence[Any] = (
+            (baseline.class_records or baseline.records) if baseline else [*map(_as_labelled, records)]
+        )
+        telling = [each for each in answers if result.records and len(confident(each.detections, TRIAL_CONFIDENCE))]
+        self.expected: list[Any] = spread(telling or answers, TRIAL_IMAGES)
+        self.given = self._in_order(records)
         self._before = agreement(self.expected, self.given)
-        self._converted_baseline = baseline.backend.info.format != "pt"
+        self._converted_baseline = baseline is not None and not is_checkpoint(Path(baseline.settings.weights[0]))
         self._read = functools.cache(read_image)
 
     @property
@@ -82,11 +107,13 @@ class Trials:
         return self._before < CLOSE_ENOUGH
 
     def repairs(self, after: float) -> bool:
+        if self._baseline is None:
+            return after >= max(LEAST_WITH_LABELS, GAIN_WITH_LABELS * self._before)
         return after >= LEAST_AFTER_REPAIR and 1 - after <= LEFT_BY_A_REPAIR * (1 - self._before)
 
     def outcome(self, after: float) -> str:
-        images = len(self.expected)
-        return f"its agreement with the baseline on {images} images rises from {self._before:.0%} to {after:.0%}"
+        images, judge = len(self.expected), "baseline" if self._baseline else "labels"
+        return f"its agreement with the {judge} on {images} images rises from {self._before:.0%} to {after:.0%}"
 
     def input_mismatch(self) -> Iterator[Cause]:
         """The channel order and normalisation, among the usual ones, under which the models agree best."""
@@ -106,16 +133,16 @@ class Trials:
             factors = np.array(canvas[::-1], np.float32) / 2 / rows[:, :2].mean(axis=0, dtype=np.float64)
             scaled = f"with x multiplied by about {factors[0]:.3g} and y by about {factors[1]:.3g}"
             readings[scaled] = lambda boxes: boxes * np.tile(factors, 2)
-        after, reading = max((self._run(_Repaired(self._model.backend, fix)), name) for name, fix in readings.items())
+        after, reading = max((self._run(_Repaired(self._backend, fix)), name) for name, fix in readings.items())
         if self.repairs(after):
             evidence = f"Its boxes are in the wrong units or format. With them read {reading}, {self.outcome(after)}."
             remedy = "Export cx, cy, width and height in the input's pixels or in 0 to 1, and check --box-units."
             yield Cause("box-units", evidence, remedy)
 
     def _with_flags(self, flags: dict[str, str]) -> float:
-        shared = self._model.backend.info
+        shared = self._backend.info
         try:
-            with closing(open_model(self._model.result.settings.replace(**flags))) as backend:
+            with closing(open_model(self._result.settings.replace(**flags))) as backend:
                 backend.info = shared
                 return self._run(backend)
         except (InputError, FloatingPointError):  # its input cannot hold such values, or they overflow inside
@@ -123,8 +150,8 @@ class Trials:
 
     @functools.cached_property
     def _job(self) -> tuple[Any, Any]:
-        info = self._model.backend.info
-        settings = self._model.result.settings.replace(conf_thres=TRIAL_CONFIDENCE)
+        info = self._backend.info
+        settings = self._result.settings.replace(conf_thres=TRIAL_CONFIDENCE)
         dataset, class_map, _ = task_class(info.kind).open_dataset(settings, info)
         task = task_class(info.kind)(settings, info, class_map)
         return task, task.plan(dataclasses.replace(dataset, samples=[record.sample for record in self.expected]))

@@ -1,4 +1,4 @@
-"""A comparison reads one dataset several times, and should not say the same of it each time."""
+"""Filters on notices, for work that reads one dataset or opens one model several times."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -1,0 +1,64 @@
+"""Models and files that have dropped their own unconfident detections, which YOLOv5's AP would reward."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from yolo_eval.core.console import warn
+from yolo_eval.core.findings import Finding
+from yolo_eval.core.records import Floats, Ints, Listing
+from yolo_eval.core.settings import Settings
+
+LOWEST_CUT = 0.05
+_SCORES_KEPT = 10  # their spread says how far below the lowest score the threshold may have been
+_ROUND_LIMIT, _LONG_LIST = 50, 10
+
+
+def listing_of(scores: Floats) -> Listing:
+    return Listing(len(scores), np.unique(scores)[:_SCORES_KEPT].copy())
+
+
+def warn_of_conf_thres(settings: Settings) -> None:
+    if settings.conf_thres > Settings.conf_thres and settings.task != "speed":
+        message = f"--conf-thres {settings.conf_thres:g} is above 0.001, which cuts the curves short and so changes mAP"
+        warn(message, code="high-conf-thres")
+
+
+def cut_of_listings(listings: Sequence[Listing], conf_thres: float) -> float | None:
+    scores = np.concatenate([listing.lowest_scores for listing in listings])
+    return find_cut(scores, np.array([listing.count for listing in listings]), conf_thres)
+
+
+def find_cut(scores: Floats, counts: Ints, conf_thres: float) -> float | None:
+    """The lowest of `scores`, if the source has cut its detections there and `conf_thres` would not have.
+
+    `counts` are how many detections the source has for each image.
+    """
+    if not len(scores) or scores.min() < scores.dtype.type(LOWEST_CUT) or _ends_at_a_count(counts):
+        return None
+    lowest = listing_of(scores).lowest_scores
+    # A source that was cut at 0.25 has a lowest score such as 0.2507, and --conf-thres 0.25 is at that cut.
+    threshold = max(lowest[0] - max(np.ptp(lowest), 0.001), LOWEST_CUT)
+    return None if conf_thres >= threshold - 1e-6 else float(lowest[0])
+
+
+def _ends_at_a_count(counts: Ints) -> bool:
+    """Whether every image's list stops at one length, as it does under --max-det."""
+    longest = counts.max()
+    if longest >= _LONG_LIST:  # lists this long are not alike by chance, so the empty ones belong to other images
+        counts = counts[counts > 0]
+    return bool((counts == longest).all() and (len(counts) > 1 or longest % _ROUND_LIMIT == 0))
+
+
+def cut_finding(cut: float, credited: bool) -> Finding:
+    seen = f"The detections are cut: none has a confidence below {cut:.3g}."
+    cure = "Export or save them with a threshold of 0.001 to score the whole model"
+    if credited:
+        effect = "This command keeps YOLOv5's mAP, which credits recall that was never reached; trust the COCO figures."
+        return Finding("cut-curves", f"{seen} {effect} {cure}.")
+    effect = (
+        "So mAP gives no credit past the recall reached; a --conf-thres at the cut gives YOLOv5's figure, which does."
+    )
+    return Finding("cut-curves", f"{seen} {effect} {cure}.")
