@@ -95,7 +95,9 @@ def test_other_detection_limits(shared, capfd, max_det, engine):
     precision, recall = expected["precision"][..., 0, 0], expected["recall"][..., 0, 0]
     capfd.readouterr()
     figures = ours(truth_file, results, "bbox", max_det=max_det, engine=engine).figures
-    assert capfd.readouterr() == ("", "")
+    printed = capfd.readouterr()
+    assert printed.out == ""
+    assert [f"count only {max_det} " in line for line in printed.err.splitlines()] == [True] * (max_det < 14)
     assert figures["ap"] == pytest.approx(precision[precision > -1].mean(), abs=1e-9)
     assert figures[f"ar{max_det}"] == pytest.approx(recall[recall > -1].mean(), abs=1e-9)
 

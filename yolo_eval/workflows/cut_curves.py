@@ -13,7 +13,7 @@ from yolo_eval.core.settings import Settings
 
 LOWEST_CUT = 0.05
 _SCORES_KEPT = 10  # their spread says how far below the lowest score the threshold may have been
-_ROUND_LIMIT, _LONG_LIST = 50, 10
+_ROUND_THRESHOLD, _ROUND_LIMIT, _LONG_LIST = 0.05, 50, 10
 
 
 def listing_of(scores: Floats) -> Listing:
@@ -39,9 +39,14 @@ def find_cut(scores: Floats, counts: Ints, conf_thres: float) -> float | None:
     if not len(scores) or scores.min() < scores.dtype.type(LOWEST_CUT) or _ends_at_a_count(counts):
         return None
     lowest = listing_of(scores).lowest_scores
-    # A source that was cut at 0.25 has a lowest score such as 0.2507, and --conf-thres 0.25 is at that cut.
-    threshold = max(lowest[0] - max(np.ptp(lowest), 0.001), LOWEST_CUT)
-    return None if conf_thres >= threshold - 1e-6 else float(lowest[0])
+    return None if conf_thres >= _least_threshold(lowest) - 1e-6 else float(lowest[0])
+
+
+def _least_threshold(lowest: Floats) -> float:
+    """A source that was cut at 0.25 has a lowest score such as 0.262, and --conf-thres 0.25 is at that cut."""
+    past_round_number = (float(lowest[0]) + 1e-6) % _ROUND_THRESHOLD
+    slack = past_round_number if past_round_number < _ROUND_THRESHOLD / 20 else float(np.ptp(lowest))
+    return max(float(lowest[0]) - max(slack, 0.001), LOWEST_CUT)
 
 
 def _ends_at_a_count(counts: Ints) -> bool:
