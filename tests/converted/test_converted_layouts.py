@@ -102,7 +102,7 @@ def test_quantised_raw_heads_are_read_through_their_scale(cut, images, torch_row
     [
         ("detect.onnx", 4, False, "these hold neither"),  # the scores alone are squashed
         ("segment.onnx", 0, False, "these hold neither"),  # the mask columns are too
-        ("detect.onnx", 0, True, "not decoded boxes"),  # its offsets would pass for normalised centres
+        ("detect.onnx", 4, True, "these hold neither"),
     ],
 )
 def test_graphs_cut_inside_the_decoding_are_refused(cut, tmp_path, file, first, joined, message):

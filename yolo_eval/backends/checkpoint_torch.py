@@ -22,7 +22,7 @@ class CheckpointOnTorch(TorchBackend):
         self.images_per_call = WHOLE_BATCH
         self._network = network
         self._anchors = [torch.tensor(level.anchors, device=self.device) for level in network.levels]
-        self._run = CudaGraphs(to_torch(network.graph).to(self.device, self.dtype))
+        self._run = CudaGraphs(self.placed(to_torch(network.graph)))
 
     def infer(self, inputs: torch.Tensor) -> Prediction:
         with torch.no_grad(), without_tf32():

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,20 +12,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from yolo_eval.backends.examination import check_anchors, check_listed_units, is_suppressed
 from yolo_eval.backends.feeding import Feeder, ImageInput, describe_shape, fit_of
 from yolo_eval.backends.formats import choose_engine, format_name, is_checkpoint, model_file, require_readable
 from yolo_eval.backends.metadata import Metadata, parse_metadata
-from yolo_eval.backends.output_layouts import Canvas, EndToEnd, Outputs
+from yolo_eval.backends.output_layouts import Listed, Outputs, Raw
+from yolo_eval.backends.probe import Probe
 from yolo_eval.backends.protocol import Backend, ModelInfo, Streams, whole_strides
-from yolo_eval.backends.recognition import Probe, recognise
+from yolo_eval.backends.recognition import recognise
+from yolo_eval.backends.row_evidence import Canvas
 from yolo_eval.backends.runtimes.onnx_file import mentions, read_header
 from yolo_eval.backends.runtimes.pool import RuntimePool
 from yolo_eval.backends.runtimes.protocol import Runtime, TensorSpec
 from yolo_eval.backends.runtimes.registry import one_line, open_runtime
+from yolo_eval.core.console import warn
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.records import Array
+from yolo_eval.core.records import Array, Pixels
 from yolo_eval.core.settings import Settings
-from yolo_eval.network.load import load_network
+from yolo_eval.network.load import UnknownBlockError, load_network
 from yolo_eval.ops.heads import Prediction
 
 LEAST_STRIDE = 32
@@ -54,6 +59,9 @@ class ExportedBackend(Backend):
         specs = specs or [TensorSpec("", output.shape, output.dtype) for output in outputs]
         probe = Probe(outputs, specs, len(blank), canvas, image_input.channels_first, metadata, class_count)
         self._layout = recognise(probe)
+        self._path, self._metadata = path, metadata
+        if settings.anchors and not isinstance(self._layout, Raw):
+            warn(f"--anchors applies to raw heads only, so {path.name} is read without it")
         kind = self._layout.kind
         self._feed = Feeder(image_input, metadata, kind, tflite=format == "tflite")
         self.streams = pool.streams
@@ -71,7 +79,7 @@ class ExportedBackend(Backend):
             input_size=canvas if image_input.height or image_input.width else None,
             fit=fit_of(metadata, kind),
             versions=runtime.versions,
-            selects_detections=isinstance(self._layout, EndToEnd),
+            selects_detections=isinstance(self._layout, Listed) and not self._layout.anchors_per_cell,
         )
 
     def prepare(self, images: Array) -> Fed:
@@ -81,7 +89,25 @@ class ExportedBackend(Backend):
         return Fed(self._feed(images), len(images), canvas)
 
     def infer(self, inputs: Fed) -> Prediction:
-        return self._layout.read([output[: inputs.images] for output in self._run(inputs.batch)], inputs.canvas)
+        return self._layout.read(self._outputs(inputs), inputs.canvas)
+
+    def examine(self, canvases: Iterable[Pixels]) -> None:
+        layout, inputs = self._layout, map(self.prepare, canvases)
+        with suppress(FloatingPointError):  # the run reports an overflow
+            if isinstance(layout, Raw):
+                check_anchors(map(self.infer, inputs))
+            elif isinstance(layout, Listed):
+                tables = [layout.rows(self._outputs(fed))[0].copy() for fed in inputs]
+                check_listed_units(tables, layout.box_units)
+                suppressed = self._states_no_nms_is_needed() or is_suppressed(tables, layout, self._metadata)
+                self._layout = dataclasses.replace(layout, suppressed=suppressed)
+
+    def _states_no_nms_is_needed(self) -> bool:
+        has_nms = self.info.format in ("onnx", "xml") and mentions(self._path, b"NonMaxSuppression")
+        return self._metadata.output_layout != "corners" and bool(has_nms or self._metadata.end2end)
+
+    def _outputs(self, inputs: Fed) -> Outputs:
+        return [output[: inputs.images] for output in self._run(inputs.batch)]
 
     def close(self) -> None:
         self._pool.close()
@@ -104,9 +130,17 @@ def _with_anchors_of_checkpoint(settings: Settings) -> Settings:
     """`--anchors MODEL.pt` as that model's anchors."""
     if len(settings.anchors) != 1 or not is_checkpoint(path := Path(settings.anchors[0])):
         return settings
-    if not (levels := load_network(path).levels):
-        raise InputError(f"--anchors {path} is a classifier, which has none")
-    return settings.replace(anchors=[level.anchors.tolist() for level in levels])
+    try:
+        anchors = [level.anchors.tolist() for level in load_network(path).levels]
+    except UnknownBlockError:
+        if settings.trusted_code is None:
+            raise
+        from yolo_eval.network.trusted import anchors_of, load_trusted_module
+
+        anchors = anchors_of(load_trusted_module(path, settings.trusted_code))
+    if not anchors:
+        raise InputError(f"--anchors {path} is a classifier or an anchor-free model, which has none")
+    return settings.replace(anchors=anchors)
 
 
 def _specs(runtime: Runtime, path: Path) -> tuple[TensorSpec, Sequence[TensorSpec]]:

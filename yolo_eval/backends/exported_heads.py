@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from yolo_eval.backends.row_evidence import LARGEST_NORMALISED
 from yolo_eval.backends.runtimes.protocol import TensorSpec
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Floats, Ints
@@ -13,7 +14,7 @@ from yolo_eval.ops.arrays import require_finite
 from yolo_eval.ops.boxes import corners_to_centres
 from yolo_eval.ops.heads import OBJECTNESS
 
-LARGEST_NORMALISED = 2.0  # a box may overhang the canvas
+FEWEST_TELLING_ROWS = 3
 
 
 def real_values(stored: NDArray[Any], spec: TensorSpec) -> Floats:
@@ -35,6 +36,7 @@ class DenseRows:
     class_count: int
     has_objectness: bool
     normalised_to: tuple[int, int] | None  # the canvas; None for pixels
+    corners: bool  # the box is x1, y1, x2, y2
 
     def rows_above(self, objectness: float) -> tuple[Ints, Floats]:
         # Without objectness, the best class score says which rows can yield a candidate.
@@ -44,12 +46,14 @@ class DenseRows:
         rows = require_finite(real_values(self.stored[images, indices], self.spec))
         if self.normalised_to:
             _to_pixels(rows[:, :4], self.normalised_to)
+        if self.corners:
+            rows[:, :4] = corners_to_centres(rows[:, :4])
         return images, rows if self.has_objectness else np.insert(rows, OBJECTNESS, 1, axis=1)
 
 
 @dataclass(frozen=True)
-class FinalDetections:
-    """What is left after the model's own NMS: x1, y1, x2, y2, score, class, mask coefficients."""
+class ListedBoxes:
+    """Boxes of one class each: x1, y1, x2, y2, score, class, mask coefficients."""
 
     values: Floats  # (B, N, columns)
     class_count: int
@@ -60,6 +64,7 @@ class FinalDetections:
         scores = require_finite(self.values[..., 4])
         images, indices = np.nonzero(scores > max(objectness, 0))  # rows of zeros are padding
         found = require_finite(self.values[images, indices])
+        _require_corners_score_class(found)
         small = np.abs(found[:, :4]).max(initial=0) <= LARGEST_NORMALISED
         if self.box_units == "normalised" or (self.box_units is None and small):
             _to_pixels(found[:, :4], self.canvas)
@@ -69,3 +74,12 @@ class FinalDetections:
         class_scores = (classes == np.arange(self.class_count)) * found[:, 4:5]
         certain = np.ones_like(classes)
         return images, np.hstack([corners_to_centres(found[:, :4]), certain, class_scores, found[:, 6:]])
+
+
+def _require_corners_score_class(rows: Floats) -> None:
+    """A model with NMS inside lists nothing on a blank canvas, so only real boxes show another order of columns."""
+    if len(rows) >= FEWEST_TELLING_ROWS and (rows[:, 2:4] < rows[:, :2]).any(axis=1).mean() > 0.5:
+        raise InputError("the model's six columns must be x1, y1, x2, y2, score, class, but its boxes are not corners")
+    whole = (rows[:, 4:6] == np.rint(rows[:, 4:6])).all(axis=0)
+    if whole[0] and not whole[1]:
+        raise InputError("the model's six columns must be x1, y1, x2, y2, score, class, but its class comes fifth")

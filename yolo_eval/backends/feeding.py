@@ -118,7 +118,10 @@ class Feeder:
 
     def _normalisation(self, metadata: Metadata, kind: Kind) -> tuple[tuple[float, ...], tuple[float, ...]]:
         if metadata.mean and 0 < max(metadata.mean) < 1:
-            warn(f"the mean is subtracted from pixels in 0-255, so {max(metadata.mean):g} has almost no effect")
+            warn(
+                f"the mean is subtracted from pixels in 0-255, so {max(metadata.mean):g} has almost no effect",
+                code="mean-too-small",
+            )
         if metadata.scale:
             if not all(metadata.scale):
                 raise InputError("--scale must not be 0")

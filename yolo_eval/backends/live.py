@@ -10,15 +10,18 @@ from typing import Any
 import torch
 
 from yolo_eval.backends.feeding import fit_of
+from yolo_eval.backends.live_rows import LiveRows, recognise_live_rows
 from yolo_eval.backends.metadata import Metadata
 from yolo_eval.backends.protocol import ModelInfo
 from yolo_eval.backends.torch_backend import TORCH_VERSIONS, WHOLE_BATCH, TorchBackend, without_tf32
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.settings import Kind, Settings
-from yolo_eval.network.trusted import load_trusted_module
+from yolo_eval.network.trusted import head_class_count, load_trusted_module
+from yolo_eval.ops.arrays import to_host
 from yolo_eval.ops.heads import DecodedRows, Prediction
 
 CPU_IMAGES_PER_CALL = 2  # a whole batch's activations would fall out of the cache and into page faults
+FORK_PROBE_SIDE = 256  # larger than most boxes, or their corners would not move with their cells
 _RUNS = {"detect": "yolo_eval.run", "segment": "yolo_eval.segment.run", "classify": "yolo_eval.classify.run"}
 
 
@@ -69,7 +72,7 @@ class LiveModel(TorchBackend):
         if any(weight.is_floating_point() and weight.dtype != self.dtype for weight in module.parameters()):
             module = _private_copy(module).to(self.dtype)
         self._module = module.eval()
-        self._memory_format = torch.channels_last
+        self._rows: LiveRows | None = None
 
     def infer(self, inputs: torch.Tensor) -> Prediction:
         first, *rest = outputs = _as_sequence(self._call(inputs))
@@ -77,12 +80,8 @@ class LiveModel(TorchBackend):
             raise InputError(f"the model's outputs are those of a model to {kind}: validate it with {_RUNS[kind]}")
         if self.info.kind == "classify":
             return Prediction(logits=self.for_nms(first), for_loss=first)
-        if first.shape[2] < 6 or first.shape[1] == 4 + self.info.class_count < first.shape[2] - 1:
-            raise InputError(
-                f"the model's rows have shape {tuple(first.shape)}, but must be (B, N, 5 + classes): centre, size, "
-                "objectness and class scores"
-            )
-        heads = [DecodedRows(self.for_nms(first))]
+        self._rows = self._rows or _rows_of(self._module, outputs, kind, inputs, self.info.class_count, self.info.names)
+        heads = [DecodedRows(self.for_nms(self._rows.read(first)))]
         if self.info.kind == "segment":
             return Prediction(heads, self.for_nms(rest[0]), for_loss=(rest[1], rest[0]) if rest[1:] else None)
         return Prediction(heads, for_loss=rest[0] if rest else None)
@@ -91,12 +90,12 @@ class LiveModel(TorchBackend):
         # Not inference_mode: a tensor that the module cached under it would break the next backward pass.
         with torch.no_grad():
             try:
-                return self._module(inputs.contiguous(memory_format=self._memory_format), **self._options)
+                return self._module(inputs.contiguous(memory_format=self.memory_format), **self._options)
             except RuntimeError as error:
                 # Channels-last input makes the convolutions faster, but a module may `view` what needs the usual order.
-                if self._memory_format == torch.contiguous_format or "view size is not compatible" not in str(error):
+                if self.memory_format == torch.contiguous_format or "view size is not compatible" not in str(error):
                     raise
-        self._memory_format = torch.contiguous_format
+        self.memory_format = torch.contiguous_format
         return self._call(inputs)
 
     def close(self) -> None:
@@ -107,6 +106,12 @@ class LiveModel(TorchBackend):
 class _Fork(LiveModel):
     """A module that is ours to set up, unlike a training's, whose arithmetic is the caller's choice."""
 
+    def __init__(
+        self, module: torch.nn.Module, kind: Kind, classes: int, precision: str, augment: bool, rows: LiveRows | None
+    ) -> None:
+        super().__init__(module, kind, classes, precision, augment)
+        self._module, self._rows = self.placed(self._module), rows
+
     def infer(self, inputs: torch.Tensor) -> Prediction:
         with without_tf32():
             return super().infer(inputs)
@@ -115,13 +120,28 @@ class _Fork(LiveModel):
 def open_fork(path: Path, folder: Path, device: str, precision: str, settings: Settings) -> LiveModel:
     """A checkpoint run by the code in `folder`. The shapes of its outputs tell what kind of model it is."""
     module = load_trusted_module(path, folder)
-    side = 2 * max(int(torch.as_tensor(module.stride).max()), 32)
+    side = max(2 * int(torch.as_tensor(module.stride).max()), FORK_PROBE_SIDE)
+    blank = torch.zeros(1, 3, side, side)
     with torch.no_grad():
-        outputs = _as_sequence(module(torch.zeros(1, 3, side, side)))
+        outputs = _as_sequence(module(blank))
     kind = _kind_of(outputs, "segment")
-    class_count = outputs[0].shape[-1] - 5 * (kind != "classify") - (outputs[1].shape[1] if kind == "segment" else 0)
-    augment = settings.augment and kind == "detect"
-    return _Fork(module.to(device), kind, class_count, precision, augment)
+    rows = None if kind == "classify" else _rows_of(module, outputs, kind, blank, None, names_of(module))
+    class_count = rows.class_count if rows else outputs[0].shape[-1]
+    return _Fork(module.to(device), kind, class_count, precision, settings.augment and kind == "detect", rows)
+
+
+def _rows_of(
+    module: torch.nn.Module,
+    outputs: Sequence[Any],
+    kind: Kind,
+    inputs: torch.Tensor,
+    data_classes: int | None,
+    names: Sequence[str] | None,
+) -> LiveRows:
+    stated = [count for count in (head_class_count(module), len(names or ())) if count]
+    coefficients = outputs[1].shape[1] if kind == "segment" else 0
+    table = to_host(outputs[0][0].float())
+    return recognise_live_rows(table, (inputs.shape[2], inputs.shape[3]), coefficients, stated, data_classes)
 
 
 def _kind_of(outputs: Sequence[Any], likeliest: Kind) -> Kind:

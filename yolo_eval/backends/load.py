@@ -35,7 +35,7 @@ def open_backend(
         members = _open_checkpoints(paths, settings, streams)
     backend = members[0] if len(members) == 1 else Ensemble(members, [str(path) for path in paths])
     if settings.augment and (converted or backend.info.kind != "detect"):
-        warn("--augment applies to a detector's .pt file only, so this model runs without it")
+        warn("--augment applies to a detector's .pt file only, so this model runs without it", code="augment-unused")
     return backend
 
 

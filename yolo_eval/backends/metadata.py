@@ -99,6 +99,9 @@ class Metadata:
     names: list[str] | None = _key(_names)
     stride: int | None = _key(_largest(1, 1024, int))
     output_layout: str | None = _choice_of_flag("output_layout")
+    end2end: bool | None = _key(
+        lambda value: str(value).lower() == "true"
+    )  # Ultralytics' word for a model that needs no NMS
     box_units: str | None = _choice_of_flag("box_units")
     anchors: tuple[float, ...] | None = _key(_anchors)  # w, h, w, h ... in pixels, by rising stride
     mean: tuple[float, ...] | None = _key(_numbers)
@@ -128,7 +131,10 @@ def parse_metadata(stored: Mapping[str, Any], settings: Settings | None = None) 
             values[name] = _read(read, flag, flag_name(name))
             with suppress(KeyError, ValueError):
                 if read(stored[name]) != values[name]:
-                    warn(f"{flag_name(name)} overrides the model's own {name}, {stored[name]}")
+                    warn(
+                        f"{flag_name(name)} overrides the model's own {name}, {stored[name]}",
+                        code="metadata-overridden",
+                    )
         elif stored.get(name) is not None:
             values[name] = _read(read, stored[name], f"the model's metadata `{name}`")
     return Metadata(**values)
@@ -156,5 +162,6 @@ def _translated(stored: Mapping[str, Any]) -> dict[str, Any]:
             implied.update(mean=0, scale=1 / 255, interpolation="pil-bilinear")
         elif with_nms or str(stored.get("end2end")).lower() == "true":
             implied["output_layout"] = "end-to-end"
+            stored = {**stored, "end2end": "true"}
     # Other tools write `task` in words of their own, and the outputs show it anyway.
     return {**implied, **stored, "task": task if task in TASKS else None}

@@ -1,5 +1,6 @@
 """How each layout of outputs becomes a `Prediction`. `recognition.py` chooses among them."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,15 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from yolo_eval.backends.exported_heads import DenseRows, FinalDetections, real_values
+from yolo_eval.backends.exported_heads import DenseRows, ListedBoxes, real_values
 from yolo_eval.backends.feature_maps import FeatureMap
+from yolo_eval.backends.raw_levels import JoinedLevels, SeparateLevels
+from yolo_eval.backends.row_evidence import Canvas
 from yolo_eval.backends.runtimes.protocol import TensorSpec
 from yolo_eval.core.records import Floats
 from yolo_eval.core.settings import Kind
 from yolo_eval.ops.heads import Head, Prediction, RawLevel
 
 Outputs = Sequence[NDArray[Any]]
-Canvas = tuple[int, int]  # height, width
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,52 +66,66 @@ class Detector(Layout):
 
     def read(self, outputs: Outputs, canvas: Canvas) -> Prediction:
         prototypes = self.prototypes.view(self._real(outputs, self.prototypes.output)) if self.prototypes else None
-        return Prediction(self._heads(outputs, canvas), prototypes, suppressed=isinstance(self, EndToEnd))
+        return Prediction(self._heads(outputs, canvas), prototypes)
 
     @abstractmethod
     def _heads(self, outputs: Outputs, canvas: Canvas) -> list[Head]: ...
 
 
 @dataclass(frozen=True, kw_only=True)
-class Decoded(Detector):
+class Table(Detector):
     output: int
     transposed: bool  # (B, columns, N)
-    has_objectness: bool
-    normalised: bool
 
-    def _heads(self, outputs: Outputs, canvas: Canvas) -> list[Head]:
-        stored = outputs[self.output].swapaxes(1, 2) if self.transposed else outputs[self.output]
-        units = canvas if self.normalised else None
-        return [DenseRows(stored, self.specs[self.output], self.class_count, self.has_objectness, units)]
+    def _stored(self, outputs: Outputs) -> NDArray[Any]:
+        return outputs[self.output].swapaxes(1, 2) if self.transposed else outputs[self.output]
 
 
 @dataclass(frozen=True, kw_only=True)
-class EndToEnd(Detector):
-    output: int
-    box_units: str | None
+class Decoded(Table):
+    has_objectness: bool
+    normalised: bool
+    corners: bool
+    columns: Sequence[int] | None  # those that are read, where the rows also hold landmarks
 
     def _heads(self, outputs: Outputs, canvas: Canvas) -> list[Head]:
-        return [FinalDetections(self._real(outputs, self.output), self.class_count, canvas, self.box_units)]
+        stored = self._stored(outputs)[..., self.columns or slice(None)]
+        units = canvas if self.normalised else None
+        return [DenseRows(stored, self.specs[self.output], self.class_count, self.has_objectness, units, self.corners)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Listed(Table):
+    """Rows of corners, score and class."""
+
+    box_units: str | None
+    anchors_per_cell: int | None  # None for a selection, which has no row for every cell
+    suppressed: bool
+
+    def read(self, outputs: Outputs, canvas: Canvas) -> Prediction:
+        return dataclasses.replace(super().read(outputs, canvas), suppressed=self.suppressed)
+
+    def rows(self, outputs: Outputs) -> Floats:
+        return real_values(self._stored(outputs), self.specs[self.output])
+
+    def _heads(self, outputs: Outputs, canvas: Canvas) -> list[Head]:
+        return [ListedBoxes(self.rows(outputs), self.class_count, canvas, self.box_units)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Raw(Detector):
-    levels: Sequence[FeatureMap]
+    levels: SeparateLevels | JoinedLevels
     anchors: Floats  # (levels, anchors, 2)
     squashed: bool
 
     @property
     def stride(self) -> int:
-        return self.levels[-1].stride
+        return self.levels.strides[-1]
 
     def _heads(self, outputs: Outputs, canvas: Canvas) -> list[Head]:
         coefficients = self.prototypes.channels[0] if self.prototypes else 0
+        levels = self.levels.cells(lambda output: self._real(outputs, output), canvas)
         return [
-            RawLevel(self.cells(outputs, level), anchors, level.stride, coefficients, self.squashed)
-            for level, anchors in zip(self.levels, self.anchors, strict=True)
+            RawLevel(cells, anchors, stride, coefficients, self.squashed)
+            for cells, anchors, stride in zip(levels, self.anchors, self.levels.strides, strict=True)
         ]
-
-    def cells(self, outputs: Outputs, level: FeatureMap) -> Floats:
-        """One level as (B, anchors, ny, nx, columns)."""
-        values = level.view(self._real(outputs, level.output))
-        return np.moveaxis(values.reshape(len(values), self.anchors.shape[1], -1, *values.shape[-2:]), 2, -1)

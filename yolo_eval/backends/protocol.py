@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from yolo_eval.core.records import Array
+from yolo_eval.core.records import Array, Pixels
 from yolo_eval.core.settings import Kind
 from yolo_eval.ops.heads import Prediction
 
@@ -79,6 +79,9 @@ class Backend(ABC):
     def infer(self, inputs: Any) -> Prediction:
         """Run what `prepare` made. The output stays valid until this thread's next call."""
 
+    def examine(self, canvases: Iterable[Pixels]) -> None:  # noqa: B027 - only a converted model leaves doubts
+        """Settle what only real objects show about the outputs, from as few (1, H, W, 3) `canvases` as it takes."""
+
     def synchronize(self) -> None:  # noqa: B027 - only an asynchronous device has anything to wait for
         """Wait until the device has finished, so that a timer tells the truth."""
 
@@ -101,6 +104,9 @@ class Wrapper(Backend):
 
     def prepare(self, images: Array) -> Any:
         return self.inner.prepare(images)
+
+    def examine(self, canvases: Iterable[Pixels]) -> None:
+        self.inner.examine(canvases)
 
     def synchronize(self) -> None:
         self.inner.synchronize()

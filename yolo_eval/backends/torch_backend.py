@@ -14,6 +14,8 @@ from yolo_eval.ops.arrays import to_host
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 WHOLE_BATCH = 1 << 30  # as `images_per_call`
+# Before macOS 15, SiLU on MPS gives wrong values for any other memory order (pytorch/pytorch#139006).
+CONTIGUOUS_DEVICES = ("mps",)
 TORCH_VERSIONS = {"torch": str(torch.__version__)}
 
 
@@ -38,6 +40,8 @@ class TorchBackend(Backend):
         self.info = info
         self.device = torch.device(info.device)
         self.dtype = DTYPES[info.precision]
+        contiguous = self.device.type in CONTIGUOUS_DEVICES
+        self.memory_format = torch.contiguous_format if contiguous else torch.channels_last
         self._copy_stream = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
         self._mean, self._scale = (
             torch.tensor(values, device=self.device).view(3, 1, 1) for values in (IMAGENET_MEAN, IMAGENET_SCALE)
@@ -62,11 +66,16 @@ class TorchBackend(Backend):
         return uploaded
 
     def prepare(self, images: Array) -> torch.Tensor:
-        """NCHW that is channels-last in memory, as the pixels already are."""
+        """NCHW. Where the device allows, it stays channels-last in memory, as the pixels already are."""
         pixels = torch.as_tensor(images).to(self.device, non_blocking=True).permute(0, 3, 1, 2)
         if self.info.kind == "classify":
-            return ((pixels - self._mean) * self._scale).to(self.dtype)
-        return pixels.to(self.dtype, memory_format=torch.channels_last, copy=True).div_(255)
+            return ((pixels - self._mean) * self._scale).to(self.dtype).contiguous(memory_format=self.memory_format)
+        return pixels.to(self.dtype, memory_format=self.memory_format, copy=True).div_(255)
+
+    def placed(self, module: Any) -> torch.nn.Module:
+        """`module` on the device, in the precision, and with weights whose memory order the device can take."""
+        order = {"memory_format": self.memory_format} if self.memory_format == torch.contiguous_format else {}
+        return module.to(self.device, self.dtype, **order)
 
     def for_nms(self, tensor: torch.Tensor) -> Array:
         """A CPU tensor goes on as NumPy, whose small operations cost less; any other stays on its device."""

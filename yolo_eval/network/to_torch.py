@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import platform
 
 import numpy as np
@@ -18,11 +19,24 @@ def to_torch(graph: Graph, *, packed: bool = False) -> nn.Module:
     """A float32 module on the CPU that returns the graph's outputs as a tuple.
 
     It keeps no state, so threads may share it. It can be moved, cast, and (without `PassingCells`, whose
-    size depends on the data) captured in a CUDA graph. Its weights are channels-last, as its input should be.
+    size depends on the data) captured in a CUDA graph. Its weights are channels-last unless the caller changes that.
     A `packed` module is a third faster on an x86 CPU, but must stay there, in float32.
     """
-    on_x86 = platform.machine().lower() in ("x86_64", "amd64")
-    return _Network(graph, packed and on_x86 and torch.backends.mkldnn.is_available()).eval()
+    return _Network(graph, packed and _can_pack()).eval()
+
+
+@functools.cache
+def _can_pack() -> bool:
+    """Whether torch's private oneDNN operators do what `conv2d` does. Releases differ, and `conv2d` serves the rest."""
+    if platform.machine().lower() not in ("x86_64", "amd64") or not torch.backends.mkldnn.is_available():
+        return False
+    values = np.sin(np.arange(288, dtype=np.float32))
+    conv = ops.Conv(values[:72].reshape(4, 2, 3, 3), values[:4], (2, 2), (1, 1), (1, 1), 1)
+    image = torch.from_numpy(values.reshape(1, 12, 12, 2)).permute(0, 3, 1, 2)
+    try:
+        return torch.allclose(_PackedConv(conv)(image), _Step(conv, in_place=False)(image), atol=1e-4)
+    except (AttributeError, RuntimeError, TypeError):
+        return False
 
 
 class _Network(nn.Module):
@@ -92,7 +106,7 @@ class _Step(nn.Module):
                 return x.flatten(1)
             case ops.Attention(heads):
                 by_head = (part.flatten(2).unflatten(1, (heads, -1)).transpose(2, 3) for part in (x, *others))
-                return functional.scaled_dot_product_attention(*by_head).transpose(2, 3).reshape(x.shape)
+                return functional.scaled_dot_product_attention(*by_head).transpose(2, 3).contiguous().view(x.shape)
             case ops.PassingCells(threshold):
                 return ((x >= threshold) | ~x.isfinite()).any(1).nonzero()
             case ops.LinearAtCells():

@@ -61,7 +61,7 @@ def load_trusted_module(path: Path, folder: Path) -> nn.Module:
         _modernise(module)
     model.stride = torch.as_tensor(getattr(model, "stride", [32]), dtype=torch.float32).reshape(-1)
     names = getattr(model, "names", ())
-    model.names = class_names(names if isinstance(names, dict) else list(names), _class_count(model, len(names)))
+    model.names = class_names(names if isinstance(names, dict) else list(names), head_class_count(model) or len(names))
     return model
 
 
@@ -75,10 +75,22 @@ def _importing_from(folder: Path) -> Iterator[None]:
         sys.path.remove(entry)
 
 
-def _class_count(model: Any, default: int) -> int:
+def anchors_of(model: Any) -> list[Any]:
+    """The head's (levels, anchors, 2) sizes in pixels, which it stores in cells; empty if it has none."""
+    for module in reversed(list(model.modules())):
+        anchors, strides = getattr(module, "anchors", None), getattr(module, "stride", None)
+        if isinstance(anchors, torch.Tensor) and anchors.ndim == 3:
+            strides = torch.as_tensor(model.stride if strides is None else strides).reshape(-1, 1, 1)
+            if len(strides) != len(anchors):
+                raise InputError(f"its head has anchors for {len(anchors)} levels, but {len(strides)} strides")
+            return (anchors.float() * strides).tolist()
+    return []
+
+
+def head_class_count(model: Any) -> int | None:
     """The head's own count; the model's `nc` is absent or stale in some checkpoints."""
     counts = [module.nc for module in model.modules() if isinstance(getattr(module, "nc", None), int)]
-    return counts[-1] if counts else default
+    return counts[-1] if counts else None
 
 
 def _modernise(module: Any) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from yolo_eval.backends.exported_heads import ListedBoxes
 from yolo_eval.backends.protocol import Backend
 from yolo_eval.core.records import Floats, Ints, Pixels
 from yolo_eval.ops.arrays import to_host
@@ -28,7 +29,7 @@ def output_parts(backend: Backend, image: Pixels) -> dict[str, Floats]:
         logits = to_host(prediction.logits)
         odds = np.exp(logits - logits.max())
         return {"class probabilities": odds / odds.sum()}
-    if prediction.suppressed:  # final detections do not correspond one to one
+    if isinstance(prediction.heads[0], ListedBoxes):  # these do not correspond to another model's rows one to one
         return {}
     rows = to_host(join_rows(prediction.heads, -np.inf)[1])
     rows = rows[_by_level_anchor_cell(rows, image.shape[1:3])]
