@@ -222,8 +222,8 @@ def test_options_that_contradict_the_outputs(demo, tmp_path):
     listed = model.save(tmp_path / "listed.onnx", [model.top(model.six_columns(), 300)])
     assert codes(demo / "raw.onnx", anchors=DEMO_WEIGHTS) == []
     assert codes(demo / "raw.onnx", anchors="yolov5") == ["doubtful-anchors"]
-    assert codes(demo / "rows.onnx", box_units="normalised") == ["box-units"]
-    assert codes(listed, box_units="normalised") == ["box-units"]
+    assert codes(demo / "rows.onnx", box_units="normalised") == ["doubtful-units"]
+    assert codes(listed, box_units="normalised") == ["doubtful-units"]
     assert codes(demo / "rows.onnx", output_layout="anchor-free") == ["doubtful-layout"]
     assert "doubtful-layout" in codes(joined(demo, tmp_path / "m.onnx"), anchors=DEMO_WEIGHTS, output_layout="raw")
     with pytest.raises(InputError, match="raw-sigmoid does not fit"):

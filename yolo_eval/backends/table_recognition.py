@@ -31,11 +31,10 @@ def recognise_table(probe: Probe, output: int, prototypes: FeatureMap | None) ->
     corners = evidence.has_corners(table)
     boxes = corners_to_centres(table[:, :4]) if corners else table[:, :4]
     centres = boxes[:, :2]
-    # A model whose boxes have all collapsed to one point is broken rather than undecoded, and scores as such.
-    collapsed = declared in BOX_COLUMNS and (centres == centres[0]).all()
-    every_cell = evidence.pyramids_of(len(table), probe.canvas)
-    if every_cell and not collapsed and not evidence.covers_canvas(centres, probe.canvas):
-        return recognise_joined(probe, output, transposed, prototypes)
+    if evidence.pyramids_of(len(table), probe.canvas) and not evidence.covers_canvas(centres, probe.canvas):
+        if declared not in BOX_COLUMNS or not _is_decoded_but_broken(centres, probe.canvas):
+            return recognise_joined(probe, output, transposed, prototypes)
+        warn(f"the outputs are read as `{declared}`, but their boxes do not cover the canvas", code="doubtful-units")
     if declared in RAW_LAYOUTS:
         raise probe.refusal(f"--output-layout {declared} does not fit: those are not the rows of undecoded heads")
 
@@ -63,6 +62,14 @@ def recognise_table(probe: Probe, output: int, prototypes: FeatureMap | None) ->
         normalised=_is_normalised(centres, probe.metadata.box_units),
         corners=corners,
         columns=[*kept, *coefficients] if kept else None,
+    )
+
+
+def _is_decoded_but_broken(centres: Floats, canvas: evidence.Canvas) -> bool:
+    """Boxes that have collapsed to a point, or are in units of their own. `compare` names the cause of their score."""
+    extent = 2 * np.median(centres, axis=0)
+    return bool(
+        (centres == centres[0]).all() or (extent.min() > 0 and evidence.covers_canvas(centres / extent, canvas))
     )
 
 
@@ -160,4 +167,7 @@ def _is_normalised(centres: Floats, declared: str | None) -> bool:
 
 def warn_of_other_units(declared: str | None, seen: str) -> None:
     if declared not in (None, seen):
-        warn(f"boxes are read as {declared}, but look like {seen}; --box-units {seen} reads them so", code="box-units")
+        warn(
+            f"boxes are read as {declared}, but look like {seen}; --box-units {seen} reads them so",
+            code="doubtful-units",
+        )
