@@ -213,6 +213,12 @@ def test_a_model_with_a_further_class_is_not_taken_to_count_from_1(ap, found):
         ap(changed(found, category_id=lambda entry: entry["category_id"] or 5), *DEMO)
 
 
+def test_indices_in_another_order_are_not_taken_for_the_truths(tmp_path, ap, found, samples):
+    truth = save(tmp_path / "t.json", annotations(samples, str, lambda key: f"{key}.jpg", first_category=10))
+    with pytest.raises(InputError, match="in doubt"):
+        ap(changed(found, category_id=lambda entry: (entry["category_id"] + 2) % 5), "--annotations", truth)
+
+
 @pytest.mark.parametrize(("first", "flags"), [(75, []), (20, ["--category-ids", "coco"])])
 def test_cocos_91_ids_on_a_dataset_of_its_80_classes(tmp_path, ap, found, right, samples, first, flags):
     document = annotations(samples, str, lambda key: f"{key}.jpg", first)

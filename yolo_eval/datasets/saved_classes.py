@@ -7,7 +7,7 @@ import numpy as np
 
 from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.records import Ints
+from yolo_eval.core.records import Bools, Ints
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.classes import folded
 from yolo_eval.datasets.coco import COCO_CATEGORY_IDS
@@ -166,6 +166,9 @@ class ClassJoin:
             if not (votes <= opposing if is_usual and uses_truths_ids else is_outvoted(votes, opposing)):
                 raise self._in_doubt([rival, chosen])
         if not is_usual:
+            is_right = self._has_labels_class(distinct[chosen])
+            if is_right.sum() < (~is_right).sum():  # the model may list its classes in another order
+                raise self._in_doubt([chosen])
             notice(f"The predictions' class ids only fit as {_MEANINGS[chosen]}.", code="class-ids-renumbered")
         self._tell_of_other_names(distinct[chosen])
         return distinct[chosen]
@@ -193,11 +196,15 @@ class ClassJoin:
         examined = rows_to_examine(self._saved, self._places != NOT_SCORED)
         return find_landings(self._saved, examined, self._places, self._layout, self._dataset)
 
-    def _votes(self, first: Reading, second: Reading) -> tuple[int, int]:
-        """How many of the boxes that hit a label have its class under one reading, and not under the other."""
+    def _has_labels_class(self, reading: Reading) -> Bools:
+        """For each confident box that hits a label, whether it has that label's class."""
         hits = self._landings.classes >= 0
-        codes, labels = self._saved.classes.codes[self._landings.rows[hits]], self._landings.classes[hits]
-        under_first, under_second = (self._as_scored(reading)[codes] == labels for reading in (first, second))
+        codes = self._saved.classes.codes[self._landings.rows[hits]]
+        return self._as_scored(reading)[codes] == self._landings.classes[hits]
+
+    def _votes(self, first: Reading, second: Reading) -> tuple[int, int]:
+        """How many boxes have their label's class under one reading, and not under the other."""
+        under_first, under_second = self._has_labels_class(first), self._has_labels_class(second)
         return int((under_first & ~under_second).sum()), int((under_second & ~under_first).sum())
 
     def _in_doubt(self, numberings: list[str]) -> BadFile:
