@@ -280,7 +280,7 @@ def txt_folder(tmp_path, entries, samples, columns, normalised=True):
 
 
 @pytest.mark.parametrize("columns", ["class,conf,cx,cy,w,h", "class,x1,y1,x2,y2,conf", "class,x,y,w,h,conf"])
-def test_txt_columns_in_another_order(tmp_path, ap, found, right, samples, columns):
+def test_columns_in_another_order(tmp_path, ap, found, right, samples, columns):
     folder = txt_folder(tmp_path, found, samples, columns)
     with pytest.raises(InputError, match=f"--columns {columns} would fit"):
         ap(folder, *DEMO)

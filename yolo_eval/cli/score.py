@@ -63,7 +63,6 @@ def main(arguments: Sequence[str]) -> int:
     )
     add(
         "--columns",
-        dest="txt_columns",
         metavar="NAMES",
         help="the numbers of a txt row or of a JSON's bbox: class,conf,cx,cy,w,h or x1,y1,x2,y2 ...",
     )

@@ -153,7 +153,7 @@ class Settings:
     sigmas: tuple[float, ...] = ()  # its keypoints' spreads
     match_images: str | None = None  # how `score` reads a JSON's image ids
     category_ids: str | None = None  # how it reads the category ids
-    txt_columns: str | None = None  # and the columns of txt files
+    columns: str | None = None  # and the numbers of a box
     credit_cut_curves: bool = False  # a command that cuts the curves by default keeps YOLOv5's AP for any model
     overlap: bool = False  # smaller true masks cover larger ones
     mask_downsample_ratio: int = 1

@@ -67,7 +67,7 @@ def refuse_other_layouts(
             f"{saved.source}: the boxes seem to be normalised, but COCO's `bbox` is in pixels. "
             "Give --box-units normalised, or --box-units pixels if they are that small"
         )
-    if settings.txt_columns:
+    if settings.columns:
         return
     landings = {
         each: find_landings(saved, examined, places, each, dataset) for each in usual_layouts(saved, layout.normalised)

@@ -44,18 +44,18 @@ def stated_layout(saved: SavedColumns, settings: Settings) -> Layout:
     """That of `--columns` and `--box-units`, else the one that the format prescribes."""
     is_txt = saved.form == "txt"
     has_shapes = saved.masks is not None or saved.keypoints is not None
-    if (settings.txt_columns or settings.box_units) and saved.form != "json" and has_shapes:
+    if (settings.columns or settings.box_units) and saved.form != "json" and has_shapes:
         raise InputError(f"--columns and --box-units describe plain boxes, and {saved.source} holds masks or keypoints")
     normalised = settings.box_units == "normalised" if settings.box_units else is_txt
     usual = Layout((*(CENTRE if is_txt else LEFT_TOP), "conf"), normalised)
-    if not settings.txt_columns or not len(saved):
+    if not settings.columns or not len(saved):
         return usual
-    names = settings.txt_columns.replace(",", " ").split()
+    names = settings.columns.replace(",", " ").split()
     columns = (*names[is_txt:], *["conf"] * (not _has_confidence_column(saved)))
     known = (sorted([*form, "conf"]) for form in (CENTRE, LEFT_TOP, CORNERS))
     if sorted(columns) not in known or (is_txt and names[0] != "class"):
         raise InputError(
-            f"--columns {settings.txt_columns}: name each number of a box in {saved.source}, as in "
+            f"--columns {settings.columns}: name each number of a box in {saved.source}, as in "
             f"{usual.spelled(saved)}. A box is cx,cy,w,h or x,y,w,h or x1,y1,x2,y2, in any order"
         )
     return Layout(columns, normalised)
