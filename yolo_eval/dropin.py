@@ -22,8 +22,7 @@ class DropIn:
         return val.parse_options(None, self._kind)
 
     def main(self, opt: argparse.Namespace) -> None:
-        if status := val.execute(opt, self._root):
-            raise SystemExit(status)
+        process.main_of_script(lambda: val.execute(opt, self._root))
 
     def command(self) -> NoReturn:
         process.main(self._root, self._kind)

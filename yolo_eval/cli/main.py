@@ -5,20 +5,16 @@ import importlib
 import os
 import signal
 import sys
-import threading
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from types import TracebackType
 from typing import NoReturn
 
 from yolo_eval.cli import val
-from yolo_eval.core.errors import InputError
-from yolo_eval.core.files import discard_unfinished
+from yolo_eval.cli.failures import BAD_INPUT, exit_failed, native_exit_as_failure
+from yolo_eval.cli.stopping import TERMINATING, discard_temporary_folders_on_failure, stopping_on
+from yolo_eval.core.inputs import protecting_inputs
 from yolo_eval.core.settings import Kind
-from yolo_eval.report.text import printable
-
-BAD_INPUT = 2
-INTERRUPTED = 130
-PIPE_CLOSED = 141
-CLEAN_UP_SECONDS = 0.4
 
 
 def main(root: Path | None = None, kind: Kind = "detect") -> NoReturn:
@@ -26,32 +22,56 @@ def main(root: Path | None = None, kind: Kind = "detect") -> NoReturn:
     # NumPy's BLAS threads would spin on the cores that the streams need; no product here is large enough for them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(100_000)  # imports and records are many objects and no garbage
-    signal.signal(signal.SIGINT, _interrupt)
-    arguments = sys.argv[1:]
     try:
-        if arguments and arguments[0] in val.OTHER_COMMANDS:
-            status = importlib.import_module(f"{__package__}.{arguments[0].replace('-', '_')}").main(arguments[1:])
-        else:
-            status = val.main(arguments, root, kind)
-        sys.stdout.flush()
-    except InputError as error:
-        print("error:", *map(printable, str(error).splitlines()), file=sys.stderr)
-        status = BAD_INPUT
-    except KeyboardInterrupt:
-        _exit_interrupted()
-    except BrokenPipeError:
-        os._exit(PIPE_CLOSED)  # a normal exit would flush into the pipe again
+        discard_temporary_folders_on_failure()
+        status = _guarded(lambda: _run_command(sys.argv[1:], root, kind), [signal.SIGINT, *TERMINATING])
+    except BaseException as error:
+        exit_failed(error)
     gc.freeze()  # or the exit would spend a tenth of a second collecting what is about to vanish
     sys.exit(status)
 
 
-def _interrupt(*_: object) -> NoReturn:
-    """Unwind as usual, but not for long: a thread that is being waited for may be deep in a library."""
-    threading.Timer(CLEAN_UP_SECONDS, _exit_interrupted).start()
-    raise KeyboardInterrupt
+def main_of_script(command: Callable[[], int]) -> None:
+    """Run `command` in a user's script, which may catch an error. If it does not, the status is the command's."""
+    try:
+        status = _guarded(command, TERMINATING)
+    except SystemExit as error:
+        if error.code == val.GATE_FAILED or isinstance(error.code, str):  # a library's; Python makes a text status 1
+            exit_failed(error, sys.exit)
+        raise
+    except Exception as error:
+        if not hasattr(sys, "ps1"):  # an interactive interpreter must stay open
+            _exit_if_uncaught(error)
+        raise
+    if status:
+        raise SystemExit(status)
 
 
-def _exit_interrupted() -> NoReturn:
-    discard_unfinished()
-    print("\nInterrupted", file=sys.stderr, flush=True)
-    os._exit(INTERRUPTED)  # a normal exit would wait for every thread
+def _run_command(arguments: list[str], root: Path | None, kind: Kind) -> int:
+    try:
+        if arguments and arguments[0] in val.OTHER_COMMANDS:
+            return importlib.import_module(f"{__package__}.{arguments[0].replace('-', '_')}").main(arguments[1:])
+        return val.main(arguments, root, kind)
+    except SystemExit as request:
+        if request.code not in (0, BAD_INPUT):  # those two are the parser's
+            raise
+        return int(request.code)
+
+
+def _guarded(command: Callable[[], int], signals: Sequence[signal.Signals]) -> int:
+    with stopping_on(signals), native_exit_as_failure(), protecting_inputs():
+        status = command()
+        print(end="", flush=True)  # a full stdout may show only now
+    return status
+
+
+def _exit_if_uncaught(error: Exception) -> None:
+    """Python would exit with status 1, which means a failed gate."""
+    usual = sys.excepthook
+
+    def on_uncaught(kind: type[BaseException], uncaught: BaseException, trace: TracebackType | None) -> None:
+        if uncaught is error:
+            exit_failed(error, sys.exit)
+        usual(kind, uncaught, trace)
+
+    sys.excepthook = on_uncaught

@@ -7,3 +7,7 @@ class InputError(Exception):
 
 class OutputError(InputError):
     """A result could not be written: a full disk, say, or a read-only folder."""
+
+
+class RunError(RuntimeError):
+    """The input is sound, but the run cannot go on, as when a rank has died. The command exits with status 3."""

@@ -1,0 +1,102 @@
+"""The message and exit status of a command that failed. None of them is status 1, which means a failed gate."""
+
+import ctypes
+import errno
+import os
+import platform
+import re
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import NoReturn
+
+from yolo_eval import __version__
+from yolo_eval.core.errors import InputError, RunError
+from yolo_eval.core.files import discard_unfinished
+from yolo_eval.report.text import printable
+
+BAD_INPUT = 2
+FAILED = 3
+INTERRUPTED = 130
+PIPE_CLOSED = 141
+
+# How torch, ONNX Runtime, OpenCV, the dynamic linker and Python's threads say it.
+_NO_MEMORY = re.compile(
+    r"out of memory|bad.alloc|insufficient memory|(can't|cannot|failed to) allocate|failed to map segment"
+    r"|can't start new thread",
+    re.IGNORECASE,
+)
+_NATIVE_EXIT = b"error: a native library ended the process, most likely because memory ran out\n"
+
+
+def exit_failed(error: BaseException, leave: Callable[[int], NoReturn] = os._exit) -> NoReturn:
+    """Say what went wrong, and `leave`: by default at once, since a normal exit would wait for every thread."""
+    status = FAILED
+    with suppress(Exception):  # without memory or a stderr, the status alone must do
+        status, message = _explained(error)
+        discard_unfinished()
+        if message:
+            print("error:", "\n".join(map(printable, message.splitlines())), file=sys.stderr, flush=True)
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except (OSError, ValueError):
+            leave = os._exit  # a normal exit would flush again, and end with status 120
+    leave(status)
+
+
+def _explained(error: BaseException) -> tuple[int, str]:
+    if isinstance(error, KeyboardInterrupt):
+        return INTERRUPTED, ""
+    if isinstance(error, BrokenPipeError):
+        return PIPE_CLOSED, ""
+    if cause := _memory_failure(error):
+        last_line = str(cause).strip().rpartition("\n")[2]
+        return FAILED, f"out of memory ({last_line or type(cause).__name__})"
+    if isinstance(error, InputError | RunError):
+        return FAILED if isinstance(error, RunError) else BAD_INPUT, " ".join(str(error).splitlines())
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return FAILED, f"cannot write {error.filename or 'to stdout or a temporary file'}: {error.strerror}"
+    if isinstance(error, ImportError):
+        advice = "a library is missing or damaged; `pip check` may name it"
+    else:
+        advice = "this is probably a bug; please report it with the lines below"
+    versions = f"yolo_eval {__version__}, Python {platform.python_version()}, {sys.platform} {platform.machine()}"
+    return FAILED, f"{advice}\n{versions}\n{' '.join(sys.argv)}\n{''.join(traceback.format_exception(error))}"
+
+
+def _memory_failure(error: BaseException) -> BaseException | None:
+    """The lack of memory behind `error`. A model that there was no room to load may have been called unreadable."""
+    cause: BaseException | None = error
+    while cause is not None and not isinstance(cause, RunError):
+        if isinstance(cause, MemoryError) or (not isinstance(cause, InputError) and _NO_MEMORY.search(str(cause))):
+            return cause
+        cause = cause.__cause__ or cause.__context__
+    return None
+
+
+@contextmanager
+def native_exit_as_failure() -> Iterator[None]:
+    """OpenBLAS and OpenMP call C's `exit(1)` when memory runs out. Inside the block, that ends with status 3."""
+    libc = ctypes.CDLL(None) if sys.platform == "linux" else None
+    if libc is None or not hasattr(libc, "gnu_get_libc_version"):  # other C libraries cannot withdraw a handler
+        yield
+        return
+    armed = True
+
+    @ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+    def on_exit(_: object) -> None:
+        if armed:
+            try:
+                os.write(2, _NATIVE_EXIT)
+                discard_unfinished()
+            finally:
+                os._exit(FAILED)
+
+    libc["__cxa_atexit"](on_exit, None, on_exit)  # the last argument is the key under which it is withdrawn
+    try:
+        yield
+    finally:
+        armed = False
+        libc["__cxa_finalize"](on_exit)
