@@ -196,10 +196,9 @@ def test_txt_files_that_no_run_of_ours_wrote_are_kept(tmp_path):
 
 def test_a_datasets_labels_are_never_replaced(tmp_path):
     (tmp_path / "set" / "images").mkdir(parents=True)
-    with pytest.raises(OutputError, match="dataset's truth"):
-        create_run_folder(Settings(project=tmp_path, name="set", exist_ok=True, save_txt=True))
-    with pytest.raises(OutputError, match="dataset's truth"):
-        saved(small_result(save_txt=True, plots=False), tmp_path / "set", training=True)
+    for training in (False, True):
+        with pytest.raises(OutputError, match="dataset's truth"):
+            saved(small_result(save_txt=True, plots=False), tmp_path / "set", training=training)
     assert not listing(tmp_path)
 
 
@@ -268,4 +267,4 @@ def test_a_disk_that_fills_leaves_only_whole_files(tmp_path):
     process = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True)
     assert "OutputError: cannot write" in process.stderr.splitlines()[-1]
     assert json.loads((tmp_path / "results.json").read_text())["images"]["scored"] == 30
-    assert listing(tmp_path) < DATA_FILES
+    assert {"UNFINISHED"} < listing(tmp_path) < {"UNFINISHED", *DATA_FILES}

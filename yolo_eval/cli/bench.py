@@ -9,7 +9,7 @@ from yolo_eval.cli.val import add_json_flag
 from yolo_eval.core.bench import Workload
 from yolo_eval.core.files import BUNDLED_DATA, write_bytes
 from yolo_eval.core.threads import usable_cores
-from yolo_eval.report.text import print_lines
+from yolo_eval.report.text import print_lines, printed_first
 
 # What a converted model may leave unsaid.
 MODEL_SETTINGS = (
@@ -58,9 +58,9 @@ def main(arguments: Sequence[str]) -> int:
 
     result, as_json = bench(settings, workload, options.reference), "json" in options
     with redirect_stdout(sys.stderr) if as_json else nullcontext():
-        print_lines(list(bench_lines(result)))
-        folder = create_run_folder(settings)
-        write_bytes(folder / "bench.json", bench_as_json(result).encode())
+        with printed_first(lambda: print_lines(list(bench_lines(result)))):
+            folder = create_run_folder(settings)
+            write_bytes(folder / "bench.json", bench_as_json(result).encode())
         print_lines([f"Results saved to {folder}"])
     if as_json:
         print(bench_as_json(result))

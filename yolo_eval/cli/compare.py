@@ -8,7 +8,7 @@ from contextlib import nullcontext, redirect_stdout, suppress
 from yolo_eval.cli.flags import FLAGS, Parser, make_parser, settings_from
 from yolo_eval.cli.val import GATE_FAILED, add_json_flag
 from yolo_eval.core.settings import DefaultStr
-from yolo_eval.report.text import print_lines
+from yolo_eval.report.text import print_lines, printed_first
 
 # Flags that write one model's files, or that would make the models' work differ; and those that are redefined below.
 _LEFT_OUT = {"augment", "study_sizes", "eval_ious", "fail_under", "plots", "weights", "task", "project"}
@@ -65,9 +65,9 @@ def main(arguments: Sequence[str]) -> int:
     with redirect_stdout(sys.stderr) if as_json else nullcontext():
         tolerance = options.tolerance and Tolerance(*options.tolerance)
         comparison = compare(settings, layers=options.layers, tolerance=tolerance, max_drops=options.max_drop)
-        print_comparison(comparison)  # first, so that a folder that cannot be written costs only the files
-        folder = create_run_folder(settings)
-        save_comparison(comparison, folder)
+        with printed_first(lambda: print_comparison(comparison)):
+            folder = create_run_folder(settings)
+            save_comparison(comparison, folder)
         print_lines([f"Results saved to {folder}", *([f"Report: {folder / 'report.html'}"] if settings.report else [])])
     if as_json:
         print(comparison_as_json(comparison))

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from yolo_eval.core.comparison import Changes, Comparison, Difference, Entry
-from yolo_eval.core.files import write_bytes, writing
+from yolo_eval.core.files import remove_stale, write_bytes
+from yolo_eval.core.inputs import refuse_inputs
 from yolo_eval.report.comparison import class_changes, detections_table, findings, layer_table, models_table
 from yolo_eval.report.html.page import ComparisonSummary, save_comparison_report
 from yolo_eval.report.results_json import json_text, plain, result_as_data
@@ -28,11 +29,12 @@ def comparison_as_json(comparison: Comparison) -> str:
 
 
 def save_comparison(comparison: Comparison, folder: Path) -> None:
+    with_report = comparison.baseline.result.settings.report
+    refuse_inputs([folder / "compare.json", *[folder / "report.html"] * with_report])
     if (folder / "compare.json").exists():  # an earlier comparison's report would contradict this one
-        with writing(folder):
-            (folder / "report.html").unlink(missing_ok=True)
+        remove_stale([folder / "report.html"])
     write_bytes(folder / "compare.json", f"{comparison_as_json(comparison)}\n".encode())
-    if comparison.baseline.result.settings.report:
+    if with_report:
         layers = [table for difference in comparison.differences for table in layer_table(difference)]
         summary = ComparisonSummary(
             {difference.entry.name: difference.metrics for difference in comparison.differences},

@@ -1,14 +1,24 @@
 """The files of `--task study`: accuracy and time over image sizes, for each model."""
 
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from yolo_eval.core.files import replacing, write_bytes
+from yolo_eval.core.inputs import refuse_inputs
 from yolo_eval.report.canvas import class_colour
 from yolo_eval.report.charts import Axis, Series, line_chart
+
+
+def study_files(model_stems: Iterable[str], data_stem: str, folder: Path) -> list[Path]:
+    """Each model's txt file, then study.zip and study.png."""
+    return [
+        *(folder / f"study_{data_stem}_{stem}.txt" for stem in model_stems),
+        folder / "study.zip",
+        folder / "study.png",
+    ]
 
 
 def save_study(
@@ -18,13 +28,15 @@ def save_study(
 
     A model has a row for each size: the results of `run()` (box P, R, mAP50, mAP50-95 first), then its three times.
     """
+    *txt_files, packed, picture = files = study_files(rows_by_model, data_stem, folder)
+    refuse_inputs(files)
     texts = {
-        f"study_{data_stem}_{stem}.txt": "".join(" ".join(f"{value:10.4g}" for value in row) + "\n" for row in rows)
-        for stem, rows in rows_by_model.items()
+        file.name: "".join(" ".join(f"{value:10.4g}" for value in row) + "\n" for row in rows)
+        for file, rows in zip(txt_files, rows_by_model.values(), strict=True)
     }
     for name, text in texts.items():
         write_bytes(folder / name, text.encode())
-    with replacing(folder / "study.zip") as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
+    with replacing(packed) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, text in texts.items():
             archive.writestr(name, text)
 
@@ -39,4 +51,4 @@ def save_study(
     x = Axis.covering("Inference (ms per image)", 0, times.max())
     y = Axis.covering("mAP50-95", scores.min(), scores.max())
     title = f"Accuracy against time on {data_stem}, by image size, with each model's best"
-    line_chart(title, x, y, series).save(folder / "study.png")
+    line_chart(title, x, y, series).save(picture)

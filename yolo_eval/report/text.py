@@ -2,6 +2,8 @@
 
 import re
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 # Control characters, line separators, direction overrides, and the surrogates that stand for undecodable bytes.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -19,6 +21,17 @@ def print_lines(lines: list[str]) -> None:
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     text = "\n".join(map(printable, lines))
     print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+
+
+@contextmanager
+def printed_first(show: Callable[[], None]) -> Iterator[None]:
+    """Print scores before the block saves them. A bad folder then costs only the files, and a bad stdout the lines."""
+    try:
+        show()
+    except OSError:
+        yield
+        raise
+    yield
 
 
 def spreadsheet_text(text: str) -> str:

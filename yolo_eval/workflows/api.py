@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from yolo_eval.core.console import warn
+from yolo_eval.core.inputs import protecting_inputs
 from yolo_eval.core.settings import DEFAULT_WEIGHTS, Kind, Settings
 
 if TYPE_CHECKING:
@@ -82,7 +83,8 @@ def result_of_call(kind: Kind, arguments: Mapping[str, Any]) -> Result:
         return _standalone(settings)
     from yolo_eval.workflows.training import validate_live
 
-    return validate_live(kind, settings, **live)
+    with protecting_inputs(settings.saves_predictions):
+        return validate_live(kind, settings, **live)
 
 
 def settings_of_call(given: Mapping[str, Any]) -> Settings:
@@ -97,4 +99,5 @@ def _standalone(settings: Settings) -> Result:
     from yolo_eval.workflows.jobs import run_once
     from yolo_eval.workflows.launch import launch
 
-    return launch(run_once, settings)[0]
+    with protecting_inputs(settings.exist_ok):  # a new folder holds no input
+        return launch(run_once, settings)[0]

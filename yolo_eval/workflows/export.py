@@ -17,6 +17,7 @@ from yolo_eval.backends.protocol import IMAGENET_MEAN, IMAGENET_SCALE, whole_str
 from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.files import replacing, writing
+from yolo_eval.core.inputs import refuse_inputs
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.downloads import find_weights
 from yolo_eval.network.decoding import add_export_outputs
@@ -98,6 +99,7 @@ def _check_output(output: Path, exist_ok: bool) -> None:
         raise InputError(f"--output must name an .onnx file, not {output}")
     if os.path.lexists(output) and not exist_ok:
         raise InputError(f"{output} exists: choose another --output, or pass --exist-ok to replace it")
+    refuse_inputs([output])
     with writing(output):
         tempfile.TemporaryFile(dir=next(folder for folder in output.absolute().parents if folder.exists())).close()
 

@@ -7,12 +7,13 @@ from yolo_eval.core.result import Result
 from yolo_eval.report.run_folder import create_run_folder
 from yolo_eval.report.save import save_result
 from yolo_eval.report.table import print_result, print_saved
+from yolo_eval.report.text import printed_first
 
 
 def publish(result: Result, folder: Path | None = None) -> Result:
-    """Print first, so that a folder that cannot be written costs only the files."""
-    print_result(result)
-    result = dataclasses.replace(result, save_dir=folder or create_run_folder(result.settings))
-    save_result(result)
+    """Print the table, and write into `folder` or a new run folder."""
+    with printed_first(lambda: print_result(result)):
+        result = dataclasses.replace(result, save_dir=folder or create_run_folder(result.settings))
+        save_result(result)
     print_saved(result)
     return result
