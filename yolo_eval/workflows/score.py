@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 
-from yolo_eval.core.console import notice, warn
+from yolo_eval.core.console import warn
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.findings import collecting_findings
 from yolo_eval.core.records import Floats, Instances
 from yolo_eval.core.result import Result
 from yolo_eval.core.settings import Default, Settings
 from yolo_eval.datasets.coco import CocoTruth, coco_truth
-from yolo_eval.datasets.coco_json import read_json
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.load import load_annotations, load_dataset
 from yolo_eval.datasets.reading import collector_paused
@@ -25,9 +21,12 @@ from yolo_eval.datasets.saved_columns import SavedColumns
 from yolo_eval.datasets.saved_predictions import join_predictions, read_predictions
 from yolo_eval.metrics.coco_ap import PERSON_SIGMAS
 from yolo_eval.report.gates import validate_gates
+from yolo_eval.report.output_checks import check_planned_outputs, planned_place, refuse_searched_folder
+from yolo_eval.report.run_folder import LABELS
 from yolo_eval.workflows.cut_curves import find_cut, warn_of_conf_thres
 from yolo_eval.workflows.dense_scenes import with_caps_for
 from yolo_eval.workflows.diagnosis.conclusion import concluded
+from yolo_eval.workflows.saved_run import following_its_run, refuse_unfinished
 from yolo_eval.workflows.score_records import saved_records, split_by_image, with_previews
 from yolo_eval.workflows.scoring import CocoInput, as_in_json, score_records, scored_names
 
@@ -43,12 +42,13 @@ def score_saved(settings: Settings) -> Result:
 
 
 def _score(settings: Settings) -> Result:
+    refuse_unfinished(settings.weights[0])
     saved = read_predictions(settings.weights[0], settings.iou_type)
-    _refuse_overwriting(saved.source, settings)
-    settings = _following_its_run(saved, settings)
+    settings = following_its_run(saved, settings)
     dataset, truth, iou_types = _open_truth(saved, settings)
     settings = with_caps_for(dataset.samples, settings)
     masks = "segm" in iou_types
+    _check_outputs(saved, settings, masks, dataset)
     names = scored_names(dataset.names, settings)
     validate_gates(settings.fail_under, "segment" if masks else "detect", names, settings.eval_ious)
     spreads = _keypoint_sigmas(saved, truth, settings.sigmas) if "keypoints" in iou_types else PERSON_SIGMAS
@@ -72,26 +72,13 @@ def _chosen_imgsz(settings: Settings) -> int | None:
     return None if isinstance(settings.imgsz, Default) else settings.imgsz
 
 
-def _refuse_overwriting(source: Path, settings: Settings) -> None:
-    written = os.path.realpath(settings.project_dir / settings.name / "labels")
-    if settings.save_txt and settings.exist_ok and Path(os.path.realpath(source)).is_relative_to(written):
-        raise InputError(f"--save-txt would replace the predictions in {source}; choose another --name")
-
-
-def _following_its_run(saved: SavedColumns, settings: Settings) -> Settings:
-    """Predictions that still lie in their run's folder get its --imgsz, and so its table."""
-    with suppress(InputError, LookupError, TypeError):  # there is no such file, or it is another tool's
-        results = read_json(saved.source.absolute().parent / "results.json")
-        run = results["settings"]
-        if run["save_hybrid"] and saved.form == "txt":
-            warn(
-                "these files were written by --save-hybrid and hold the labels too, which inflates every score",
-                code="hybrid-predictions",
-            )
-        if isinstance(settings.imgsz, Default) and results["speed"] and run["resize"] in (None, "letterbox"):
-            settings = settings.replace(imgsz=run["imgsz"])
-            notice(f"Placing the labels as the run that saved these predictions did: --imgsz {settings.imgsz}")
-    return settings
+def _check_outputs(saved: SavedColumns, settings: Settings, masks: bool, dataset: Dataset) -> None:
+    check_planned_outputs(settings, "segment" if masks else "detect", dataset)
+    place = planned_place(settings)
+    if settings.save_txt:
+        refuse_searched_folder(place / LABELS if settings.exist_ok else place, [saved.source], "txt files")
+    if settings.plots and saved.form not in ("txt", "json"):  # a folder of mask images
+        refuse_searched_folder(place, [saved.source], "pictures")
 
 
 def _open_truth(saved: SavedColumns, settings: Settings) -> tuple[Dataset, CocoTruth, list[str]]:

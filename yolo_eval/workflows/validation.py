@@ -24,6 +24,7 @@ from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.images import read_image
 from yolo_eval.report.gates import validate_gates
 from yolo_eval.report.mosaics import PREVIEW_BATCHES, PREVIEW_IMAGES
+from yolo_eval.report.output_checks import check_planned_outputs
 from yolo_eval.workflows.cut_curves import warn_of_conf_thres
 from yolo_eval.workflows.dense_scenes import with_caps_for
 from yolo_eval.workflows.diagnosis.conclusion import concluded
@@ -99,6 +100,7 @@ def _validate(settings: Settings, sizes: Sequence[int], ranks: Ranks, backend: B
     def plan() -> list[_Job]:
         opened.append(task_class(info.kind).open_dataset(settings, info))
         dataset, class_map, _ = opened[0]
+        check_planned_outputs(settings, info.kind, dataset)
         validate_gates(settings.fail_under, info.kind, scored_names(dataset.names, settings), settings.eval_ious)
         capped = with_caps_for(dataset.samples, settings)
         each = [capped.replace(imgsz=_fitted_size(size, info)) for size in sizes or [settings.imgsz]]
