@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import DEMO_DATA, DEMO_FLAGS, ROOT, run_command, run_python
+from support import DEMO_DATA, DEMO_FLAGS, DEMO_WEIGHTS, ROOT, run_command, run_python
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses signals and resource limits")
 
@@ -186,3 +186,16 @@ def test_a_full_stdout_is_status_3_and_keeps_the_files(tmp_path):
             done = subprocess.run(command, cwd=tmp_path, stdout=full, stderr=subprocess.PIPE, text=True)
         assert (done.returncode, done.stderr.count("error: cannot write to stdout")) == (3, 1)
     assert len(list(tmp_path.rglob("results.json"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("action", "status"),
+    [
+        ("raise module.InputError('unreadable') from RuntimeError('std::bad_alloc')", 3),
+        ("module.write_bytes(module.Path(sys.executable, 'not a folder'), b'')", 2),
+    ],
+)
+def test_the_machines_faults_do_not_fail_a_tolerance(action, status, tmp_path):
+    script = failing_in("workflows.compare.layers.compare_layers", action) + ENTRIES["module"]
+    flags = ["compare", DEMO_WEIGHTS, DEMO_WEIGHTS, "--data", DEMO_DATA, "--imgsz", 64, "--count", 2]
+    assert run_python("-c", script, *flags, "--tolerance", "0.9,0.9", cwd=tmp_path).returncode == status

@@ -4,7 +4,6 @@ import ctypes
 import errno
 import os
 import platform
-import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -12,7 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 from yolo_eval import __version__
-from yolo_eval.core.errors import InputError, RunError
+from yolo_eval.core.errors import InputError, RunError, memory_failure
 from yolo_eval.core.files import discard_unfinished
 from yolo_eval.report.text import printable
 
@@ -21,12 +20,6 @@ FAILED = 3
 INTERRUPTED = 130
 PIPE_CLOSED = 141
 
-# How torch, ONNX Runtime, OpenCV, the dynamic linker and Python's threads say it.
-_NO_MEMORY = re.compile(
-    r"out of memory|bad.alloc|insufficient memory|(can't|cannot|failed to) allocate|failed to map segment"
-    r"|can't start new thread",
-    re.IGNORECASE,
-)
 _NATIVE_EXIT = b"error: a native library ended the process, most likely because memory ran out\n"
 
 
@@ -51,7 +44,7 @@ def _explained(error: BaseException) -> tuple[int, str]:
         return INTERRUPTED, ""
     if isinstance(error, BrokenPipeError):
         return PIPE_CLOSED, ""
-    if cause := _memory_failure(error):
+    if cause := memory_failure(error):
         last_line = str(cause).strip().rpartition("\n")[2]
         return FAILED, f"out of memory ({last_line or type(cause).__name__})"
     if isinstance(error, InputError | RunError):
@@ -64,16 +57,6 @@ def _explained(error: BaseException) -> tuple[int, str]:
         advice = "this is probably a bug; please report it with the lines below"
     versions = f"yolo_eval {__version__}, Python {platform.python_version()}, {sys.platform} {platform.machine()}"
     return FAILED, f"{advice}\n{versions}\n{' '.join(sys.argv)}\n{''.join(traceback.format_exception(error))}"
-
-
-def _memory_failure(error: BaseException) -> BaseException | None:
-    """The lack of memory behind `error`. A model that there was no room to load may have been called unreadable."""
-    cause: BaseException | None = error
-    while cause is not None and not isinstance(cause, RunError):
-        if isinstance(cause, MemoryError) or (not isinstance(cause, InputError) and _NO_MEMORY.search(str(cause))):
-            return cause
-        cause = cause.__cause__ or cause.__context__
-    return None
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 from yolo_eval.core.comparison import HEADLINES, Comparison, Difference, Layers, Tolerance, Verdict
 from yolo_eval.core.console import warn
-from yolo_eval.core.errors import InputError
+from yolo_eval.core.errors import InputError, OutputError, memory_failure
 from yolo_eval.core.notices import first_time, showing_notices
 from yolo_eval.core.result import Result
 from yolo_eval.core.settings import Kind, Settings
@@ -68,6 +68,8 @@ def _layers(baseline: Model, model: Model, tolerance: Tolerance | None) -> Layer
     try:
         return compare_layers(baseline, model, tolerance)
     except (InputError, FloatingPointError) as error:
+        if tolerance and (isinstance(error, OutputError) or memory_failure(error)):
+            raise  # a full disk or a lack of memory is not the model's fault, and must not fail its gate
         warn(f"the layers of {baseline.entry.name} and {model.entry.name} cannot be compared: {error}")
         return None
 
