@@ -205,7 +205,10 @@ def test_a_datasets_labels_are_never_replaced(tmp_path):
 def test_predictions_json_keeps_ids_opaque(tmp_path):
     ids = CocoIds({"1": 2**70, "two": '0"07%s', "empty": 3}, [1, "dog", 90, 91], None)
     result = dataclasses.replace(small_result(save_json=True, weights="best.v2.pt", plots=False), coco_ids=ids)
-    assert json.loads((saved(result, tmp_path) / "best.v2_predictions.json").read_text()) == [
+    entries = json.loads((saved(result, tmp_path) / "best.v2_predictions.json").read_text())
+    names = [(entry.pop("file_name"), entry.pop("category_name")) for entry in entries]
+    assert names[1::2] == [("absent/1.jpg", "dog"), ("absent/two.jpg", "bird")]
+    assert entries == [
         {"image_id": 2**70, "category_id": 1, "bbox": [10, 10, 100, 100], "score": 0.9},
         {"image_id": 2**70, "category_id": "dog", "bbox": [200, 100, 100, 60], "score": 0.8},
         {"image_id": 2**70, "category_id": 1, "bbox": [12, 12, 98, 98], "score": 0.6},
