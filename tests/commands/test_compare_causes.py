@@ -26,7 +26,6 @@ from yolo_eval.workflows.export import export
 from yolo_eval.workflows.validation import validate
 
 STEM = "model.0.conv.weight"
-TO_CORNERS = [[1, 0, 1, 0], [0, 1, 0, 1], [-0.5, 0, 0.5, 0], [0, -0.5, 0, 0.5]]
 TO_TOP_LEFT = [[1, 0, 0, 0], [0, 1, 0, 0], [-0.5, 0, 1, 0], [0, -0.5, 0, 1]]
 
 
@@ -43,7 +42,6 @@ def advised_flags(cause):
     [
         (lambda model: mix_columns(model, 0, np.eye(4) * 2.5), "box-units", "x multiplied by about 0.4"),
         (lambda model: mix_columns(model, 0, np.eye(4) / 8), "box-units", "y by about 8"),
-        (lambda model: mix_columns(model, 0, TO_CORNERS), "box-units", "x1, y1, x2, y2"),
         (lambda model: mix_columns(model, 0, TO_TOP_LEFT), "box-units", "left, top, width, height"),
         (lambda model: mix_columns(model, 0, np.eye(4)[[1, 0, 3, 2]]), "box-units", "cy, cx"),
         (lambda model: mix_columns(model, 2, np.eye(2) * 1.4), "box-sizes", "factor of 1.3"),

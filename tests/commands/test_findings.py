@@ -141,7 +141,11 @@ def test_tolerance_fails_a_model_whose_confident_boxes_are_empty(tmp_path):
 def test_the_manual_lists_every_code():
     source = "".join(path.read_text() for path in (ROOT / "yolo_eval").rglob("*.py"))
     used = set(re.findall(r'(?:\bcode=|\bFinding\(\s*|\bCause\(\s*)"([a-z0-9-]+)"', source))
-    listed = set(re.findall(r"^\| `([a-z0-9-]+)` \|", (ROOT / "docs" / "findings.md").read_text(), re.M))
+    listed = set(
+        re.findall(
+            r"`([a-z0-9-]+)`", "".join(re.findall(r"^\|.*?\|", (ROOT / "docs" / "findings.md").read_text(), re.M))
+        )
+    )
     assert used == listed
 
 

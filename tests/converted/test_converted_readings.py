@@ -1,6 +1,5 @@
 """The demo in the forms that other exporters give it: each gets the demo's score, or an error that names the cause."""
 
-from contextlib import closing
 
 import numpy as np
 import pytest
@@ -42,12 +41,9 @@ def examined(path, **options):
 
 
 def score(path, **options):
-    """mAP50 and mAP50-95, and the codes of what was found on opening the model."""
-    with collecting_findings() as findings:
-        settings, backend = examined(path, **options)
-    with closing(backend):
-        metrics = validate(settings, backend).metrics
-    return (metrics["map50"], metrics["map50_95"]), [finding.code for finding in findings]
+    """mAP50 and mAP50-95, and the codes of the findings."""
+    result = validate(demo_settings(weights=path, plots=False, **options))
+    return (result.metrics["map50"], result.metrics["map50_95"]), [finding.code for finding in result.findings]
 
 
 def is_left_unsuppressed(path, **options):

@@ -28,6 +28,7 @@ from yolo_eval.report.output_checks import check_planned_outputs
 from yolo_eval.workflows.cut_curves import warn_of_conf_thres
 from yolo_eval.workflows.dense_scenes import with_caps_for
 from yolo_eval.workflows.diagnosis.conclusion import concluded
+from yolo_eval.workflows.examine import examine_model
 from yolo_eval.workflows.loop import run_loop
 from yolo_eval.workflows.open_model import open_model
 from yolo_eval.workflows.ranks import Ranks
@@ -108,6 +109,8 @@ def _validate(settings: Settings, sizes: Sequence[int], ranks: Ranks, backend: B
         return [_Job(task, task.plan(dataset)) for task in tasks]
 
     jobs = ranks.from_leader(plan)
+    samples = [sample for batch in jobs[0].plans for sample in batch.samples]
+    ranks.from_all(lambda: examine_model(backend, samples, jobs[0].task.settings.imgsz))
     shares = ranks.from_all(lambda: _run_share(jobs, backend, ranks))
     if not ranks.leads:
         return []

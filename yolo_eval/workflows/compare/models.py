@@ -19,7 +19,7 @@ from yolo_eval.core.records import ClassRecord, ImageRecord, Pixels, Sample
 from yolo_eval.core.result import Result
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.downloads import find_weights
-from yolo_eval.workflows.diagnosis.trials import canvas_of
+from yolo_eval.workflows.examine import canvas_of
 from yolo_eval.workflows.open_model import open_model
 from yolo_eval.workflows.single_calls import timed_call
 from yolo_eval.workflows.validation import validate
@@ -40,7 +40,7 @@ class Model:
         return self.entry.result
 
     def canvas_of(self, sample: Sample) -> Pixels:
-        return canvas_of(sample, self.backend, self.result)
+        return canvas_of(sample, self.backend.info, self.result.settings.imgsz)
 
 
 def records_of(result: Result) -> Sequence[ImageRecord | ClassRecord]:
@@ -97,7 +97,7 @@ class Lineup:
 
     def _score(self, name: str, path: Path, backend: Backend) -> Model:
         result = validate(self._settings.replace(weights=path), backend).after_findings(self._findings[name])
-        pixels = canvas_of(records_of(result)[0].sample, backend, result)
+        pixels = canvas_of(records_of(result)[0].sample, backend.info, result.settings.imgsz)
         one_canvas = backend.info.input_size or self.kind == "classify" or self._settings.rect == "square"
         canvas = (pixels.shape[1], pixels.shape[2]) if one_canvas else None
         latency = _latency_ms(backend, result.settings, pixels)

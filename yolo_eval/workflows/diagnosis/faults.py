@@ -19,7 +19,8 @@ from yolo_eval.ops.boxes import corners_to_centres
 from yolo_eval.ops.heads import OBJECTNESS, join_rows
 from yolo_eval.workflows.diagnosis import symptoms
 from yolo_eval.workflows.diagnosis.symptoms import FEW_SCORES, USUAL_CONFIDENCE, confident
-from yolo_eval.workflows.diagnosis.trials import Trials, agreement, canvas_of
+from yolo_eval.workflows.diagnosis.trials import Trials, agreement
+from yolo_eval.workflows.examine import canvas_of
 
 FEWEST_DETECTIONS = 3  # to tell wrong sizes by
 
@@ -32,7 +33,7 @@ def find_faults(
     with showing_notices(lambda _: False), collecting_findings(private=True):
         trials = Trials(backend, result, baseline)
         detector, converted = result.kind != "classify", backend.info.format != "pt"
-        pixels = canvas_of(trials.expected[0].sample, backend, result)
+        pixels = canvas_of(trials.expected[0].sample, backend.info, result.settings.imgsz)
         canvas, class_count = pixels.shape[1:3], backend.info.class_count
         rows = np.empty((0, OBJECTNESS + 2), np.float32)
         if detector and converted and not backend.info.selects_detections:  # a few finished boxes show no pattern

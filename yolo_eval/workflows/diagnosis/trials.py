@@ -15,11 +15,10 @@ from yolo_eval.backends.formats import is_checkpoint
 from yolo_eval.backends.protocol import IMAGENET_MEAN, IMAGENET_SCALE, Backend, Wrapper
 from yolo_eval.core.comparison import Cause
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.records import ClassRecord, Floats, ImageRecord, Instances, Pixels, Sample
+from yolo_eval.core.records import ClassRecord, Floats, ImageRecord, Instances
 from yolo_eval.core.result import Result
 from yolo_eval.core.settings import flag_name
 from yolo_eval.datasets.images import read_image
-from yolo_eval.datasets.letterbox import fit_image
 from yolo_eval.ops.arrays import to_host
 from yolo_eval.ops.boxes import corners_to_centres
 from yolo_eval.ops.heads import ListedRows, Prediction, join_rows
@@ -68,14 +67,6 @@ def agreement(first: Sequence[Any], second: Sequence[Any], by_class: bool = True
             shared += claims.ious @ np.minimum(asking.scores, np.append(asked.scores, 0)[claims.labels])
             total += asking.scores.sum()
     return float(shared / total) if total else 1.0
-
-
-def canvas_of(sample: Sample, backend: Backend, result: Result) -> Pixels:
-    """One image as a batch, on the model's fixed or square canvas."""
-    side = result.settings.imgsz
-    pixels = np.empty((1, *(backend.info.input_size or (side, side)), 3), np.uint8)
-    fit_image(read_image(sample.path), pixels[0], side, backend.info.fit)
-    return pixels
 
 
 def _as_labelled(record: ImageRecord | ClassRecord) -> ImageRecord | ClassRecord:
