@@ -18,6 +18,10 @@ class OutputError(InputError):
     """A result could not be written: a full disk, say, or a read-only folder."""
 
 
+class TooLargeError(InputError, MemoryError):
+    """Even one image does not fit in memory. The command exits with status 3, as for any lack of memory."""
+
+
 class RunError(RuntimeError):
     """The input is sound, but the run cannot go on, as when a rank has died. The command exits with status 3."""
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from yolo_eval.backends.protocol import Backend
 from yolo_eval.core.console import notice
+from yolo_eval.core.errors import TooLargeError
 from yolo_eval.core.records import Skipped
 from yolo_eval.core.result import Speed
 from yolo_eval.datasets.batch import Batch
@@ -87,7 +88,7 @@ class Stepper:
     def _shrink(self, failed: Batch) -> None:
         device, count, (height, width) = self._backend.info.device, len(failed.samples), failed.images.shape[1:3]
         if count == 1:
-            raise MemoryError(f"one {width}x{height} image does not fit in the memory of {device}: lower --imgsz")
+            raise TooLargeError(f"one {width}x{height} image does not fit in the memory of {device}: lower --imgsz")
         self._backend.images_per_call = count // 2
         notice(f"Out of memory on {device}: running {count // 2} images at a time, on the same canvases")
 
