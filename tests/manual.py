@@ -43,6 +43,15 @@ def examples_of(page):
             yield from (Example(command) for line in lines if line for command in line.split(" && "))
 
 
+def install_beside_yolov5():
+    return [example for example in examples_of("docs/migrating.md") if example.code.startswith("pip ")]
+
+
+def dependencies():
+    """As pyproject.toml lists them. Python 3.10 has no TOML parser."""
+    return re.findall(r'"(.+)"', re.search(r"^dependencies = \[\n(.*?)^]", text_of("pyproject.toml"), re.M | re.S)[1])
+
+
 def _prose_of(page):
     return _BLOCK.sub("", text_of(page))
 

@@ -13,7 +13,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from manual import FLAG, PAGES, anchors_of, examples_of, relative_links_of, text_of
+from manual import FLAG, PAGES, anchors_of, dependencies, examples_of, install_beside_yolov5, relative_links_of, text_of
 from packaging.requirements import Requirement
 from support import DEMO_DATA, DEMO_FLAGS, DEMO_WEIGHTS, ROOT, demo_settings, run_command, run_python
 
@@ -41,7 +41,16 @@ STAND_INS = {
     "yolov5s.onnx": lambda path: run_command("export", DEMO_WEIGHTS, "--imgsz", 256, "-o", path, cwd=path.parent),
     "runs/val/exp/labels": lambda path: run_command(*DEMO_FLAGS, "--save-txt", "--save-conf", cwd=path.parents[3]),
 }
-OTHER_PROGRAMS_FLAGS = {"--no-deps", "--nproc-per-node", "--simplify", "--heavy"}  # pip, torchrun, YOLOv5, tests/run
+# Those of pip, torchrun, YOLOv5 and tests/run.
+OTHER_PROGRAMS_FLAGS = {
+    "--no-deps",
+    "--format",
+    "--constraint",
+    "--nproc-per-node",
+    "--simplify",
+    "--heavy",
+    "--minimums",
+}
 ABBREVIATIONS = {"--batch", "--conf"}  # test_flags.py holds what they stand for
 IN_YOLOV5S_ENVIRONMENT = {"matplotlib", "numpy", "pillow", "pyyaml", "torch", "torchvision", "tqdm"}
 TWINS = {"opencv-python-headless", "onnxruntime"}
@@ -167,8 +176,10 @@ def test_the_readme_links_to_every_page():
 
 
 def test_the_install_beside_yolov5_adds_exactly_what_it_lacks():
-    project = pytest.importorskip("tomllib").loads(text_of("pyproject.toml"))["project"]
-    needed = {Requirement(line).name for line in project["dependencies"]}
-    ourselves, others = (each.words for each in examples_of("docs/migrating.md") if each.code.startswith("pip "))
-    assert ourselves == ["pip", "install", "--no-deps", "."]
-    assert sorted(Requirement(word).name for word in others[2:]) == sorted(needed - IN_YOLOV5S_ENVIRONMENT - TWINS)
+    needed = [line for line in dependencies() if Requirement(line).name not in IN_YOLOV5S_ENVIRONMENT | TWINS]
+    assert [example.words for example in install_beside_yolov5()] == [
+        ["pip", "list", "--format=freeze", ">", "installed.txt"],
+        ["pip", "install", "--constraint", "installed.txt", *needed],
+        ["pip", "install", "--no-deps", "."],
+    ]
+    assert all(f'"{line}"' in text_of("docs/migrating.md") for line in needed)  # cmd knows no single quotes

@@ -18,7 +18,27 @@ class DLPackOnly:
     """An array that offers nothing but the exchange protocol."""
 
     def __init__(self, array):
-        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+        self._array = array
+
+    def __dlpack__(self, **options):
+        return self._array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self._array.__dlpack_device__()
+
+
+class OnAnotherDevice(DLPackOnly):
+    """As JAX's arrays on a GPU do, it copies itself to the host when it is asked to."""
+
+    def __dlpack_device__(self):
+        return 2, 0
+
+    def __array__(self, dtype=None, copy=None):
+        return self._array
+
+
+def test_an_array_on_another_device_reaches_the_host():
+    assert as_numpy(OnAnotherDevice(np.arange(3))).tolist() == [0, 1, 2]
 
 
 def check_framework(name, convert, is_native):
@@ -166,6 +186,8 @@ def test_half_precision_is_widened(dtype):
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int16, np.uint16, np.int32, np.uint64, np.float32])
 @pytest.mark.parametrize("count", [300, 30000])
 def test_narrow_class_indices_do_not_wrap(convert, dtype, count):
+    if convert is torch.from_numpy and not hasattr(torch, dtype.__name__):
+        pytest.skip(f"this torch has no {dtype.__name__}")
     predictions, labels = np.random.default_rng(0).integers(90, 100, (2, count))
     narrow = [convert(values.astype(dtype)) for values in (predictions, labels)]
     for metric in (MeanIoU(100, ignore_index=255), MeanIoU(100, ignore_index=-161), Accuracy(class_count=100)):

@@ -11,6 +11,7 @@ from yolo_eval.ops import arrays
 from yolo_eval.ops.arrays import namespace
 
 _DLPACK_CPU = 1
+_DLPACK_LEAVES_DEVICES = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 
 
 def is_array(values: Any) -> bool:
@@ -33,7 +34,7 @@ def as_numpy(values: Any) -> NDArray[Any]:
     if not hasattr(values, "__dlpack__"):
         return np.asarray(values)
     on_host = values.__dlpack_device__()[0] == _DLPACK_CPU
-    if on_host and hasattr(values, "__array__"):
+    if hasattr(values, "__array__") and (on_host or not _DLPACK_LEAVES_DEVICES):
         return np.asarray(values)  # NumPy takes bfloat16 this way, though not through DLPack
     return np.from_dlpack(values) if on_host else np.from_dlpack(values, device="cpu")
 
