@@ -123,7 +123,7 @@ def array_cases(count):
         "ranked": Case(partial(metrics.Accuracy, (1, 3), ranked=True), ranking, classes),
         "f1": Case(metrics.PrecisionRecallF1, scores, classes),
         "weighted f1": Case(partial(metrics.PrecisionRecallF1, 6, average="weighted"), ranking[:, 0], classes),
-        "multi-label f1": Case(metrics.MultiLabelPrecisionRecallF1, noisy(present, 0.5), present),
+        "multi-label f1": Case(metrics.MultiLabelPrecisionRecallF1, noisy(present, 0.5).clip(0, 1), present),
         "class confusion": Case(metrics.ClassConfusion, scores, classes),
         "class ap": Case(metrics.AveragePrecision, scores, classes),
         "multi-label ap": Case(metrics.AveragePrecision, noisy(present, 0.5).round(1), present),

@@ -11,7 +11,7 @@ from yolo_eval.core.records import Array
 from yolo_eval.metrics.array_metric import ArrayMetric
 from yolo_eval.metrics.arrays import device_of, ratio
 from yolo_eval.metrics.checks import check_class_count, check_counts
-from yolo_eval.metrics.classes import best_classes, check_no_nan, class_indices, scored_classes
+from yolo_eval.metrics.classes import best_classes, check_no_nan, class_indices, is_ranking, scored_classes
 from yolo_eval.metrics.kernels import bincount, row_counts
 from yolo_eval.metrics.state import Count
 from yolo_eval.ops.arrays import namespace
@@ -28,7 +28,12 @@ class Accuracy(ArrayMetric):
     STATE: ClassVar = {"places": Count}  # by class, how often the label came first, second ... or later than any k
 
     def __init__(
-        self, top_k: int | Sequence[int] = 1, *, class_count: int | None = None, ranked: bool = False, **options: Any
+        self,
+        top_k: int | Sequence[int] = 1,
+        *,
+        class_count: int | None = None,
+        ranked: bool | None = None,
+        **options: Any,
     ) -> None:
         super().__init__(**options)
         self.top_k = check_counts("top_k", top_k)
@@ -49,7 +54,7 @@ class Accuracy(ArrayMetric):
                 f"{tuple(predictions.shape)}"
             )
         xp, depth = namespace(labels), max(self.top_k)
-        if predictions.ndim == 2 and not self.ranked:
+        if predictions.ndim == 2 and not is_ranking(predictions, self.ranked, self.class_count):
             labels = class_indices(labels, scored_classes(predictions, self.class_count), "labels")
             places = _places_by_score(predictions, labels, depth)
         else:

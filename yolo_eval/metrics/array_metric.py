@@ -39,8 +39,12 @@ class ArrayMetric(Metric):
     def _measure_parts(self, batch: dict[str, Any]) -> list[Mapping[str, Any]]:
         for values in batch.values():
             if isinstance(values, list):
-                return [self._measure(**_one_sample(batch, index)) for index in range(len(values))]
-        return [self._measure(**batch)]
+                return [self._measure_part(_one_sample(batch, index)) for index in range(len(values))]
+        return [self._measure_part(batch)]
+
+    def _measure_part(self, part: dict[str, Any]) -> Mapping[str, Any]:
+        """The contribution of inputs that are one array each."""
+        return self._measure(**part)
 
 
 def _as_batch(values: Any, name: str) -> Array | list[Array]:

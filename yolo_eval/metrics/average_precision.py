@@ -9,7 +9,7 @@ from yolo_eval.core.records import Array
 from yolo_eval.metrics.array_metric import ArrayMetric
 from yolo_eval.metrics.arrays import as_float, device_of, ratio
 from yolo_eval.metrics.checks import check_same_shape
-from yolo_eval.metrics.classes import binary_labels, check_no_nan, class_indices, scored_classes
+from yolo_eval.metrics.classes import binary_labels, check_no_nan, class_indices, refuse_ranking, scored_classes
 from yolo_eval.metrics.state import Values
 from yolo_eval.ops.arrays import namespace
 
@@ -31,6 +31,7 @@ class AveragePrecision(ArrayMetric):
         xp = namespace(predictions)
         if predictions.ndim > 2:
             raise InputError(f"predictions must be (N, C) or (N,), not {tuple(predictions.shape)}")
+        refuse_ranking(predictions, None)
         if (predictions.ndim, labels.ndim) == (2, 1):
             count = scored_classes(predictions, None)
             present = class_indices(labels, count, "labels")[:, None] == xp.arange(count, device=device_of(labels))

@@ -25,6 +25,20 @@ def check_range(indices: Array, count: int | None, what: str, advice: str = "") 
     raise InputError(f"{what} hold class {stray}, but classes run from 0 to {(count or CLASS_LIMIT) - 1}{advice}")
 
 
+def are_probabilities(scores: Array) -> bool:
+    """Whether all of some floats lie from 0 to 1."""
+    xp = namespace(scores)
+    return 0 in scores.shape or bool(xp.min(scores) >= 0 and xp.max(scores) <= 1)
+
+
+def known_true(flag: Array) -> bool:
+    """False for a flag without a value, as under `jax.jit` or `torch.vmap`, where a check has to let the input pass."""
+    try:
+        return bool(flag)
+    except (TypeError, RuntimeError):
+        return False
+
+
 def check_same_shape(predictions: Array, labels: Array) -> None:
     """Refuse what would otherwise broadcast silently."""
     if predictions.shape != labels.shape:
@@ -48,7 +62,8 @@ def check_choice(name: str, value: str, choices: Sequence[str]) -> str:
 def check_class_count(class_count: _ClassCount) -> _ClassCount:
     if class_count is not None and not (isinstance(class_count, int | np.integer) and 0 < class_count <= CLASS_LIMIT):
         raise InputError(f"class_count must be a whole number from 1 to {CLASS_LIMIT}, not {class_count!r}")
-    return class_count
+    # A NumPy integer of 32 bits may overflow when it is squared.
+    return class_count.item() if isinstance(class_count, np.integer) else class_count
 
 
 def check_counts(name: str, counts: int | Sequence[int]) -> list[int]:

@@ -1,5 +1,6 @@
 """A classifier's precision, recall and F1, and its confusion matrix."""
 
+import math
 from typing import Any, ClassVar
 
 from numpy.typing import NDArray
@@ -9,12 +10,13 @@ from yolo_eval.core.records import Array
 from yolo_eval.core.result import Confusion
 from yolo_eval.metrics.array_metric import ArrayMetric
 from yolo_eval.metrics.arrays import as_float, mean_where, ratio
-from yolo_eval.metrics.checks import check_choice, check_class_count, check_same_shape
+from yolo_eval.metrics.checks import are_probabilities, check_choice, check_class_count, check_same_shape
 from yolo_eval.metrics.classes import (
     binary_labels,
     check_no_nan,
     class_indices,
     class_tallies,
+    is_ranking,
     predicted_classes,
 )
 from yolo_eval.metrics.kernels import pair_counts
@@ -23,7 +25,7 @@ from yolo_eval.ops.arrays import namespace
 
 
 class PrecisionRecallF1(ArrayMetric):
-    """`precision`, `recall` and `f1` of (N, C) scores or (N,) classes against (N,) labels; 0 where undefined.
+    """`precision`, `recall` and `f1` of the predictions that `Accuracy` takes, against (N,) labels; 0 where undefined.
 
     `average` is "macro" (over the classes that are predicted or labelled), "weighted" (by labels) or "micro".
     """
@@ -31,9 +33,12 @@ class PrecisionRecallF1(ArrayMetric):
     _COUNTS_ONLY = True
     STATE: ClassVar = {"tallies": Count}
 
-    def __init__(self, class_count: int | None = None, *, average: str = "macro", **options: Any) -> None:
+    def __init__(
+        self, class_count: int | None = None, *, average: str = "macro", ranked: bool | None = None, **options: Any
+    ) -> None:
         super().__init__(**options)
         self.class_count = check_class_count(class_count)
+        self.ranked = ranked
         self.average = check_choice("average", average, ("macro", "weighted", "micro"))
 
     def per_class(self) -> dict[str, NDArray[Any]]:
@@ -42,8 +47,7 @@ class PrecisionRecallF1(ArrayMetric):
         return {"labels": tallies[2], **_named(_rates(tallies))}
 
     def _measure(self, predictions: Array, labels: Array) -> dict[str, Array]:
-        _check_flat(labels)
-        predicted, class_count = predicted_classes(predictions, labels, self.class_count)
+        predicted, class_count = _first_choices(predictions, labels, self.class_count, self.ranked)
         return {"tallies": class_tallies(predicted, labels, class_count)}
 
     def _figures(self, totals: dict[str, Any]) -> dict[str, Array]:
@@ -61,21 +65,37 @@ class PrecisionRecallF1(ArrayMetric):
 
 
 class MultiLabelPrecisionRecallF1(PrecisionRecallF1):
-    """The same for (N, C) labels of 0 and 1. A score of at least `threshold` predicts a class; "macro" is over all."""
+    """The same for (N, C) labels of 0 and 1. A score of at least `threshold` predicts a class; "macro" is over all.
 
-    def __init__(self, threshold: float = 0.5, *, average: str = "macro", **options: Any) -> None:
+    A `threshold` between 0 and 1 is a probability. Scores outside that range need `logits`: True compares their sigmoid
+    with it, and False compares them as they are.
+    """
+
+    def __init__(
+        self, threshold: float = 0.5, *, average: str = "macro", logits: bool | None = None, **options: Any
+    ) -> None:
         super().__init__(average=average, **options)
-        self.threshold = float(threshold)
+        self.threshold, self.logits = float(threshold), logits
+        if logits and not 0 < threshold < 1:
+            raise InputError(f"with logits=True, threshold is a probability between 0 and 1, not {threshold}")
 
     def _measure(self, predictions: Array, labels: Array) -> dict[str, Array]:
         xp = namespace(labels)
         check_same_shape(predictions, labels)
         if labels.ndim > 2:
             raise InputError(f"labels must be (N, C), or (N,) for one class, not {tuple(labels.shape)}")
-        check_no_nan(predictions)
-        predicted, present = as_float(predictions) >= self.threshold, binary_labels(labels)
+        predicted, present = self._positives(as_float(predictions)), binary_labels(labels)
         counts = [xp.count_nonzero(flags, axis=0) for flags in (predicted & present, predicted, present)]
         return {"tallies": xp.reshape(xp.stack(counts), (3, -1))}
+
+    def _positives(self, scores: Array) -> Array:
+        check_no_nan(scores)
+        if self.logits is None and 0 < self.threshold < 1 and not are_probabilities(scores):
+            raise InputError(
+                f"predictions lie outside 0 to 1, but threshold={self.threshold:g} looks like a probability: "
+                "give logits=True to compare their sigmoid with it, or logits=False to compare them as they are"
+            )
+        return scores >= (math.log(self.threshold / (1 - self.threshold)) if self.logits else self.threshold)
 
     def _in_macro_mean(self, tallies: Array) -> Array:
         return tallies[0, :] >= 0
@@ -87,7 +107,7 @@ class ClassConfusion(ArrayMetric):
     _COUNTS_ONLY = True
     STATE: ClassVar = {"matrix": Count}
 
-    def __init__(self, class_count: int | None = None, *, ranked: bool = False, **options: Any) -> None:
+    def __init__(self, class_count: int | None = None, *, ranked: bool | None = None, **options: Any) -> None:
         super().__init__(**options)
         self.class_count = check_class_count(class_count)
         self.ranked = ranked
@@ -97,9 +117,7 @@ class ClassConfusion(ArrayMetric):
         return Confusion.of_matrix(matrix, len(matrix))
 
     def _measure(self, predictions: Array, labels: Array) -> dict[str, Array]:
-        _check_flat(labels)
-        best = predictions[:, 0] if self.ranked and predictions.ndim == 2 else predictions
-        predicted, count = predicted_classes(best, labels, self.class_count)
+        predicted, count = _first_choices(predictions, labels, self.class_count, self.ranked)
         rows, columns = class_indices(predicted, count, "predictions"), class_indices(labels, count, "labels")
         return {"matrix": pair_counts(rows, columns, (count, count))}
 
@@ -107,11 +125,16 @@ class ClassConfusion(ArrayMetric):
         return {"matrix": totals["matrix"]}
 
 
-def _check_flat(labels: Array) -> None:
+def _first_choices(
+    predictions: Array, labels: Array, class_count: int | None, ranked: bool | None
+) -> tuple[Array, int]:
+    """Each sample's predicted class, and the number of classes."""
     if labels.ndim != 1:
         raise InputError(
             f"labels must be (N,) class indices, not {tuple(labels.shape)}; (N, C) is for MultiLabelPrecisionRecallF1"
         )
+    best = predictions[:, 0] if is_ranking(predictions, ranked, class_count) else predictions
+    return predicted_classes(best, labels, class_count)
 
 
 def _rates(tallies: Array) -> Array:

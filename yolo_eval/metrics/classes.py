@@ -5,8 +5,8 @@ from typing import Any
 
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Array
-from yolo_eval.metrics.arrays import device_of, index_dtype
-from yolo_eval.metrics.checks import check_range, check_same_shape
+from yolo_eval.metrics.arrays import as_float, device_of, index_dtype, is_tensor
+from yolo_eval.metrics.checks import CLASS_LIMIT, check_range, check_same_shape
 from yolo_eval.metrics.kernels import bincount, first_maximum, has_nan, pair_counts
 from yolo_eval.ops.arrays import namespace
 
@@ -49,6 +49,45 @@ def scored_classes(scores: Array, class_count: int | None) -> int:
     if scores.shape[1] < 2:
         raise InputError("predictions must have a score for each of at least 2 classes: threshold a single score first")
     return scores.shape[1]
+
+
+def refuse_ranking(scores: Array, class_count: int | None, *, has_ranked: bool = False) -> None:
+    """Refuse (N, C, ...) scores that could as well be the classes from a top-k: whole, in range and never repeated.
+
+    `has_ranked` says that the metric has that argument to settle it.
+    """
+    if scores.ndim < 2 or 0 in scores.shape:
+        return
+    # Real scores show it in their first value, or at least in their first rows, so they cost next to nothing.
+    first = scores[(0,) * scores.ndim]
+    first = float(first.detach() if is_tensor(first) else first)
+    if first < 0 or first % 1 != 0 or scores.shape[1] < 2:
+        return
+    for count in (1, 32, max(scores.shape)):
+        corner = tuple(slice(length if axis == 1 else min(count, length)) for axis, length in enumerate(scores.shape))
+        if not _are_distinct_classes(scores[corner], class_count):
+            return
+    # Rows of 0 and 1 are one-hot or saturated scores, unless they are integers for a metric that takes a ranking.
+    if namespace(scores).max(as_float(scores)) == 1 and not (has_ranked and "int" in str(scores.dtype)):
+        return
+    advice = "give a score for every class, and scale whole-numbered scores to run from 0 to 1"
+    if has_ranked:
+        advice = "give ranked=True if they are classes, best first, or ranked=False if they are scores"
+    raise InputError(f"predictions of shape {tuple(scores.shape)} look like the classes from a top-k: {advice}")
+
+
+def _are_distinct_classes(rows: Array, class_count: int | None) -> bool:
+    xp = namespace(rows)
+    ordered = xp.sort(as_float(rows), axis=1)
+    are_classes = (ordered >= 0) & (ordered < (class_count or CLASS_LIMIT)) & (xp.floor(ordered) == ordered)
+    return bool(xp.all(are_classes) and xp.all(ordered[:, 1:, ...] > ordered[:, :-1, ...]))
+
+
+def is_ranking(predictions: Array, ranked: bool | None, class_count: int | None) -> bool:
+    """Whether predictions are (N, k) classes, best first. Unless `ranked` says, they must clearly be scores."""
+    if ranked is None:
+        refuse_ranking(predictions, class_count, has_ranked=True)
+    return bool(ranked) and predictions.ndim == 2
 
 
 def check_no_nan(scores: Array) -> None:

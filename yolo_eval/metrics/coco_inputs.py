@@ -148,6 +148,14 @@ def encode_mask(mask: Any, size: list[int]) -> Rle:
     pixels = as_numpy(mask)
     if pixels.shape == (1, *size):  # as torchvision's models give them
         pixels = pixels[0]
-    if pixels.shape != tuple(size) or (pixels.dtype.kind == "f" and ((pixels != 0) & (pixels != 1)).any()):
+    if pixels.shape != tuple(size) or not _is_binary(pixels):
         raise InputError("mask arrays must be (height, width) and binary: threshold them first")
     return rle.encode(np.asfortranarray(pixels != 0).view(np.uint8))
+
+
+def _is_binary(pixels: NDArray[Any]) -> bool:
+    """Integers may mark the object with any one value, such as 255. Several values are a soft mask, or many objects."""
+    if pixels.dtype == bool:
+        return True
+    inside = 1 if pixels.dtype.kind == "f" else pixels.max(initial=1)
+    return np.count_nonzero(pixels) == np.count_nonzero(pixels == inside)

@@ -9,8 +9,8 @@ from yolo_eval.core.records import Bools, Claims, Ints
 from yolo_eval.core.result import Confusion, Counts
 from yolo_eval.metrics.base import Metric
 from yolo_eval.metrics.checks import check_class_count, check_thresholds
-from yolo_eval.metrics.instances import Images, read_boxes, read_claims
-from yolo_eval.metrics.state import Count, Values
+from yolo_eval.metrics.instances import Images, check_confidences, read_boxes, read_claims
+from yolo_eval.metrics.state import Count, SparseCount, Values
 from yolo_eval.ops.matching import best_overlaps, run_starts, true_positives
 
 
@@ -25,17 +25,23 @@ class _AtOperatingPoint(Metric):
 class DetectionConfusion(_AtOperatingPoint):
     """YOLOv5's confusion `matrix`: detections above `conf` are paired with labels of any class above `iou`."""
 
-    STATE: ClassVar = {"matrix": Count}
+    STATE: ClassVar = {"cells": SparseCount}  # the whole matrix of 100,000 classes would take 74 GiB
 
     def __init__(self, class_count: int, conf: float = 0.25, iou: float = 0.45, **options: Any) -> None:
         super().__init__(class_count, conf, iou, **options)
 
     def confusion(self) -> Confusion:
-        """Rows are predicted classes and columns true ones, with background last."""
-        return Confusion.of_matrix(self._gather()["matrix"], self.class_count, self.conf, self.iou)
+        """Rows are predicted classes and columns true ones, with background last. Only its `matrix` is dense."""
+        return self._confusion(self._gather())
+
+    def _confusion(self, totals: dict[str, Any]) -> Confusion:
+        keys, counts = totals["cells"]
+        cells = np.column_stack([*np.divmod(keys, self.class_count + 1), counts])
+        return Confusion(cells, self.class_count, self.conf, self.iou)
 
     def _measure(self, predictions: Images, labels: Images) -> dict[str, Ints]:
         detections, targets = read_boxes(predictions, labels, self.class_count)
+        check_confidences(predictions, detections)
         confident = np.flatnonzero(detections.columns["scores"] > self.conf)
         images = np.searchsorted(detections.starts, confident, "right") - 1
         claims = best_overlaps(detections.columns["boxes"][confident], images, targets.columns["boxes"], targets.owners)
@@ -48,10 +54,10 @@ class DetectionConfusion(_AtOperatingPoint):
         true_classes[paired] = targets.columns["classes"][claims.labels[paired]]
         missed = np.delete(targets.columns["classes"], claims.labels[paired])
         cells = np.append(detections.columns["classes"][confident] * side + true_classes, background * side + missed)
-        return {"matrix": np.bincount(cells, minlength=side * side).reshape(side, side)}
+        return {"cells": cells}
 
     def _figures(self, totals: dict[str, Any]) -> dict[str, Ints]:
-        return {"matrix": totals["matrix"]}
+        return {"matrix": self._confusion(totals).matrix}
 
 
 class DetectionCounts(_AtOperatingPoint):

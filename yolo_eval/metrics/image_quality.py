@@ -10,11 +10,12 @@ from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Array
 from yolo_eval.metrics.array_metric import ArrayMetric
 from yolo_eval.metrics.arrays import as_float, as_widest_float, device_of, ratio, sample_sums
-from yolo_eval.metrics.checks import check_choice, check_same_shape
+from yolo_eval.metrics.checks import check_choice, check_same_shape, known_true
 from yolo_eval.metrics.state import Count, Sum
 from yolo_eval.ops.arrays import namespace
 
 _MOST_CHANNELS = 4
+_OVERSHOOT = 1.5  # of the range, which noise and ringing may reach; pixels from -1 to 1 are beyond it
 
 
 class _MeanOverImages(ArrayMetric):
@@ -64,6 +65,8 @@ class _RelativeToRange(_MeanOverImages):
     def _range(self, predictions: Array, labels: Array) -> float:
         if self.data_range is None and not predictions.dtype == labels.dtype == namespace(labels).uint8:
             raise InputError("give data_range (1 for pixels from 0 to 1): it is known only for uint8 images")
+        if self.data_range is not None:
+            _check_data_range(predictions, labels, self.data_range)
         return float(self.data_range or 255)
 
 
@@ -135,6 +138,25 @@ class SSIM(_RelativeToRange):
         height, width = (length - len(self._weights) + 1 for length in planes.shape[-2:])
         rows: Array = sum(weight * planes[..., top : top + height, :] for top, weight in enumerate(self._weights))
         return sum(weight * rows[..., left : left + width] for left, weight in enumerate(self._weights))
+
+
+def _check_data_range(predictions: Array, labels: Array, data_range: float) -> None:
+    """A range that is not the pixels' own shifts PSNR by a constant and moves SSIM, and both still look plausible."""
+    xp, labels = namespace(labels), as_float(labels)
+    lowest, highest = xp.min(labels), xp.max(labels)
+    if known_true(highest - lowest > _OVERSHOOT * data_range):
+        predictions = as_float(predictions)
+        if known_true(xp.max(predictions) - xp.min(predictions) > _OVERSHOOT * data_range):
+            raise InputError(
+                f"the pixels span far more than data_range={data_range:g}: "
+                "it is the highest possible value less the lowest"
+            )
+    elif (
+        data_range >= 255
+        and known_true((lowest >= -1) & (highest <= 1))
+        and known_true(xp.any(xp.floor(labels) != labels))
+    ):
+        raise InputError(f"labels hold only fractions up to 1, which does not fit data_range={data_range:g}")
 
 
 def _squared_errors(predictions: Array, labels: Array) -> Array:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Claims, Floats, Instances, Ints
 from yolo_eval.metrics.arrays import as_numpy
-from yolo_eval.metrics.checks import common_length
+from yolo_eval.metrics.checks import are_probabilities, common_length
 from yolo_eval.metrics.classes import class_indices
 from yolo_eval.metrics.table import Table
 from yolo_eval.ops.matching import best_overlaps
@@ -105,6 +105,16 @@ def check_label_corners(boxes: Floats) -> None:
         raise InputError("labels hold `boxes` that end before they begin: boxes must be x1, y1, x2, y2")
 
 
+def check_confidences(predictions: Images, detections: Table) -> None:
+    """For metrics that compare scores with a confidence. A run's `Instances` pass, since it reports such scores."""
+    scores = detections.columns["scores"]
+    if not are_probabilities(scores) and not all(isinstance(image, Instances) for image in predictions):
+        raise InputError(
+            f"predictions hold `scores` from {scores.min():g} to {scores.max():g}, but confidences run from 0 to 1: "
+            "take the sigmoid of logits, and divide percentages by 100"
+        )
+
+
 def by_falling_score(detections: Table) -> Table:
     """Each image's rows by falling score; equal scores keep their order."""
     scores = detections.columns["scores"]
@@ -146,6 +156,7 @@ def read_claims(
     """Detections by falling score in each image, labels, and claims on the labels' rows: given, or from boxes."""
     if claims is None:
         detections, targets = read_boxes(predictions, labels, class_count)
+        check_confidences(predictions, detections)
         detections = by_falling_score(detections)
         return detections, targets, claim_rows(detections, targets)
     found, truth = Objects(predictions, "predictions"), Objects(labels, "labels")
@@ -160,4 +171,5 @@ def read_claims(
         "ious": np.concatenate([claim.ious for claim in claims]).astype(np.float32, copy=False),
     }
     detections = by_falling_score(Table(found.counts, columns))
+    check_confidences(predictions, detections)
     return detections, targets, Claims(detections.columns["claimed"], detections.columns["ious"])

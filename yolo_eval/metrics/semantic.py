@@ -4,11 +4,12 @@ from typing import Any, ClassVar
 
 from numpy.typing import NDArray
 
+from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Array
 from yolo_eval.metrics.array_metric import ArrayMetric
 from yolo_eval.metrics.arrays import as_float, device_of, mean_where, ratio
 from yolo_eval.metrics.checks import check_class_count
-from yolo_eval.metrics.classes import class_tallies, predicted_classes
+from yolo_eval.metrics.classes import class_tallies, predicted_classes, refuse_ranking
 from yolo_eval.metrics.state import Count
 from yolo_eval.ops.arrays import namespace
 
@@ -34,6 +35,10 @@ class MeanIoU(ArrayMetric):
         return {"labels": tallies[2], **self._by_class(tallies)}
 
     def _measure(self, predictions: Array, labels: Array) -> dict[str, Array]:
+        if predictions.ndim > labels.ndim:
+            refuse_ranking(predictions, self.class_count)
+        elif _is_one_hot(labels, self.class_count):
+            raise InputError(f"labels of shape {tuple(labels.shape)} are one-hot: give their argmax over the classes")
         predicted, class_count = predicted_classes(predictions, labels, self.class_count)
         return {"tallies": class_tallies(predicted, labels, class_count, self.ignore_index)}
 
@@ -63,3 +68,17 @@ class MeanIoU(ArrayMetric):
             "pixel_accuracy": agreement,
             "kappa": ratio(agreement - by_chance, 1 - by_chance),
         }
+
+
+def _is_one_hot(labels: Array, class_count: int | None) -> bool:
+    """Whether there is a channel for each class, first or last. It would pass for a map of the classes 0 and 1."""
+    # With two classes, a small map can have that form by chance, so it takes an image's four axes.
+    if labels.ndim < (4 if class_count == 2 else 2) or class_count == 1 or 0 in labels.shape:
+        return False
+    xp = namespace(labels)
+    return any(
+        labels.shape[axis] == class_count
+        and xp.all(xp.count_nonzero(labels, axis=axis) == 1)
+        and xp.max(as_float(labels)) == 1
+        for axis in {1, labels.ndim - 1}
+    )

@@ -57,6 +57,34 @@ class Count:
         return np.array(Count.alone([rank.total for rank in ranks]))
 
 
+class SparseCount:
+    """How often each integer occurs, where few of the possible ones do: the ascending integers, and their counts."""
+
+    ordered: ClassVar = False
+
+    def __init__(self) -> None:
+        self.keys: Ints = np.zeros(0, np.int64)
+        self.counts: Ints = np.zeros(0, np.int64)
+        self.waiting: list[int] = []
+
+    def add(self, batch: Ints) -> None:
+        self.waiting += batch.tolist()
+        if len(self.waiting) > len(self.keys):  # so that a small batch does not pay for sorting all the keys
+            self.keys, self.counts = SparseCount.merge([self], None)
+            self.waiting = []
+
+    @staticmethod
+    def alone(batches: Sequence[Ints]) -> tuple[Ints, Ints]:
+        return np.unique(np.concatenate(batches), return_counts=True)
+
+    @staticmethod
+    def merge(ranks: Sequence["SparseCount"], order: Ints | None) -> tuple[Ints, Ints]:
+        waiting = np.array([key for rank in ranks for key in rank.waiting], np.int64)
+        keys, places = np.unique(np.concatenate([waiting, *(rank.keys for rank in ranks)]), return_inverse=True)
+        amounts = np.concatenate([np.ones_like(waiting), *(rank.counts for rank in ranks)])
+        return keys, np.bincount(places, amounts, len(keys)).astype(np.int64)
+
+
 class Sum:
     """One float per sample, added without any rounding, so that neither order nor batching can change the total."""
 

@@ -18,6 +18,7 @@ from yolo_eval.metrics.table import Table
 from yolo_eval.ops.matching import best_overlaps, true_positives
 
 _ELEVEN_RECALLS = np.arange(11) * 0.1  # as the usual implementations have them: the fourth is just above 0.3
+_FULL_TURN = 6.3  # in radians, with room for rounding
 
 
 class VocAP(Metric):
@@ -105,6 +106,8 @@ class RotatedAP(VocAP):
         found, truth = detections.columns["boxes"], labels.columns["boxes"]
         if (found[:, 2:4] < 0).any() or (truth[:, 2:4] < 0).any():
             raise InputError("rotated boxes are cx, cy, w, h, angle, and some have a negative width or height")
+        if (widest := np.abs(np.append(found[:, 4], truth[:, 4])).max(initial=0)) > _FULL_TURN:
+            raise InputError(f"rotated boxes take angles in radians, but one is {widest:g}: convert degrees first")
         groups, label_groups = class_groups(detections, labels)
         return best_overlaps(
             enclosing_boxes(found),
