@@ -6,8 +6,10 @@ import json
 import pytest
 from dataset_builders import CLEAN, LABELS, coco_document, encoded, load, make_dataset, make_split, put, rows_of
 
+from yolo_eval.core.errors import InputError
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.class_folders import load_class_dataset
+from yolo_eval.datasets.classes import map_classes
 
 NAMES = ["café", "œuf – 5 €"]
 
@@ -52,3 +54,10 @@ def test_a_classifiers_label_table(tmp_path, save):
 def test_a_label_file_with_only_a_byte_order_mark_is_background(tmp_path, mark, caplog):
     assert rows_of(load(make_dataset(tmp_path, LABELS | {"c": mark}), strict=True)) == CLEAN
     assert "REPLACEMENT" not in caplog.text
+
+
+@pytest.mark.parametrize(("names", "encoding"), [(["猫", "狗"], "gbk"), (["кот", "собака"], "cp1251")])
+def test_names_in_another_code_page_do_not_hide_another_order(tmp_path, names, encoding):
+    data = make_dataset(tmp_path, yaml=f"val: valid/images\nnames: [{', '.join(names)}]".encode(encoding))
+    with pytest.raises(InputError, match="UTF-8"):
+        map_classes(names[::-1], 2, load(data), Settings())

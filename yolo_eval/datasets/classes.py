@@ -14,6 +14,8 @@ from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.reading import some
 
 _NAMES_SHOWN = 100
+# Chinese, Korean or Russian text in its own code page is read as a run of accented letters and signs.
+_GARBLED = re.compile("[\x80-\xff]{4}|^[\x80-\xff]{2,}$")
 
 
 def folded(name: str) -> str:
@@ -109,6 +111,11 @@ def _match(model_names: Sequence[str] | None, count: int, dataset: Dataset, rule
                 f"the model and the data have class names in another order ({some(moved, 3)}). Give --match-classes "
                 f"name if both lists are right, or --match-classes index if the labels follow the model's order"
                 f"{both_lists}"
+            )
+        if any(_GARBLED.search(name) for at, name in enumerate(names) if by_name[at] != at):
+            raise InputError(
+                "the data's class names look garbled, so their order cannot be checked. Save their file as UTF-8, "
+                f"or give --match-classes index{both_lists}"
             )
         differing = (f"{model_names[at]} = {names[at]}" for at in by_index if by_name[at] != at)
         notice(
