@@ -201,6 +201,11 @@ def test_oriented_boxes_and_polygons_of_one_length_stay_polygons(tmp_path, corne
     np.testing.assert_allclose(boxes_of(centred)[:, 1:3], 0.5, atol=1e-6)
 
 
+def test_a_keypoint_without_a_label_is_no_corner_of_a_polygon(tmp_path):
+    with pytest.raises(InputError, match="kpt_shape"):
+        load(make_dataset(tmp_path, {"a": "0 0.5 0.5 0.25 0.75 0 0 0.5 0.25"}))
+
+
 def test_an_empty_kpt_shape_says_polygons(tmp_path):
     data = make_dataset(tmp_path, {"a": "0 0.375 0.375 0.625 0.375 0.5 0.625"})
     with pytest.raises(InputError, match=r"`kpt_shape: \[\]` for polygons"):

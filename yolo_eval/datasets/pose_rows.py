@@ -71,5 +71,7 @@ def _is_outline(row: Floats) -> bool:
     # Any three points make a triangle, so they prove nothing.
     if len(points) < 4 or np.abs(edges[:2]).max() > 2 * np.abs(edges[2:]).max():
         return False
+    if ((points.real <= 0) & (points.imag <= 0)).any():  # where keypoints without a label are put
+        return False
     edges = edges[edges != 0]
     return round(abs(np.angle(np.roll(edges, -1) / edges).sum()) / (2 * np.pi)) == 1
