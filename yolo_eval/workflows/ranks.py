@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from yolo_eval.core.errors import InputError
+from yolo_eval.core.errors import InputError, RunError
 from yolo_eval.metrics.distributed import Communicator, SingleProcess
 
 Value = TypeVar("Value")
 _SHARED_ERRORS = (InputError, FloatingPointError)
 
 
-class LostRankError(RuntimeError):
+class LostRankError(RunError):
     """Another rank has died."""
 
 
