@@ -9,6 +9,7 @@ import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.request import HTTPRedirectHandler
 
 import pytest
 from dataset_builders import CLEAN, LABELS, coco_document, encoded, load, make_dataset, put, rows_of
@@ -58,6 +59,11 @@ def server(monkeypatch):
         def do_GET(self):
             name = self.path[1:].partition("?")[0]
             httpd.asked.append(name)
+            if name.startswith("moved/"):
+                self.send_response(308)
+                self.send_header("Location", name.removeprefix("moved"))
+                self.end_headers()
+                return
             if name not in httpd.files:
                 self.send_error(404)
                 return
@@ -111,6 +117,44 @@ def test_coco_keeps_the_images_that_are_there(server, workplace):
         put(workplace / "datasets/coco" / name, content)
     assert rows_of(load("coco.yaml")) == CLEAN
     assert "val2017.zip" not in server.asked
+
+
+@pytest.mark.parametrize("empty_folder", [False, True])
+def test_coco_labels_get_their_images(server, workplace, empty_folder):
+    for name, content in COCO_LABELS.items():
+        put(workplace / "datasets" / name, content)
+    if empty_folder:
+        (workplace / "datasets/coco/images/val2017").mkdir(parents=True)
+    assert rows_of(load("coco.yaml")) == rows_of(load("coco.yaml")) == CLEAN
+    assert server.asked == ["val2017.zip", "annotations_trainval2017.zip"]
+    assert list(workplace.rglob("*.partial")) == []
+
+
+def test_coco_images_that_the_list_finds_elsewhere_are_not_fetched(server, workplace):
+    for name, content in (image_files("photos/images") | label_files("photos/labels")).items():
+        put(workplace / name, content)
+    put(workplace / "datasets/coco/val2017.txt", "".join(f"{workplace}/photos/images/{stem}.jpg\n" for stem in LABELS))
+    assert (rows_of(load("coco.yaml")), server.asked) == (CLEAN, [])
+
+
+def test_official_weights_get_their_folder(server):
+    assert find_weights("weights/yolov5s.pt", Path.cwd()) == Path("weights/yolov5s.pt")
+    assert Path("weights/yolov5s.pt").read_bytes() == CHECKPOINT
+
+
+def test_a_permanent_redirect_is_followed_on_python_3_10(server, monkeypatch):
+    monkeypatch.delattr(HTTPRedirectHandler, "http_error_308", raising=False)
+    monkeypatch.setenv("YOLO_EVAL_MIRROR", f"{server.url}/moved")
+    assert find_weights("yolov5s.pt", Path.cwd()).read_bytes() == CHECKPOINT
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_text("")])
+def test_a_cached_download_that_a_cleaner_damaged_is_fetched_again(server, workplace, damage):
+    data = put(Path("data.yaml"), f"val: valid/images\nnc: 2\ndownload: {server.url}/mine.zip")
+    load(data)
+    damage(next((workplace / "cache").rglob("a.txt")))
+    assert rows_of(load(data)) == rows_of(load(data)) == CLEAN
+    assert server.asked == ["mine.zip"] * 2
 
 
 SCRIPT = "names: [cat, dog]\ndownload: |\n  import os\n  os.mkdir('ran')\n"

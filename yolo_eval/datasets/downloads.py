@@ -95,7 +95,7 @@ def find_or_download(locator: Locator, split: str) -> tuple[Locator, list[Path]]
     try:
         sources = locator.find_split(split)
     except NotFound as missing:
-        locator = download_dataset(locator, split, missing)
+        locator = _download_dataset(locator, split, missing)
         return locator, locator.find_split(split)
     folder = sources[0].parent
     if (
@@ -109,7 +109,7 @@ def find_or_download(locator: Locator, split: str) -> tuple[Locator, list[Path]]
     return locator, sources
 
 
-def download_dataset(locator: Locator, split: str, missing: NotFound) -> Locator:
+def _download_dataset(locator: Locator, split: str, missing: NotFound) -> Locator:
     """Fetch the dataset whose split is `missing`, and return its locator. A `download` script is never run."""
     config = locator.config
     parts = _parts(config, split, missing)

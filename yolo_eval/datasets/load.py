@@ -20,10 +20,10 @@ from yolo_eval.datasets.coco_labels import CocoLabels, coco_sample
 from yolo_eval.datasets.coco_match import category_classes, entries_of
 from yolo_eval.datasets.config import DataConfig
 from yolo_eval.datasets.dataset import Dataset
-from yolo_eval.datasets.downloads import download_dataset
+from yolo_eval.datasets.downloads import find_or_download
 from yolo_eval.datasets.label_files import LabelFiles, label_path
 from yolo_eval.datasets.listing import IMAGE_SUFFIXES, image_keys, list_images
-from yolo_eval.datasets.locate import Locator, NotFound, native
+from yolo_eval.datasets.locate import Locator, native
 from yolo_eval.datasets.reading import BadFile, collector_paused, some
 from yolo_eval.datasets.scan import Labeller, scan_images
 from yolo_eval.datasets.source import open_source
@@ -36,12 +36,7 @@ def load_dataset(settings: Settings, *, outlines: bool = False, model_names: Seq
 
     `outlines` keeps each label's polygon or mask. `model_names` name the classes of a dataset that does not.
     """
-    locator = open_source(settings)
-    try:
-        sources = locator.find_split(settings.split)
-    except NotFound as missing:
-        locator = download_dataset(locator, settings.split, missing)
-        sources = locator.find_split(settings.split)
+    locator, sources = find_or_download(open_source(settings), settings.split)
     config, coco = locator.config, _named_annotations(locator, settings)
     for choice, code in locator.choices.items():
         notice(choice, code=code)
