@@ -11,6 +11,7 @@ from converted_support import all_rows, assert_same_rows, open_model
 from support import DEMO_WEIGHTS, run_command
 
 from yolo_eval.backends.runtimes.onnx_runtime import import_onnxruntime
+from yolo_eval.backends.runtimes.open_vino import _sidecar
 from yolo_eval.core.errors import InputError
 
 MISSING = "libnothing.so.10"
@@ -45,6 +46,12 @@ def test_linked_external_data_on_such_a_path(exports, images, torch_rows, odd_fo
 def test_tflite_on_such_a_path(shared, odd_folder):
     shutil.copy(shared / "weights/yolov5n-int8.tflite", odd_folder / "m.tflite")
     assert open_model(odd_folder / "m.tflite").info.class_count == 80
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_openvinos_yaml_in_a_windows_encoding(tmp_path, encoding):
+    (tmp_path / "metadata.yaml").write_text("names: [café, Zoë]", encoding)
+    assert _sidecar(tmp_path / "m.xml") == {"names": ["café", "Zoë"]}
 
 
 def with_broken(library, folder):

@@ -13,7 +13,8 @@ import msgspec
 import numpy as np
 
 from yolo_eval.core.records import Floats
-from yolo_eval.datasets.reading import MIB, BadFile, decode_text, read_bytes
+from yolo_eval.core.text import decode_text
+from yolo_eval.datasets.reading import MIB, BadFile, read_bytes
 
 MAX_LABEL_BYTES = 16 * MIB
 SLACK = 0.01  # converters' rounding puts coordinates this far outside the image

@@ -1,6 +1,5 @@
 """Reading users' files, within the limits that docs/datasets.md states."""
 
-import codecs
 import gc
 import os
 import stat
@@ -8,17 +7,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 
-from bs4.dammit import UnicodeDammit
-
 from yolo_eval.core.errors import InputError
+from yolo_eval.core.text import decode_text
 
 MIB = 1 << 20
 # Without O_NONBLOCK, opening a named pipe would wait for ever.
 READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
 _FIRST_READ = 1 << 14
-# Tried in order where there is no byte order mark. Latin-1 fits any bytes, so no statistical guess is ever made.
-_ENCODINGS = ["utf-8", "cp1252", "latin-1"]
-_EMPTY_FILES = (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 class BadFile(InputError):
@@ -55,11 +50,6 @@ def read_bytes(path: str | os.PathLike[str], limit: int) -> bytes:
 def read_text(path: str | os.PathLike[str], limit: int) -> str:
     """A text file of at most `limit` bytes; see `decode_text`."""
     return decode_text(read_bytes(path, limit))
-
-
-def decode_text(content: bytes) -> str:
-    """Text in UTF-8, PowerShell's UTF-16 or Excel's cp1252, less its byte order mark."""
-    return "" if content in _EMPTY_FILES else UnicodeDammit(content, user_encodings=_ENCODINGS).unicode_markup or ""
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from yolo_eval.backends.runtimes.protocol import Runtime, Source, TensorSpec
 from yolo_eval.backends.runtimes.registry import importing
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.settings import Settings
+from yolo_eval.core.text import decode_text
 
 TELEMETRY = "openvino_telemetry"
 ELEMENT_TYPES = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
@@ -92,7 +93,7 @@ def _sidecar(model: Path) -> Mapping[str, Any]:
     if path is None:
         return {}
     if path.stat().st_size <= MAX_METADATA_BYTES:
-        text = path.read_bytes()
+        text = decode_text(path.read_bytes())
         # Aliases can blow a small file up. The base loader keeps a class called `no` or `1.0` as it is written.
         if not any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text, yaml.BaseLoader)):
             stored = yaml.load(text, yaml.BaseLoader) or {}
