@@ -68,6 +68,13 @@ def linked_empty_folder(top):
     return data, top / "out"
 
 
+def linked_to_the_images(top):
+    data = dataset(top / "set", "images/val", None)
+    (top / "out").mkdir()
+    (top / "out/labels").symlink_to(top / "set/images/val")
+    return data, top / "out"
+
+
 def linked_files(top):
     data = dataset(top / "set", "images", "../out/labels")
     (top / "set/labels").mkdir()
@@ -76,11 +83,11 @@ def linked_files(top):
     return data, top / "out"
 
 
-LAYOUTS = [beside_capitalised_images, without_labels_yet, labels_beside_images, among_the_images]
-LAYOUTS += [linked_folder, linked_empty_folder, linked_files]
+LABELLED = [beside_capitalised_images, labels_beside_images, among_the_images, linked_folder, linked_files]
+UNLABELLED = [without_labels_yet, linked_empty_folder, linked_to_the_images]
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", LABELLED + UNLABELLED)
 def test_detections_never_become_the_truth(layout, tmp_path, capsys):
     data, folder = layout(tmp_path)
     before = contents(tmp_path)
@@ -90,7 +97,7 @@ def test_detections_never_become_the_truth(layout, tmp_path, capsys):
     assert "mAP" not in capsys.readouterr().out, "refused before the model ran"
 
 
-@pytest.mark.parametrize("layout", [each for each in LAYOUTS if each not in (without_labels_yet, linked_empty_folder)])
+@pytest.mark.parametrize("layout", LABELLED)
 def test_a_training_goes_on_without_touching_the_truth(layout, tmp_path, capsys):
     data, folder = layout(tmp_path)
     before = contents(tmp_path)

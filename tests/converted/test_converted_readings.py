@@ -1,6 +1,5 @@
 """The demo in the forms that other exporters give it: each gets the demo's score, or an error that names the cause."""
 
-
 import numpy as np
 import pytest
 from converted_support import Edit

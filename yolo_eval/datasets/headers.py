@@ -98,6 +98,8 @@ def _other(file: BinaryIO, start: bytes) -> Header:
             file.seek(0)
             try:
                 return _pillow_header(reader(file, ""))  # unlike `Image.open`, this leaves the limit on pixels to us
+            except MemoryError:  # the image is sound, and leaving it out would change the score
+                raise
             except Exception as error:  # each reader has its own ways to fail
                 raise ValueError(f"a damaged or unsupported {name} file") from error
     raise ValueError("a Git LFS pointer; run `git lfs pull`" if start.startswith(b"version http") else "not an image")

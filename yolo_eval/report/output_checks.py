@@ -81,7 +81,8 @@ def _label_folders(image_folders: Iterable[str]) -> set[Path]:
     spellings = {
         spelling(folder) + os.sep for folder in image_folders for spelling in (os.path.abspath, os.path.realpath)
     }
-    return {_real(label_folder(each)) for folder in spellings for each in (folder, _IMAGES.sub("images", folder))}
+    apart = {label_folder(each) for folder in spellings for each in (folder, _IMAGES.sub("images", folder))}
+    return set(map(_real, apart | spellings))  # labels may also lie beside their images
 
 
 def _real(folder: str | Path) -> Path:
