@@ -99,10 +99,10 @@ def test_single_cls_is_refused(colours):
 
 
 @pytest.mark.parametrize("shift", [0, 1])
-def test_labels_counted_from_one_draw_a_warning(colours, tmp_path, capsys, shift):
+def test_labels_counted_from_one_draw_a_warning(colours, tmp_path, shift):
     for number in range(14):
         paint(tmp_path / "flat" / f"{number:02d}.png", NAMES[number % 7])
     (tmp_path / "ids.txt").write_text("".join(f"{number % 7 + shift}\n" for number in range(14)))
     result = validate(colours.replace(data=tmp_path / "flat", label_file=tmp_path / "ids.txt"))
     assert result.metrics["top1"] == 1 - shift
-    assert ("exactly one below the label" in capsys.readouterr().err) == bool(shift)
+    assert ["1 below its label" in each.message for each in result.findings if not each.shown] == [True] * shift

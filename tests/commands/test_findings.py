@@ -2,6 +2,7 @@
 
 import json
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -21,7 +22,9 @@ from support import DEMO_DATA, ROOT, copy_demo, demo_settings
 import yolo_eval
 from yolo_eval.cli import score
 from yolo_eval.core.comparison import Tolerance
+from yolo_eval.core.result import Confusion
 from yolo_eval.core.settings import Settings
+from yolo_eval.workflows.diagnosis.symptoms import permuted_classes
 from yolo_eval.workflows.validation import validate
 
 
@@ -153,3 +156,11 @@ def test_max_drop_reads_a_chosen_point(tmp_path):
     timid = saved(mix_columns(demo_export(), 4, [[0.6]]), tmp_path / "timid.onnx")
     assert compared(DEMO, timid, max_drops=[("recall", 0.05)], count=8).passed
     assert not compared(DEMO, timid, max_drops=[("recall", 0.05)], count=8, at_conf=0.7).passed
+
+
+def test_a_weak_classifier_with_one_image_a_class_has_no_permutation():
+    labels, random = np.arange(200), np.random.default_rng(0)
+    predicted = np.where(labels % 3, random.permutation(200), labels)
+    cells = np.column_stack([predicted, labels, np.ones(200, int)])
+    result = SimpleNamespace(confusion=Confusion(cells, 200), names=list(map(str, labels)))
+    assert not list(permuted_classes(result))

@@ -16,6 +16,7 @@ import torch
 from torch import nn
 
 from yolo_eval.core.errors import InputError
+from yolo_eval.core.settings import TRUST_CODE_VARIABLE
 from yolo_eval.network.load import class_names
 
 
@@ -48,7 +49,8 @@ def load_trusted_module(path: Path, folder: Path) -> nn.Module:
             saved = torch.load(path, map_location="cpu", pickle_module=_pickle_for(folder), weights_only=False)
     except Exception as error:  # the fork's code may raise anything
         raise InputError(
-            f"The code in {folder} cannot load {path}: {type(error).__name__}: {error}. Give --trust-code "
+            f"The code in {folder} cannot load {path}: {type(error).__name__}: {error}. Give --trust-code or "
+            f"{TRUST_CODE_VARIABLE} "
             "the folder of the code that trained the model, and install what that code needs."
         ) from error
     if isinstance(saved, dict):

@@ -8,7 +8,6 @@ from typing import TypeAlias
 import numpy as np
 
 from yolo_eval.backends.protocol import ModelInfo
-from yolo_eval.core.console import warn
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import ClassRecord, Floats, Ints
 from yolo_eval.core.result import ClassAccuracy, Confusion, Result
@@ -24,7 +23,6 @@ from yolo_eval.ops.nms_host import falling_order
 from yolo_eval.workflows.task import Task
 
 TOP = 5
-_FEWEST_TO_SUSPECT = 10  # images that a shift would put right
 
 Ranking: TypeAlias = tuple[Ints, Floats, Floats | None]  # the best classes, their probabilities, all logits
 
@@ -56,7 +54,6 @@ class ClassificationTask(Task):
     def score(self, records: Sequence[ClassRecord], names: Sequence[str], truth: CocoTruth | None) -> Result:
         rankings = np.stack([record.top_classes for record in records])
         labels = np.array([record.label for record in records])
-        _warn_of_shift(rankings[:, 0], labels)
         depth = rankings.shape[1]  # with fewer than five classes, all of them
         accuracy = Accuracy((1, depth), class_count=len(names), ranked=True, communicator=SingleProcess())
         accuracy.add(rankings, labels)
@@ -73,16 +70,3 @@ class ClassificationTask(Task):
             class_records=records,
             accuracy=ClassAccuracy(present, *(each[name][present] for name in ("labels", "top1", f"top{depth}"))),
         )
-
-
-def _warn_of_shift(predicted: Ints, labels: Ints) -> None:
-    """Ids counted from 1, or a background class in front, are within range and so show only in the predictions."""
-    for shift, relation in ((1, "above"), (-1, "below")):
-        right = predicted == labels + shift
-        # One class mistaken for its neighbour is no shift.
-        if right.sum() >= max(_FEWEST_TO_SUSPECT, len(labels) / 2) and len(np.unique(labels[right])) > 2:
-            warn(
-                f"{right.mean():.0%} of the predictions are exactly one {relation} the label: do the labels count "
-                "from 1, or does one side start with a background class?",
-                code="shifted-classes",
-            )

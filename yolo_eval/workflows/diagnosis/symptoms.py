@@ -97,6 +97,9 @@ def permuted_classes(result: Result) -> Iterator[Cause]:
     predicted, true, counts = confusion.cells[(confusion.cells[:, :2] < confusion.nc).all(axis=1)].T
     rivals = np.maximum(np.bincount(predicted, counts)[predicted], np.bincount(true, counts)[true])
     moved = (predicted != true) & (counts >= _DOMINANT * rivals)
+    # Where a class has one label, any mistake is its dominant one, so those count only if they share a shift.
+    steps, uses = np.unique((predicted - true)[moved], return_counts=True)
+    moved &= (counts > 1) | np.isin(predicted - true, steps[uses >= max(uses.sum() / 2, 3)])
     is_most = counts[moved].sum() >= max(ENOUGH, counts.sum() / 2)
     # A model that gives one answer to everything is weak, even where one class has most of the labels.
     is_varied = moved.sum() > 1 or len(np.unique(true)) == 1
