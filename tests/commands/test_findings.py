@@ -149,7 +149,8 @@ def test_the_manual_lists_every_code():
             r"`([a-z0-9-]+)`", "".join(re.findall(r"^\|.*?\|", (ROOT / "docs" / "findings.md").read_text(), re.M))
         )
     )
-    assert used == listed
+    assert used <= listed
+    assert [code for code in listed if f'"{code}"' not in source] == []
 
 
 def test_max_drop_reads_a_chosen_point(tmp_path):
