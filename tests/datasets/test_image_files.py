@@ -23,8 +23,10 @@ def test_all_eight_orientations_turn_size_and_pixels(tmp_path, suffix, orientati
     exif[0x0112] = orientation
     path = tmp_path / f"x.{suffix}"
     Image.fromarray(noise()).save(path, exif=exif, lossless=True)
-    with path.open("rb") as file:
-        upright = np.asarray(ImageOps.exif_transpose(Image.open(file)))
+    Image.fromarray(noise()).save(twin := io.BytesIO(), "PNG", exif=exif)
+    # Pillow 10.0 turns a TIFF twice, so the lossless formats are held to a PNG.
+    with Image.open(path if suffix == "jpg" else twin) as image:
+        upright = np.asarray(ImageOps.exif_transpose(image))
     assert inspect_image(str(path))[:2] == upright.shape[:2] == ((64, 32) if orientation > 4 else (32, 64))
     # Pillow's JPEG decoder may round otherwise; a wrong turn of noise is off by about 80.
     assert np.abs(read_image(path)[..., ::-1].astype(int) - upright).mean() <= (2 if suffix == "jpg" else 0)

@@ -27,6 +27,7 @@ class Header(NamedTuple):
     # Where the pixel data starts in a JPEG or PNG that does not end with its end marker, else 0. Such a file may be
     # cut short, or lack only the marker, or have a trailer.
     unfinished_from: int = 0
+    orientation: int = 1  # EXIF's
 
 
 def read_header(file: BinaryIO) -> Header:
@@ -116,7 +117,7 @@ def _pillow_header(image: Any) -> Header:
 def _turned(height: int, width: int, bits: int, orientation: int, unfinished_from: int = 0) -> Header:
     if orientation in (5, 6, 7, 8):
         height, width = width, height
-    return Header(height, width, bits, unfinished_from)
+    return Header(height, width, bits, unfinished_from, orientation)
 
 
 def _orientation(exif: bytes) -> int:

@@ -2,6 +2,7 @@
 
 import os
 from io import BytesIO, FileIO
+from typing import Any
 
 import cv2
 import numpy as np
@@ -11,6 +12,7 @@ from yolo_eval.datasets.headers import JPEG_END, JPEG_START, PNG_END, Header, re
 from yolo_eval.datasets.reading import MIB, READ_FLAGS, BadFile, read_bytes, unreadable
 
 MAX_IMAGE_BYTES = 2047 * MIB  # OpenCV indexes its input with 32 bits
+_FLIP_CODES = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}  # for `cv2.flip`, by EXIF orientation
 
 
 class UnreadableImage(BadFile):
@@ -18,11 +20,11 @@ class UnreadableImage(BadFile):
 
 
 def read_image(path: str | os.PathLike[str]) -> Pixels:
-    """(H, W, 3) 8-bit BGR with the EXIF orientation applied: what `cv2.imread` gives, for any path."""
+    """(H, W, 3) 8-bit BGR with the EXIF orientation applied: what a recent `cv2.imread` gives, for any path."""
     try:
         content = read_bytes(path, MAX_IMAGE_BYTES)
         header = read_header(BytesIO(content))
-        pixels = cv2.imdecode(np.frombuffer(_finished(content, header), np.uint8), cv2.IMREAD_COLOR)
+        pixels = _decode(_finished(content, header), header.orientation)
     except BadFile as error:
         raise UnreadableImage(str(error)) from None
     except ValueError as error:
@@ -35,6 +37,18 @@ def read_image(path: str | os.PathLike[str]) -> Pixels:
         depth = f", or OpenCV cannot read its {header.bits}-bit samples" if header.bits > 8 else ""
         raise UnreadableImage(f"{path}: the image data is damaged{depth}")
     return np.asarray(pixels if pixels.ndim == 3 else cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR))  # grey PFM is 2-D
+
+
+def _decode(content: bytes, orientation: int) -> Pixels | None:
+    """Older releases of OpenCV ignore a WebP's orientation, so that format is turned here under all of them."""
+    is_webp = content.startswith(b"WEBP", 8)
+    flags = cv2.IMREAD_COLOR | (cv2.IMREAD_IGNORE_ORIENTATION if is_webp else 0)
+    pixels: Any = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
+    if pixels is None or not is_webp:
+        return pixels
+    if orientation in (5, 6, 7, 8):
+        pixels = cv2.transpose(pixels)
+    return cv2.flip(pixels, _FLIP_CODES[orientation]) if orientation in _FLIP_CODES else pixels
 
 
 def inspect_image(path: str) -> Header:
