@@ -2,17 +2,16 @@
 
 import cv2
 import numpy as np
-import onnxruntime
 import torch
 
+from yolo_eval.backends.runtimes.onnx_runtime import OnnxRuntime
+from yolo_eval.core.settings import Settings
 from yolo_eval.network.to_onnx import to_onnx
 from yolo_eval.network.to_torch import to_torch
 
 
 def on_onnxruntime(graph, images):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(to_onnx(graph), options).run(None, {graph.input: images})
+    return OnnxRuntime(to_onnx(graph), Settings(device="cpu"), threads=1).run(images)
 
 
 def on_torch(graph, images, packed=False):

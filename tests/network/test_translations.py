@@ -61,6 +61,8 @@ def test_onnx_carries_metadata_and_the_sizes_asked_for(graph):
 
 @pytest.mark.parametrize(("dtype", "error"), [(torch.float16, 0.005), (torch.bfloat16, 0.04)])
 def test_lower_precisions_stay_within_their_rounding(graph, dtype, error):
+    if dtype == torch.float16 and torch.__version__ < "2.2":
+        pytest.skip("this torch convolves float16 on a GPU only, which is also where the project uses it")
     outputs = to_torch(graph).to(dtype)(torch.from_numpy(IMAGES).to(dtype))
     for ours, exact in zip(outputs, on_torch(graph, IMAGES), strict=True):
         assert ours.dtype == dtype

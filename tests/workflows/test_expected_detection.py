@@ -29,6 +29,8 @@ def assert_result_matches(result, expected):
 @pytest.mark.parametrize("engine", ["onnxruntime", "torch"])
 @pytest.mark.parametrize("case", CASES)
 def test_case(shared, case, engine):
+    if case == "coco128" and np.__version__.startswith("1."):
+        pytest.skip("NumPy 1 batches its many images of equal aspect otherwise, which moves YOLOv5's own figures too")
     settings, expected = expected_case(case)
     result = validate(settings.replace(engine=engine, device="cpu", plots=False))
     assert result.runtime["engine"] == engine

@@ -22,6 +22,8 @@ CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 PROVIDERS_ON_CUDA = (CUDA, "TensorrtExecutionProvider")
 REMOTE = "AzureExecutionProvider"
 FATAL_ONLY = 4  # errors reach us as exceptions, and would be printed twice
+# Older releases fold zeros around a max pool into its own padding, which changes negative values, as in yolov3-tiny.
+WRONG_OPTIMISERS = ["Pad_Fusion"]
 NUMPY_NAMES = {"float": "float32", "double": "float64"}
 
 
@@ -56,6 +58,7 @@ class OnnxRuntime(Runtime):
             providers=providers,
             provider_options=[_provider_options(name, gpu or 0) for name in providers],
             enable_fallback=False,
+            disabled_optimizers=WRONG_OPTIMISERS,
         )
         self._session.disable_fallback()  # older releases ignore the argument
         if missing := [name for name in providers if name not in self._session.get_providers()]:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from yolo_eval.backends.runtimes.onnx_file import at_shape, load_with_weights, read_header
+from yolo_eval.backends.runtimes.onnx_folding import fold_constants
 from yolo_eval.backends.runtimes.options import require_cpu, require_precision
 from yolo_eval.backends.runtimes.protocol import Runtime, Source
 from yolo_eval.core.errors import InputError
@@ -58,6 +59,8 @@ class OpenCvDnn(Runtime):
 
     def _read(self, model: Any) -> cv2.dnn.Net:
         """From memory, because on Windows OpenCV cannot open a path that is not ASCII."""
+        if OPENCV_4:  # it fails on the arithmetic that torch's exporter writes for sizes
+            model = fold_constants(model)
         net = cv2.dnn.readNetFromONNX(np.frombuffer(model.SerializeToString(), np.uint8))
         if OPENCV_4:
             net.setPreferableBackend(_constants("DNN_BACKEND_")[self._backend])

@@ -1,0 +1,62 @@
+"""Working out an ONNX model's arithmetic on sizes beforehand, for a runtime that cannot do it."""
+
+from typing import Any
+
+import numpy as np
+
+from yolo_eval.backends.runtimes.onnx_file import inferred_shapes
+
+# What exporters compute sizes and grids with. Quantisation is not among them: a runtime looks for those nodes.
+_FOLDABLE = {
+    *("Add", "Sub", "Mul", "Div", "Floor", "Ceil", "Cast", "Equal", "Where", "Range", "ConstantOfShape"),
+    *("Gather", "Slice", "Concat", "Reshape", "Expand", "Squeeze", "Unsqueeze", "Identity"),
+}
+
+
+def fold_constants(model: Any) -> Any:
+    """The `ModelProto`, changed to store whatever follows from its constants and its fixed shapes."""
+    from onnx.numpy_helper import from_array, to_array
+
+    graph = model.graph
+    stored = {tensor.name: tensor for tensor in graph.initializer}
+    stored |= {node.output[0]: node.attribute[0].t for node in graph.node if _is_constant_tensor(node)}
+    outputs = {value.name for value in graph.output}
+    progress = True
+    while progress:  # a folded size settles the shapes behind it, so each round reaches further
+        progress = False
+        shapes = inferred_shapes(model) if any(node.op_type == "Shape" for node in graph.node) else {}
+        shapes |= {name: list(tensor.dims) for name, tensor in stored.items()}
+        for node in graph.node:
+            names = set(filter(None, node.input))
+            if node.op_type == "Shape" and all(shape := shapes.get(node.input[0], [0])):
+                inputs = {node.input[0]: np.broadcast_to(0, shape)}
+            elif node.op_type in _FOLDABLE and names <= stored.keys():
+                inputs = {name: to_array(stored[name]) for name in names}
+            else:
+                continue
+            if (name := node.output[0]) not in stored and name not in outputs:
+                stored[name], progress = from_array(_evaluate(node, inputs, model), name), True
+                _make_constant(node, stored[name])
+    used = outputs.union(*(node.input for node in graph.node))
+    for node in [node for node in graph.node if node.op_type == "Constant" and node.output[0] not in used]:
+        graph.node.remove(node)  # it may be of a type that the runtime lacks
+    return model
+
+
+def _is_constant_tensor(node: Any) -> bool:
+    return node.op_type == "Constant" and node.attribute[0].name == "value"
+
+
+def _evaluate(node: Any, inputs: dict[str, Any], model: Any) -> Any:
+    from onnx.helper import make_graph, make_model
+    from onnx.reference import ReferenceEvaluator
+
+    alone = make_model(make_graph([node], "node", [], []), opset_imports=model.opset_import)
+    (value,) = ReferenceEvaluator(alone).run(list(node.output), inputs)
+    return np.asarray(value)
+
+
+def _make_constant(node: Any, tensor: Any) -> None:
+    from onnx.helper import make_node
+
+    node.CopyFrom(make_node("Constant", [], [tensor.name], node.name, value=tensor))
