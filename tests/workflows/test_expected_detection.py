@@ -10,6 +10,7 @@ from yolo_eval.workflows.validation import validate
 
 CASES = ["coco128", "coco", "corn-pest"]
 CASES += [f"coco-{variant}" for variant in ("batch1", "320", "896", "single-cls", "conf25", "augment")]
+DECIDED_BY_TIES = {"coco128", "coco-320", "coco-augment"}
 
 
 def assert_matches(metrics, maps, expected):
@@ -29,8 +30,8 @@ def assert_result_matches(result, expected):
 @pytest.mark.parametrize("engine", ["onnxruntime", "torch"])
 @pytest.mark.parametrize("case", CASES)
 def test_case(shared, case, engine):
-    if case == "coco128" and np.__version__.startswith("1."):
-        pytest.skip("NumPy 1 batches its many images of equal aspect otherwise, which moves YOLOv5's own figures too")
+    if case in DECIDED_BY_TIES and np.__version__.startswith("1."):
+        pytest.skip("NumPy 1 batches images of equal aspect otherwise, which moves YOLOv5's own figures too")
     settings, expected = expected_case(case)
     result = validate(settings.replace(engine=engine, device="cpu", plots=False))
     assert result.runtime["engine"] == engine
