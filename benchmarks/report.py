@@ -19,12 +19,12 @@ from harness import SHARED, alternate, parser_with_rounds
 from yolo_eval.core.records import ImageRecord, Instances
 from yolo_eval.core.result import Result
 from yolo_eval.core.settings import Settings
+from yolo_eval.engine.validation import validate
 from yolo_eval.metrics.bootstrap import score_intervals
+from yolo_eval.report.files.predictions import save_coco_json
+from yolo_eval.report.files.save import save_result
 from yolo_eval.report.html.page import save_report
-from yolo_eval.report.predictions import save_coco_json
-from yolo_eval.report.save import save_result
-from yolo_eval.workflows.scoring import score_records
-from yolo_eval.workflows.validation import validate
+from yolo_eval.tasks.scoring import score_records
 
 TARGET_MB, TARGET_SECONDS = 15, 2
 QUIET_FLAGS = ("disable-quic", "disable-background-networking", "disable-component-update", "disable-sync")

@@ -45,7 +45,7 @@ def scan(contender: str, folder: Path) -> None:
     """Print the images found, their labels, and the seconds taken."""
     if contender == "ours":
         from yolo_eval.core.settings import Settings
-        from yolo_eval.datasets.batching import plan_batches
+        from yolo_eval.datasets.batches.plans import plan_batches
         from yolo_eval.datasets.load import load_dataset
 
         start = time.perf_counter()

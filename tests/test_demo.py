@@ -10,7 +10,7 @@ import pytest
 from support import ROOT, copy_demo, run_command
 
 from yolo_eval.core.settings import Settings
-from yolo_eval.workflows.validation import validate
+from yolo_eval.engine.validation import validate
 
 DATA = ROOT / "data"
 SCRIPTS = ROOT / "examples" / "make_demo"

@@ -10,9 +10,9 @@ from pycocotools import mask as coco_mask
 from support import DEMO_FLAGS, copy_demo, run_command
 
 from yolo_eval.metrics import CocoAP, DetectionConfusion, DetectionCounts, VocAP, YoloAP
-from yolo_eval.ops.patches import Patches
-from yolo_eval.ops.rle import encode
-from yolo_eval.ops.runs import pixel_keys, split_keys
+from yolo_eval.ops.masks.patches import Patches
+from yolo_eval.ops.masks.rle import encode
+from yolo_eval.ops.masks.runs import pixel_keys, split_keys
 
 MANY_CLASSES = 100_000
 

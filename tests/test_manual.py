@@ -18,7 +18,7 @@ from packaging.requirements import Requirement
 from support import DEMO_DATA, DEMO_FLAGS, DEMO_WEIGHTS, ROOT, demo_settings, run_command, run_python
 
 from yolo_eval.cli import val
-from yolo_eval.workflows.validation import validate
+from yolo_eval.engine.validation import validate
 
 # An example that matches a pattern is not run. Every other one must work on the demo, or on the stand-ins below.
 NOT_RUN = {
@@ -26,10 +26,10 @@ NOT_RUN = {
     r"^tests/run": "runs these tests",
     r"^python benchmarks/": "a benchmark, which takes minutes",
     r"--device 0|^torchrun": "needs GPUs; test_ranks.py runs ranks on the CPU",
-    r"-seg\.|segment\.run": "needs a segmenter, and the demo is a detector; see tests/segment",
-    r"-cls\.|classify\.run|resnet18": "needs a classifier, and the demo is a detector; see tests/classify",
-    r"instances_val2017": "needs a COCO JSON, which the demo lacks; see tests/score and tests/converted",
-    r"\.tflite|yolov5s-int8": "needs a file from another tool's converter; see tests/converted",
+    r"-seg\.|segment\.run": "needs a segmenter, and the demo is a detector; see tests/tasks/segmentation",
+    r"-cls\.|classify\.run|resnet18": "needs a classifier, and the demo is a detector; see tests/tasks/classification",
+    r"instances_val2017": "needs a COCO JSON, which the demo lacks; see tests/score and tests/backends",
+    r"\.tflite|yolov5s-int8": "needs a file from another tool's converter; see tests/backends",
     r"--precision bf16": "needs a CPU that has bf16",
 }
 OWN_DOCTESTS = "docs/metrics.md"

@@ -7,20 +7,21 @@ if TYPE_CHECKING:
     from yolo_eval import classify, metrics, segment
     from yolo_eval.core.errors import InputError
     from yolo_eval.core.result import Result
-    from yolo_eval.datasets.loader import Loader
-    from yolo_eval.workflows.api import evaluate, run
-    from yolo_eval.workflows.multi_backend import DetectMultiBackend
+    from yolo_eval.engine.evaluate import evaluate
+    from yolo_eval.yolov5.loader import Loader
+    from yolo_eval.yolov5.multi_backend import DetectMultiBackend
+    from yolo_eval.yolov5.run import run
 
 __version__ = "0.1.0"
 __all__ = ["DetectMultiBackend", "InputError", "Loader", "Result", "classify", "evaluate", "metrics", "run", "segment"]
 
 _HOMES = {
-    "DetectMultiBackend": "workflows.multi_backend",
+    "DetectMultiBackend": "yolov5.multi_backend",
     "InputError": "core.errors",
-    "Loader": "datasets.loader",
+    "Loader": "yolov5.loader",
     "Result": "core.result",
-    "evaluate": "workflows.api",
-    "run": "workflows.api",
+    "evaluate": "engine.evaluate",
+    "run": "yolov5.run",
 }
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.settings import DEFAULT_WEIGHTS, KIND_DEFAULTS, Settings
-from yolo_eval.workflows.api import Data, Weights, evaluate, settings_of_call
+from yolo_eval.engine.evaluate import Data, Weights, evaluate, settings_of_call
 
 _DEFAULTS = KIND_DEFAULTS["classify"]
 _COLUMN = 12  # of a training loop's progress line, whose last three are the loss, top-1 and top-5
@@ -47,7 +47,7 @@ def run(
     elif dataloader is None:
         raise InputError("`model` needs a `dataloader` of normalised images and class indices")
     else:
-        from yolo_eval.workflows.classifier_training import validate_live_classifier
+        from yolo_eval.yolov5.classifier_training import validate_live_classifier
 
         top1, top5, loss = validate_live_classifier(settings_of_call(given), model, dataloader, criterion)
     if pbar is not None:
@@ -61,7 +61,7 @@ def _standalone(given: dict[str, Any], criterion: Any) -> tuple[float, float, fl
         raise InputError(f"{result.settings.weights[0]} is not a classifier: use yolo_eval.run or evaluate")
     loss = 0.0
     if criterion is not None:
-        from yolo_eval.workflows.classifier_training import mean_loss
+        from yolo_eval.yolov5.classifier_training import mean_loss
 
         loss = mean_loss(result, criterion)
     return result.metrics["top1"], result.metrics["top5"], loss

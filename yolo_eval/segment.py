@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from yolo_eval.core.settings import KIND_DEFAULTS, Settings
-from yolo_eval.workflows.api import Data, Weights, result_of_call
+from yolo_eval.engine.evaluate import Data, Weights
+from yolo_eval.yolov5.run import result_of_call
 
 if TYPE_CHECKING:
-    from yolo_eval.workflows.tuples import RunTuple
+    from yolo_eval.yolov5.tuples import RunTuple
 
 
 def run(
@@ -52,6 +53,6 @@ def run(
     As in YOLOv5, no hook of `callbacks` fires. `options` are our own settings, as in `yolo_eval.evaluate`.
     """
     result = result_of_call("segment", locals() | {"callbacks": None})
-    from yolo_eval.workflows.tuples import segmentation_tuple
+    from yolo_eval.yolov5.tuples import segmentation_tuple
 
     return segmentation_tuple(result)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from support import DEMO_FLAGS, DEMO_WEIGHTS, ROOT, copy_demo, demo_settings, run_command, run_python
 
-from yolo_eval.workflows.validation import validate
+from yolo_eval.engine.validation import validate
 
 
 @pytest.fixture

@@ -131,7 +131,7 @@ def test_the_txt_files_of_a_stopped_run_are_never_scored(name, reused, moment, t
     flags, folder = [*QUICK, "--save-txt", "--save-conf", "--exist-ok"], tmp_path / "runs/val/exp"
     if reused:
         assert run_command(*flags, cwd=tmp_path).returncode == 0
-    stop = failing_in(f"report.txt_files.{moment}", f"os.kill(os.getpid(), signal.{name}); time.sleep(60)")
+    stop = failing_in(f"report.files.txt_files.{moment}", f"os.kill(os.getpid(), signal.{name}); time.sleep(60)")
     assert run_python("-c", stop + ENTRIES["module"], *flags, cwd=tmp_path).returncode in (-9, 143)
     assert (folder / "labels").exists() == reused
     assert name == "SIGKILL" or not list(folder.rglob(".*"))
@@ -196,6 +196,6 @@ def test_a_full_stdout_is_status_3_and_keeps_the_files(tmp_path):
     ],
 )
 def test_the_machines_faults_do_not_fail_a_tolerance(action, status, tmp_path):
-    script = failing_in("workflows.compare.layers.compare_layers", action) + ENTRIES["module"]
+    script = failing_in("commands.compare.layers.compare_layers", action) + ENTRIES["module"]
     flags = ["compare", DEMO_WEIGHTS, DEMO_WEIGHTS, "--data", DEMO_DATA, "--imgsz", 64, "--count", 2]
     assert run_python("-c", script, *flags, "--tolerance", "0.9,0.9", cwd=tmp_path).returncode == status

@@ -7,11 +7,11 @@ from support import DEMO_WEIGHTS as DEMO
 
 from yolo_eval.backends.metadata import Metadata
 from yolo_eval.backends.runtimes.onnx_runtime import import_onnxruntime
+from yolo_eval.commands.compare.run import compare
+from yolo_eval.commands.export.quantise import Calibration
+from yolo_eval.commands.export.run import InputShape, export_model
 from yolo_eval.core.settings import Settings
 from yolo_eval.network.load import load_network
-from yolo_eval.workflows.compare.run import compare
-from yolo_eval.workflows.export import InputShape, export_model
-from yolo_eval.workflows.quantise import Calibration
 
 SIDE = 256
 

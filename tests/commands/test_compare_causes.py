@@ -19,11 +19,11 @@ from conversions import (
 )
 
 from yolo_eval.cli.flags import make_parser, settings_from
+from yolo_eval.commands.export.run import export
 from yolo_eval.core.settings import Settings
+from yolo_eval.engine.validation import validate
 from yolo_eval.network.load import load_network
 from yolo_eval.network.to_onnx import to_onnx
-from yolo_eval.workflows.export import export
-from yolo_eval.workflows.validation import validate
 
 STEM = "model.0.conv.weight"
 TO_TOP_LEFT = [[1, 0, 0, 0], [0, 1, 0, 0], [-0.5, 0, 1, 0], [0, -0.5, 0, 1]]

@@ -9,11 +9,11 @@ import pytest
 from conversions import DEMO, compared, demo_export, mix_columns, saved
 from support import copy_demo, run_command
 
+from yolo_eval.commands.export.run import InputShape, export_model
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.settings import Settings
+from yolo_eval.engine.validation import validate
 from yolo_eval.network.load import load_network
-from yolo_eval.workflows.export import InputShape, export_model
-from yolo_eval.workflows.validation import validate
 
 
 @pytest.fixture(scope="module")

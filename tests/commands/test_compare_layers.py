@@ -7,12 +7,12 @@ import onnx
 import pytest
 from conversions import DEMO, compared, demo_export, edit_weights, quantise_everything, saved
 
-from yolo_eval.core.comparison import Tolerance
+from yolo_eval.commands.compare import layers as layers_module
+from yolo_eval.commands.compare.layers import Sums
+from yolo_eval.commands.compare.result import Tolerance
+from yolo_eval.commands.export.run import export
 from yolo_eval.core.settings import Settings
 from yolo_eval.network.load import load_network
-from yolo_eval.workflows.compare import layers as layers_module
-from yolo_eval.workflows.compare.layers import Sums
-from yolo_eval.workflows.export import export
 
 OUTPUTS = ["output: boxes", "output: objectness", "output: class scores"]
 

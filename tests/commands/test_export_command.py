@@ -12,11 +12,11 @@ from support import ROOT, run_command
 
 from yolo_eval.backends.metadata import parse_metadata
 from yolo_eval.backends.runtimes.registry import open_runtime
+from yolo_eval.commands.export.quantise import Calibration
+from yolo_eval.commands.export.run import export
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.settings import Settings
-from yolo_eval.workflows.export import export
-from yolo_eval.workflows.quantise import Calibration
-from yolo_eval.workflows.validation import validate
+from yolo_eval.engine.validation import validate
 
 
 def outputs(path, shape, engine="onnxruntime"):

@@ -21,11 +21,11 @@ from support import DEMO_DATA, ROOT, copy_demo, demo_settings
 
 import yolo_eval
 from yolo_eval.cli import score
-from yolo_eval.core.comparison import Tolerance
+from yolo_eval.commands.compare.result import Tolerance
 from yolo_eval.core.result import Confusion
 from yolo_eval.core.settings import Settings
-from yolo_eval.workflows.diagnosis.symptoms import permuted_classes
-from yolo_eval.workflows.validation import validate
+from yolo_eval.engine.validation import validate
+from yolo_eval.report.symptoms import permuted_classes
 
 
 def found(result):

@@ -17,10 +17,10 @@ from PIL import Image
 
 from yolo_eval.backends.protocol import Fit
 from yolo_eval.core.records import Sample
-from yolo_eval.datasets.batching import plan_batches
-from yolo_eval.datasets.letterbox import fit_image, place_labels, place_outline
-from yolo_eval.datasets.loader import Loader
+from yolo_eval.datasets.batches.letterbox import fit_image, place_labels, place_outline
+from yolo_eval.datasets.batches.plans import plan_batches
 from yolo_eval.ops.boxes import canvas_to_image, centres_to_corners
+from yolo_eval.yolov5.loader import Loader
 
 
 def sample(height, width, boxes=()):

@@ -12,7 +12,7 @@ from pycocotools import mask as coco_mask
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.classes import map_classes
-from yolo_eval.datasets.coco import coco_truth
+from yolo_eval.datasets.coco.truth import coco_truth
 from yolo_eval.datasets.load import load_annotations, load_dataset
 from yolo_eval.datasets.outlines import checked_segmentation
 

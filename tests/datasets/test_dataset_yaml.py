@@ -14,7 +14,7 @@ from dataset_builders import CLEAN, LABELS, encoded, load, make_dataset, make_sp
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.files import BUNDLED_DATA
 from yolo_eval.datasets.config import read_config
-from yolo_eval.datasets.listing import image_keys
+from yolo_eval.datasets.files.listing import image_keys
 from yolo_eval.datasets.source import find_data
 
 NAMES = "\nnames: [cat, dog]\n"

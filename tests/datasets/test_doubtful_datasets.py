@@ -12,9 +12,9 @@ from support import DEMO_DATA, demo_settings
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.findings import collecting_findings
 from yolo_eval.core.settings import Settings
-from yolo_eval.datasets.coco import coco_truth
+from yolo_eval.datasets.coco.truth import coco_truth
 from yolo_eval.datasets.load import load_annotations, load_dataset
-from yolo_eval.workflows.validation import validate
+from yolo_eval.engine.validation import validate
 
 NAMES = ["circle", "square", "triangle", "star", "cross"]
 DEMO = DEMO_DATA.with_suffix("")

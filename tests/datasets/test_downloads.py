@@ -17,8 +17,8 @@ from dataset_builders import CLEAN, LABELS, coco_document, encoded, load, make_d
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.files import BUNDLED_DATA
 from yolo_eval.core.settings import Settings
-from yolo_eval.datasets.downloads import find_weights
 from yolo_eval.datasets.load import load_dataset
+from yolo_eval.engine.open_model import find_weights
 
 
 def zipped(files):

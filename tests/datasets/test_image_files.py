@@ -8,10 +8,10 @@ import pytest
 from dataset_builders import CLEAN, encoded, load, make_dataset, noise, put, rows_of, snapshot
 from PIL import Image, ImageOps
 
-from yolo_eval.datasets.batch import load_batch
-from yolo_eval.datasets.batching import plan_batches
-from yolo_eval.datasets.images import UnreadableImage, inspect_image, read_image
-from yolo_eval.datasets.reading import BadFile
+from yolo_eval.datasets.batches.batch import load_batch
+from yolo_eval.datasets.batches.plans import plan_batches
+from yolo_eval.datasets.files.images import UnreadableImage, inspect_image, read_image
+from yolo_eval.datasets.files.reading import BadFile
 
 PROGRESSIVE = (cv2.IMWRITE_JPEG_PROGRESSIVE, 1)
 

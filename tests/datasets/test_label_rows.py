@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from yolo_eval.datasets.labels import parse_labels
-from yolo_eval.datasets.reading import BadFile
+from yolo_eval.datasets.files.reading import BadFile
+from yolo_eval.datasets.yolo.rows import parse_labels
 
 TWO_ROWS = [[3, 0.5, 0.25, 0.125, 0.75], [0, 0.25, 0.5, 0.5, 1]]
 

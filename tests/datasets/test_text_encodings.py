@@ -8,8 +8,8 @@ from dataset_builders import CLEAN, LABELS, coco_document, encoded, load, make_d
 
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.settings import Settings
-from yolo_eval.datasets.class_folders import load_class_dataset
 from yolo_eval.datasets.classes import map_classes
+from yolo_eval.datasets.classification.folders import load_class_dataset
 
 NAMES = ["café", "œuf – 5 €"]
 

@@ -105,7 +105,7 @@ def test_other_detection_limits(shared, capfd, max_det, engine):
 @pytest.fixture
 def small_batches(monkeypatch):
     """Make a few dozen images reach hotcoco in several batches."""
-    monkeypatch.setattr("yolo_eval.metrics.coco_engines._PAIRS_AT_ONCE", 5000)
+    monkeypatch.setattr("yolo_eval.metrics.detection.coco_engines._PAIRS_AT_ONCE", 5000)
 
 
 @pytest.mark.usefixtures("small_batches")

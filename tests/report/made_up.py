@@ -9,11 +9,11 @@ from pycocotools import mask as coco_mask
 from yolo_eval.core.records import Claims, ClassRecord, ImageRecord, Instances, Placement, Sample
 from yolo_eval.core.result import ClassAccuracy, CocoIds, Confusion, Result, Speed
 from yolo_eval.core.settings import Settings
-from yolo_eval.datasets.coco import CocoTruth
+from yolo_eval.datasets.coco.truth import CocoTruth
 from yolo_eval.ops.boxes import corners_to_centres
-from yolo_eval.report.mosaics import PREVIEW_IMAGES, make_preview
-from yolo_eval.report.save import save_result
-from yolo_eval.workflows.scoring import score_records
+from yolo_eval.report.files.save import save_result
+from yolo_eval.report.plots.mosaics import PREVIEW_IMAGES, make_preview
+from yolo_eval.tasks.scoring import score_records
 
 HEIGHT, WIDTH = 240, 320
 NAMES = ["cat", "dog", "bird", "fish"]

@@ -12,12 +12,12 @@ from support import demo_settings, need, run_command
 
 from yolo_eval.core.records import Skipped
 from yolo_eval.core.result import Gate
+from yolo_eval.engine.validation import validate
 from yolo_eval.metrics.bootstrap import paired_difference, score_intervals
-from yolo_eval.metrics.error_costs import error_costs
+from yolo_eval.metrics.detection.error_costs import error_costs
 from yolo_eval.report.figures import class_rows
 from yolo_eval.report.html.page import ComparisonSummary, SummaryTable, save_comparison_report, save_report
-from yolo_eval.workflows.scoring import score_records
-from yolo_eval.workflows.validation import validate
+from yolo_eval.tasks.scoring import score_records
 
 pytestmark = pytest.mark.heavy
 

@@ -19,10 +19,10 @@ from yolo_eval.core.errors import OutputError
 from yolo_eval.core.records import Skipped
 from yolo_eval.core.result import CocoIds
 from yolo_eval.core.settings import Settings
+from yolo_eval.metrics.detection.coco_inputs import coco_boxes
+from yolo_eval.report.files.results_json import result_as_data
+from yolo_eval.report.files.run_folder import create_run_folder
 from yolo_eval.report.gates import check_gates
-from yolo_eval.report.predictions import coco_boxes
-from yolo_eval.report.results_json import result_as_data
-from yolo_eval.report.run_folder import create_run_folder
 from yolo_eval.report.text import spreadsheet_text
 
 DATA_FILES = {"results.json", "classes.csv", "images.csv", "confusion_matrix.csv", "curves.json"}

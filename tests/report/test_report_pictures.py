@@ -13,13 +13,13 @@ from made_up import AWKWARD_NAMES, HEIGHT, WIDTH, classifier_result, detection_r
 
 from yolo_eval.core.records import Placement
 from yolo_eval.core.result import Confusion
-from yolo_eval.report.canvas import ACCENT, class_colour
-from yolo_eval.report.charts import Axis, Series, heat_map, line_chart
 from yolo_eval.report.figures import most_confused
-from yolo_eval.report.lettering import legible_names, lettering
-from yolo_eval.report.mosaics import TILE_SIDE, make_preview, mosaic_makers
+from yolo_eval.report.files.study import save_study
 from yolo_eval.report.outlines import label_outline
-from yolo_eval.report.study import save_study
+from yolo_eval.report.plots.canvas import ACCENT, class_colour
+from yolo_eval.report.plots.charts import Axis, Series, heat_map, line_chart
+from yolo_eval.report.plots.lettering import legible_names, lettering
+from yolo_eval.report.plots.mosaics import TILE_SIDE, make_preview, mosaic_makers
 
 CURVES = [f"{letters}_curve.png" for letters in ("PR", "F1", "P", "R")]
 COMMON = ["confusion_matrix.png", "val_batch0_labels.jpg", "val_batch0_pred.jpg"]

@@ -9,10 +9,10 @@ from support import expected_case
 
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.settings import Settings
+from yolo_eval.engine.validation import validate
 from yolo_eval.metrics.bootstrap import Interval, paired_difference, resampled_scores, score_intervals
-from yolo_eval.metrics.error_costs import error_costs
-from yolo_eval.workflows.scoring import score_records
-from yolo_eval.workflows.validation import validate
+from yolo_eval.metrics.detection.error_costs import error_costs
+from yolo_eval.tasks.scoring import score_records
 
 
 def scored(records, names=NAMES, masks=False):

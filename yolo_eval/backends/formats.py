@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from yolo_eval.backends.load import CHECKPOINT_SUFFIXES
 from yolo_eval.backends.runtimes.onnx_file import external_data, require_local_weights
 from yolo_eval.backends.runtimes.registry import BUILT_IN, engine_suffixes, plugins
 from yolo_eval.core.errors import InputError
@@ -111,3 +110,6 @@ def _why_unopened(path: Path) -> str:
 def _refused(path: Path) -> str | None:
     name = "saved_model.pb" if (path / "saved_model.pb").is_file() else path.name.lower()
     return next((what for ending, what in REFUSED.items() if name.endswith(ending)), None)
+
+
+CHECKPOINT_SUFFIXES = (".pt", ".pth")

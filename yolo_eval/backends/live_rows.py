@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from yolo_eval.backends import row_evidence as evidence
-from yolo_eval.backends.table_recognition import extra_columns_message
+from yolo_eval.backends.converted.table_recognition import extra_columns_message
 from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Floats

@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from yolo_eval.backends.augment import Augmented
-from yolo_eval.backends.checkpoint import CheckpointOnRuntime
+from yolo_eval.backends.checkpoints.on_runtime import CheckpointOnRuntime
 from yolo_eval.backends.devices import MAX_STREAMS, MAX_TORCH_STREAMS, plan_streams, torch_device
 from yolo_eval.backends.ensemble import Ensemble
+from yolo_eval.backends.formats import CHECKPOINT_SUFFIXES
 from yolo_eval.backends.protocol import Backend, Streams
 from yolo_eval.backends.runtimes.registry import is_installed
 from yolo_eval.core.console import notice, warn
@@ -15,7 +16,6 @@ from yolo_eval.core.settings import Settings
 from yolo_eval.network.graph import Network
 from yolo_eval.network.load import UnknownBlockError, load_network
 
-CHECKPOINT_SUFFIXES = (".pt", ".pth")
 CPU_PIXELS_PER_CALL = 250_000  # a classifier's images are so small that one would not pay for its call
 
 
@@ -28,7 +28,7 @@ def open_backend(
     if converted and len(paths) > 1:
         raise InputError(f"only .pt files form an ensemble, and {converted[0]} is not one; see `yolo-eval compare`")
     if converted:
-        from yolo_eval.backends.exported import open_exported
+        from yolo_eval.backends.converted.exported import open_exported
 
         members = [open_exported(converted[0], settings, streams, class_count)]
     else:
@@ -85,7 +85,7 @@ def _on_engine(network: Network, settings: Settings, streams: Streams) -> Backen
     fastest = settings.engine == "auto" and (device, precision) == ("cpu", "fp32") and not settings.timed
     if (fastest and is_installed("onnxruntime")) or (settings.engine == "auto" and settings.providers):
         return CheckpointOnRuntime(network, "onnxruntime", settings.replace(device=device, precision=None), streams)
-    from yolo_eval.backends.checkpoint_torch import CheckpointOnTorch, CheckpointOnTorchCpu
+    from yolo_eval.backends.checkpoints.on_torch import CheckpointOnTorch, CheckpointOnTorchCpu
 
     if device == "cpu":
         return CheckpointOnTorchCpu(network, precision, settings, plan_streams(min(streams.count, MAX_TORCH_STREAMS)))

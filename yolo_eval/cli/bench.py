@@ -6,7 +6,7 @@ from contextlib import nullcontext, redirect_stdout
 
 from yolo_eval.cli.flags import Parser, make_parser, settings_from
 from yolo_eval.cli.val import add_json_flag
-from yolo_eval.core.bench import Workload
+from yolo_eval.commands.bench.result import Workload
 from yolo_eval.core.files import BUNDLED_DATA, write_bytes
 from yolo_eval.core.threads import usable_cores
 from yolo_eval.report.text import print_lines, printed_first
@@ -52,9 +52,9 @@ def main(arguments: Sequence[str]) -> int:
     settings = settings_from(options, weights=options.model or options.weights)
     workload = Workload(options.image, settings.batch_size, options.threads, options.warmup, options.runs)
 
-    from yolo_eval.report.bench import bench_as_json, bench_lines
-    from yolo_eval.report.run_folder import create_run_folder
-    from yolo_eval.workflows.bench import bench
+    from yolo_eval.commands.bench.output import bench_as_json, bench_lines
+    from yolo_eval.commands.bench.run import bench
+    from yolo_eval.report.files.run_folder import create_run_folder
 
     result, as_json = bench(settings, workload, options.reference), "json" in options
     with redirect_stdout(sys.stderr) if as_json else nullcontext():

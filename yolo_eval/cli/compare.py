@@ -55,11 +55,11 @@ def main(arguments: Sequence[str]) -> int:
         parser.error("name at least two models: the original, then what was made from it")
     settings = settings_from(options, weights=models)
 
-    from yolo_eval.core.comparison import Tolerance
-    from yolo_eval.report.comparison import print_comparison
-    from yolo_eval.report.comparison_files import comparison_as_json, save_comparison
-    from yolo_eval.report.run_folder import create_run_folder
-    from yolo_eval.workflows.compare.run import compare
+    from yolo_eval.commands.compare.files import comparison_as_json, save_comparison
+    from yolo_eval.commands.compare.result import Tolerance
+    from yolo_eval.commands.compare.run import compare
+    from yolo_eval.commands.compare.tables import print_comparison
+    from yolo_eval.report.files.run_folder import create_run_folder
 
     as_json = getattr(options, "json", False)
     with redirect_stdout(sys.stderr) if as_json else nullcontext():

@@ -47,7 +47,7 @@ def main(arguments: Sequence[str]) -> int:
     for side in sides:
         settings.replace(imgsz=side)  # checks its range
 
-    from yolo_eval.workflows.export import export
+    from yolo_eval.commands.export.run import export
 
     path = export(
         settings.replace(exist_ok=options.exist_ok),

@@ -54,6 +54,6 @@ def main(arguments: Sequence[str]) -> int:
     if options.conf_thres is None:
         settings = settings.replace(conf_thres=0.01, credit_cut_curves=True)
 
-    from yolo_eval.workflows.model_eval import model_eval
+    from yolo_eval.commands.model_eval import model_eval
 
     return conclude(options, lambda: [model_eval(settings, kind, options.postprocess_type, options.data_list)])

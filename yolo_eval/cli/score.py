@@ -82,7 +82,7 @@ def main(arguments: Sequence[str]) -> int:
         options, weights=options.predictions, iou_type=tuple(options.iou_type), sigmas=tuple(options.sigmas)
     )
 
-    from yolo_eval.workflows.publish import publish
-    from yolo_eval.workflows.score import score_saved
+    from yolo_eval.commands.score.run import score_saved
+    from yolo_eval.engine.publish import publish
 
     return conclude(options, lambda: [publish(score_saved(settings))])

@@ -70,7 +70,7 @@ def conclude(options: argparse.Namespace, work: Callable[[], Sequence[Result]]) 
     with redirect_stdout(sys.stderr) if as_json else nullcontext():
         results = work()
     if as_json and results:
-        from yolo_eval.report.results_json import result_as_json
+        from yolo_eval.report.files.results_json import result_as_json
 
         text = ",\n".join(map(result_as_json, results))
         print(text if len(results) == 1 else f"[{text}]")
@@ -79,8 +79,9 @@ def conclude(options: argparse.Namespace, work: Callable[[], Sequence[Result]]) 
 
 def execute(options: argparse.Namespace, root: Path | None) -> int:
     settings = settings_from(options, root=root or Path.cwd())
-    from yolo_eval.workflows.jobs import run_once, run_speed, run_study
-    from yolo_eval.workflows.launch import launch
+    from yolo_eval.commands.timing import run_speed, run_study
+    from yolo_eval.engine.launch import launch
+    from yolo_eval.engine.publish import run_once
 
     job = {"speed": run_speed, "study": run_study}.get(settings.task, run_once)
     return conclude(options, lambda: launch(job, settings, join_torchrun=True))

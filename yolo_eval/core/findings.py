@@ -34,3 +34,12 @@ def record_finding(finding: Finding) -> None:
     for findings in _collectors.get():
         if finding not in findings:
             findings.append(finding)
+
+
+@dataclass(frozen=True)
+class Cause:
+    """A known fault that the evidence points at."""
+
+    code: str  # docs/converting.md lists them
+    evidence: str
+    remedy: str

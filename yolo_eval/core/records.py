@@ -136,3 +136,20 @@ class ClassRecord:
     @property
     def label(self) -> int:
         return int(self.sample.classes[0])
+
+
+@dataclass(frozen=True, slots=True)
+class Layout(Placement):
+    """A placement with the image's true extent, which rounding sets apart from its size times the gain."""
+
+    extent_x: float  # canvas = normalised * extent + pad
+    extent_y: float
+    width_ratio: float  # w / w0
+
+    @property
+    def yolo_shape(self) -> YoloShape:
+        """An entry of the `shapes` that YOLOv5's loader yields."""
+        return (self.height, self.width), ((self.gain_y, self.width_ratio), (self.pad_x, self.pad_y))
+
+
+YoloShape = tuple[tuple[int, int], tuple[tuple[float, float], tuple[float, float]]]

@@ -8,11 +8,11 @@ from pathlib import Path
 from yolo_eval.core.errors import InputError
 from yolo_eval.datasets.classes import folded
 from yolo_eval.datasets.config import USUAL_YAMLS, read_config, read_names
-from yolo_eval.datasets.label_files import CLASS_LIST, label_folder
-from yolo_eval.datasets.listing import is_clutter, is_image
-from yolo_eval.datasets.locate import Spellings
-from yolo_eval.datasets.reading import some
+from yolo_eval.datasets.files.listing import is_clutter, is_image
+from yolo_eval.datasets.files.locate import Spellings
+from yolo_eval.datasets.files.reading import some
 from yolo_eval.datasets.splits import split_named
+from yolo_eval.datasets.yolo.label_files import CLASS_LIST, label_folder
 
 _USUAL_LISTS = ("classes.txt", "obj.names", "_darknet.labels", *USUAL_YAMLS)
 

@@ -11,7 +11,7 @@ from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Ints
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.dataset import Dataset
-from yolo_eval.datasets.reading import some
+from yolo_eval.datasets.files.reading import some
 
 _NAMES_SHOWN = 100
 # Chinese, Korean or Russian text in its own code page is read as a run of accented letters and signs.

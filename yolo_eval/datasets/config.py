@@ -14,7 +14,7 @@ import yaml
 
 from yolo_eval.core.console import warn
 from yolo_eval.core.errors import InputError
-from yolo_eval.datasets.reading import MIB, read_text, some
+from yolo_eval.datasets.files.reading import MIB, read_text, some
 
 MAX_YAML_BYTES = 4 * MIB
 MAX_YAML_ALIASES = 1000

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from yolo_eval.core.records import Sample, Skipped
 
 if TYPE_CHECKING:
-    from yolo_eval.datasets.coco_json import CocoFile, CocoImage
+    from yolo_eval.datasets.coco.document import CocoFile, CocoImage
 
 
 @dataclass(frozen=True)

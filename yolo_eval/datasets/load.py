@@ -14,19 +14,19 @@ from yolo_eval.core.records import Sample, Skipped
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.class_lists import find_class_names
 from yolo_eval.datasets.classes import select_classes
-from yolo_eval.datasets.coco import nearby_annotations, scored_categories
-from yolo_eval.datasets.coco_json import CocoFile, read_coco
-from yolo_eval.datasets.coco_labels import CocoLabels, coco_sample
-from yolo_eval.datasets.coco_match import category_classes, entries_of
+from yolo_eval.datasets.coco.document import CocoFile, read_coco
+from yolo_eval.datasets.coco.labels import CocoLabels, coco_sample
+from yolo_eval.datasets.coco.matching import category_classes, entries_of
+from yolo_eval.datasets.coco.truth import nearby_annotations, scored_categories
 from yolo_eval.datasets.config import DataConfig
 from yolo_eval.datasets.dataset import Dataset
-from yolo_eval.datasets.downloads import find_or_download
-from yolo_eval.datasets.label_files import LabelFiles, label_path
-from yolo_eval.datasets.listing import IMAGE_SUFFIXES, image_keys, list_images
-from yolo_eval.datasets.locate import Locator, native
-from yolo_eval.datasets.reading import BadFile, collector_paused, some
+from yolo_eval.datasets.files.downloads import find_or_download
+from yolo_eval.datasets.files.listing import IMAGE_SUFFIXES, image_keys, list_images
+from yolo_eval.datasets.files.locate import Locator, native
+from yolo_eval.datasets.files.reading import BadFile, collector_paused, some
 from yolo_eval.datasets.scan import Labeller, scan_images
 from yolo_eval.datasets.source import open_source
+from yolo_eval.datasets.yolo.label_files import LabelFiles, label_path
 
 _USUAL_BACKGROUND_SHARE = 0.2  # with more, some labels may have gone astray
 

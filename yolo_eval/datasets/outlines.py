@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from yolo_eval.core.records import Floats, Rle, Segmentation
-from yolo_eval.datasets.headers import MAX_PIXELS
+from yolo_eval.datasets.files.headers import MAX_PIXELS
 
 _FARTHEST = 4  # times the image's size; drawing a polygon takes memory in proportion to its length
 _UNKNOWN_SIDE = 1 << 14

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from yolo_eval.core.console import progress
 from yolo_eval.core.records import Sample, Skipped
 from yolo_eval.core.threads import ordered_map
-from yolo_eval.datasets.headers import Header
-from yolo_eval.datasets.images import inspect_image
-from yolo_eval.datasets.reading import BadFile, collector_paused
+from yolo_eval.datasets.files.headers import Header
+from yolo_eval.datasets.files.images import inspect_image
+from yolo_eval.datasets.files.reading import BadFile, collector_paused
 
 Labeller = Callable[[str, str, Header], Sample]  # path, key, header; raises `BadFile`
 

@@ -10,12 +10,12 @@ from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.files import BUNDLED_DATA
 from yolo_eval.core.settings import Default, Settings
-from yolo_eval.datasets.archives import is_archive, unpacked
 from yolo_eval.datasets.class_lists import find_class_names
 from yolo_eval.datasets.config import SPLIT_NAMES, USUAL_YAMLS, DataConfig, parse_config, read_config
-from yolo_eval.datasets.listing import is_clutter, is_image, is_image_list, list_images, walk_images
-from yolo_eval.datasets.locate import Locator, native, tidy
-from yolo_eval.datasets.reading import some, unreadable
+from yolo_eval.datasets.files.archives import is_archive, unpacked
+from yolo_eval.datasets.files.listing import is_clutter, is_image, is_image_list, list_images, walk_images
+from yolo_eval.datasets.files.locate import Locator, native, tidy
+from yolo_eval.datasets.files.reading import some, unreadable
 from yolo_eval.datasets.splits import VALIDATION_SPLITS, image_folders, require_one_split, split_named
 
 

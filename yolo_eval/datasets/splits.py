@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from yolo_eval.core.errors import InputError
-from yolo_eval.datasets.reading import some
+from yolo_eval.datasets.files.reading import some
 
 _WORDS = r"(?P<train>train(ing|val)?)|(?P<val>val(id(ation)?)?)|(?P<test>test(ing)?)|(?P<eval>eval(uation)?)"
 SPLIT_WORD = re.compile(rf"(?<![a-z])({_WORDS})(?![a-z])", re.IGNORECASE)

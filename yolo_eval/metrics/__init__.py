@@ -5,22 +5,22 @@ from typing import Any
 
 # A module is imported when one of its names is first used, which keeps start-up short.
 _MODULES = {
-    "accuracy": ("Accuracy",),
+    "classification.accuracy": ("Accuracy",),
     "array_metric": ("ArrayMetric",),
-    "average_precision": ("AveragePrecision",),
+    "classification.average_precision": ("AveragePrecision",),
     "base": ("Metric",),
-    "class_counts": ("ClassConfusion", "MultiLabelPrecisionRecallF1", "PrecisionRecallF1"),
-    "coco_ap": ("CocoAP",),
-    "detection_counts": ("DetectionConfusion", "DetectionCounts"),
+    "classification.counts": ("ClassConfusion", "MultiLabelPrecisionRecallF1", "PrecisionRecallF1"),
+    "detection.coco_ap": ("CocoAP",),
+    "detection.counts": ("DetectionConfusion", "DetectionCounts"),
     "distributed": ("Communicator", "MpiCommunicator", "SingleProcess", "TorchCommunicator"),
     "image_quality": ("MAE", "MSE", "PSNR", "SSIM"),
-    "instances": ("claim_images",),
+    "detection.inputs": ("claim_images",),
     "points": ("NME", "PCK", "EndPointError", "KeypointAUC", "PCKh"),
-    "proposal_recall": ("ProposalRecall",),
+    "detection.proposal_recall": ("ProposalRecall",),
     "semantic": ("MeanIoU",),
     "state": ("Count", "Sum", "Values"),
-    "voc_ap": ("RotatedAP", "VocAP"),
-    "yolo_ap": ("YOLO_IOUS", "YoloAP", "ap_per_class"),
+    "detection.voc_ap": ("RotatedAP", "VocAP"),
+    "detection.yolo_ap": ("YOLO_IOUS", "YoloAP", "ap_per_class"),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = list(_HOMES)

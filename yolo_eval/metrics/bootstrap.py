@@ -13,8 +13,8 @@ from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Bools, ClassRecord, Floats, ImageRecord, Ints
 from yolo_eval.core.result import ClassAP, Result
 from yolo_eval.core.threads import ordered_map, usable_cores
-from yolo_eval.metrics.instances import read_claims
-from yolo_eval.metrics.ranking import envelope, rank_by_class
+from yolo_eval.metrics.detection.inputs import read_claims
+from yolo_eval.metrics.detection.ranking import envelope, rank_by_class
 from yolo_eval.ops.matching import true_positives
 
 FEWEST_RESAMPLES, MOST_RESAMPLES = 200, 1000

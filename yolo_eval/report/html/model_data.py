@@ -10,7 +10,7 @@ import orjson
 
 from yolo_eval.core.result import ClassAP, Result
 from yolo_eval.metrics.bootstrap import score_intervals
-from yolo_eval.metrics.error_costs import error_costs
+from yolo_eval.metrics.detection.error_costs import error_costs
 from yolo_eval.report.figures import class_rows, image_count, matrix_names, most_confused, scored_shapes
 from yolo_eval.report.html.gallery import lowest_step
 from yolo_eval.report.html.verdicts import Verdicts, judge

@@ -15,10 +15,10 @@ import yolo_eval
 from yolo_eval.core.files import write_bytes
 from yolo_eval.core.result import Result
 from yolo_eval.metrics.bootstrap import Interval
+from yolo_eval.report.files.results_json import plain
 from yolo_eval.report.html.gallery import gallery_entries
 from yolo_eval.report.html.model_data import model_data
 from yolo_eval.report.html.thumbnails import thumbnails
-from yolo_eval.report.results_json import plain
 from yolo_eval.report.text import printable
 
 PAGE_BYTES = 13_000_000  # pictures take what the figures leave of this

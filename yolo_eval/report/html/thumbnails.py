@@ -9,7 +9,7 @@ import cv2
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Sample
 from yolo_eval.core.threads import ordered_map, usable_cores
-from yolo_eval.datasets.images import read_image
+from yolo_eval.datasets.files.images import read_image
 
 LARGE_SIDE, SMALL_SIDE = 640, 288
 _LARGE_BYTES, _SMALL_BYTES = 75_000, 17_000  # a busy photograph's URL at those sizes

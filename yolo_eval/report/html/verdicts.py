@@ -10,7 +10,7 @@ import numpy as np
 
 from yolo_eval.core.records import Bools, Claims, Floats, Ints
 from yolo_eval.core.result import Result
-from yolo_eval.metrics.instances import read_boxes, read_claims
+from yolo_eval.metrics.detection.inputs import read_boxes, read_claims
 from yolo_eval.metrics.table import Table
 from yolo_eval.ops.matching import best_overlaps, true_positives
 from yolo_eval.report.figures import scored_shapes

@@ -1,0 +1,1 @@
+"""A checkpoint's graph, on torch or on a runtime that takes ONNX."""

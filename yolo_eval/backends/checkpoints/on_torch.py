@@ -1,0 +1,55 @@
+"""A checkpoint's graph on torch: CUDA, MPS or the CPU."""
+
+import torch
+
+from yolo_eval.backends.checkpoints.cuda_graphs import CudaGraphs
+from yolo_eval.backends.checkpoints.on_runtime import describe, read_outputs
+from yolo_eval.backends.protocol import Streams
+from yolo_eval.backends.torch_backend import TORCH_VERSIONS, WHOLE_BATCH, TorchBackend, without_tf32
+from yolo_eval.core.records import Array
+from yolo_eval.core.settings import Settings
+from yolo_eval.network.graph import Network
+from yolo_eval.network.optimise import for_cpu
+from yolo_eval.network.to_torch import to_torch
+from yolo_eval.ops.heads import Prediction
+
+
+class CheckpointOnTorch(TorchBackend):
+    """Whole batches through the plain graph, the outputs left on the device: a GPU's way, which runs anywhere."""
+
+    def __init__(self, network: Network, device: str, precision: str) -> None:
+        super().__init__(describe(network, "torch", device, precision, TORCH_VERSIONS))
+        self.images_per_call = WHOLE_BATCH
+        self._network = network
+        self._anchors = [torch.tensor(level.anchors, device=self.device) for level in network.levels]
+        self._run = CudaGraphs(self.placed(to_torch(network.graph)))
+
+    def infer(self, inputs: torch.Tensor) -> Prediction:
+        with torch.no_grad(), without_tf32():
+            return read_outputs(self._network, self._run(inputs), self._anchors, sparse=False)
+
+
+class CheckpointOnTorchCpu(TorchBackend):
+    """An image per call on each of several streams, through the graph that is tuned for a CPU."""
+
+    def __init__(self, network: Network, precision: str, settings: Settings, streams: Streams) -> None:
+        super().__init__(describe(network, "torch", "cpu", precision, TORCH_VERSIONS))
+        self.streams = streams.count
+        self._network = network
+        self._module = to_torch(for_cpu(network, settings.conf_thres), packed=precision == "fp32").to(self.dtype)
+        self._sets_threads = not settings.alone
+        self._threads = streams.threads
+        self._callers_threads = torch.get_num_threads()
+
+    def prepare(self, images: Array) -> torch.Tensor:
+        if self._sets_threads and torch.get_num_threads() != self._threads:
+            torch.set_num_threads(self._threads)  # for this thread, and for those yet to start
+        return super().prepare(images)
+
+    def infer(self, inputs: torch.Tensor) -> Prediction:
+        with torch.no_grad():
+            outputs = [self.for_nms(output) for output in self._module(inputs)]
+        return read_outputs(self._network, outputs, [level.anchors for level in self._network.levels], sparse=True)
+
+    def close(self) -> None:
+        torch.set_num_threads(self._callers_threads)

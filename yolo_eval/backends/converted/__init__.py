@@ -1,0 +1,1 @@
+"""Converted models, and what their outputs mean."""

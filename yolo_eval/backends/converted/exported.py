@@ -1,0 +1,187 @@
+"""A converted model behind the `Backend` protocol, whatever its runtime."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from yolo_eval.backends.converted.examination import check_anchors, check_listed_units, is_suppressed
+from yolo_eval.backends.converted.layouts import Listed, Outputs, Raw
+from yolo_eval.backends.converted.probe import Probe
+from yolo_eval.backends.converted.recognition import recognise
+from yolo_eval.backends.feeding import Feeder, ImageInput, describe_shape, fit_of
+from yolo_eval.backends.formats import choose_engine, format_name, is_checkpoint, model_file, require_readable
+from yolo_eval.backends.metadata import Metadata, parse_metadata
+from yolo_eval.backends.protocol import Backend, ModelInfo, Streams, whole_strides
+from yolo_eval.backends.row_evidence import Canvas
+from yolo_eval.backends.runtimes.onnx_file import mentions, read_header
+from yolo_eval.backends.runtimes.pool import RuntimePool
+from yolo_eval.backends.runtimes.protocol import Runtime, TensorSpec
+from yolo_eval.backends.runtimes.registry import one_line, open_runtime
+from yolo_eval.core.console import warn
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.records import Array, Pixels
+from yolo_eval.core.settings import Settings
+from yolo_eval.network.load import UnknownBlockError, load_network
+from yolo_eval.ops.heads import Prediction
+
+LEAST_STRIDE = 32
+
+
+@dataclass(frozen=True)
+class Fed:
+    batch: NDArray[Any]
+    images: int  # the rest of a fixed batch is padding
+    canvas: Canvas
+
+
+class ExportedBackend(Backend):
+    """Feeds the model as it says, and reads its outputs as one call on a blank canvas shows them to be."""
+
+    def __init__(
+        self, pool: RuntimePool, path: Path, settings: Settings, class_count: Callable[[], int | None]
+    ) -> None:
+        self._pool = pool
+        runtime, format = pool.first, format_name(path)
+        metadata = parse_metadata(runtime.metadata, _with_anchors_of_checkpoint(settings))
+        input_spec, specs = _specs(runtime, path)
+        image_input = ImageInput.of(input_spec)
+        canvas = _first_canvas(image_input, runtime, metadata, settings)
+        blank = image_input.grey(*canvas)
+        outputs = self._run(blank)
+        specs = specs or [TensorSpec("", output.shape, output.dtype) for output in outputs]
+        probe = Probe(outputs, specs, len(blank), canvas, image_input.channels_first, metadata, class_count)
+        self._layout = recognise(probe)
+        self._path, self._metadata = path, metadata
+        if settings.anchors and not isinstance(self._layout, Raw):
+            warn(f"--anchors applies to raw heads only, so {path.name} is read without it")
+        kind = self._layout.kind
+        self._feed = Feeder(image_input, metadata, kind, tflite=format == "tflite")
+        self.streams = pool.streams
+        self.fixed_batch = image_input.batch
+        self.images_per_call = self.fixed_batch or pool.images_per_call(settings.for_kind(kind).batch_size)
+        self.info = ModelInfo(
+            kind=kind,
+            class_count=self._layout.class_count,
+            names=metadata.names,
+            format=format,
+            engine=runtime.engine,
+            device=runtime.device,
+            precision=metadata.precision or _precision(runtime, path),
+            stride=max(LEAST_STRIDE, metadata.stride or 0, self._layout.stride),
+            input_size=canvas if image_input.height or image_input.width else None,
+            fit=fit_of(metadata, kind),
+            versions=runtime.versions,
+            selects_detections=isinstance(self._layout, Listed) and not self._layout.anchors_per_cell,
+        )
+
+    def prepare(self, images: Array) -> Fed:
+        canvas = images.shape[1:3]
+        if self.info.input_size not in (None, canvas):
+            raise InputError(f"the model takes images of {self.info.input_size}, not {canvas}")
+        return Fed(self._feed(images), len(images), canvas)
+
+    def infer(self, inputs: Fed) -> Prediction:
+        return self._layout.read(self._outputs(inputs), inputs.canvas)
+
+    def examine(self, canvases: Iterable[Pixels]) -> None:
+        layout, inputs = self._layout, map(self.prepare, canvases)
+        with suppress(FloatingPointError):  # the run reports an overflow
+            if isinstance(layout, Raw):
+                check_anchors(map(self.infer, inputs))
+            elif isinstance(layout, Listed):
+                tables = [layout.rows(self._outputs(fed))[0].copy() for fed in inputs]
+                check_listed_units(tables, layout.box_units)
+                suppressed = self._states_no_nms_is_needed() or is_suppressed(tables, layout, self._metadata)
+                self._layout = dataclasses.replace(layout, suppressed=suppressed)
+
+    def _states_no_nms_is_needed(self) -> bool:
+        has_nms = self.info.format in ("onnx", "xml") and mentions(self._path, b"NonMaxSuppression")
+        return self._metadata.output_layout != "corners" and bool(has_nms or self._metadata.end2end)
+
+    def _outputs(self, inputs: Fed) -> Outputs:
+        return [output[: inputs.images] for output in self._run(inputs.batch)]
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _run(self, batch: NDArray[Any]) -> Outputs:
+        try:
+            return [np.asarray(output) for output in self._pool.run(batch)]
+        except (InputError, MemoryError):
+            raise
+        except Exception as error:  # the libraries' errors share no narrower base
+            engine, shape = self._pool.first.engine, describe_shape(batch.shape)
+            fixed = self._pool.first.input.shape[1:] == batch.shape[1:]
+            hint = "" if fixed else " (does it need the --imgsz that it was exported at?)"
+            raise InputError(
+                f"{engine} cannot run the model on an input of {shape}{hint}: {one_line(error)}"
+            ) from error
+
+
+def _with_anchors_of_checkpoint(settings: Settings) -> Settings:
+    """`--anchors MODEL.pt` as that model's anchors."""
+    if len(settings.anchors) != 1 or not is_checkpoint(path := Path(settings.anchors[0])):
+        return settings
+    try:
+        anchors = [level.anchors.tolist() for level in load_network(path).levels]
+    except UnknownBlockError:
+        if settings.trusted_code is None:
+            raise
+        from yolo_eval.network.trusted import anchors_of, load_trusted_module
+
+        anchors = anchors_of(load_trusted_module(path, settings.trusted_code))
+    if not anchors:
+        raise InputError(f"--anchors {path} is a classifier or an anchor-free model, which has none")
+    return settings.replace(anchors=anchors)
+
+
+def _specs(runtime: Runtime, path: Path) -> tuple[TensorSpec, Sequence[TensorSpec]]:
+    """The input and the outputs. No runtime tells the scales of an ONNX file's integer ones."""
+    integers = any(np.dtype(spec.dtype).kind in "iu" for spec in (runtime.input, *runtime.outputs))
+    if integers and format_name(path) == "onnx":
+        header = read_header(path)
+        return header.input, header.outputs
+    return runtime.input, runtime.outputs
+
+
+def _precision(runtime: Runtime, path: Path) -> str:
+    # The word is in the names of ONNX's QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear.
+    if runtime.quantised or runtime.input.scale or (format_name(path) == "onnx" and mentions(path, b"uantizeLinear")):
+        return "int8" if runtime.precision == "fp32" else f"int8+{runtime.precision}"
+    return runtime.precision
+
+
+def _first_canvas(image_input: ImageInput, runtime: Runtime, metadata: Metadata, settings: Settings) -> Canvas:
+    """The model's own size, with --imgsz on each axis that it leaves open."""
+    if metadata.task == "classify" or [len(output.shape) for output in runtime.outputs] == [2]:
+        side = settings.for_kind("classify").imgsz
+    else:
+        stride = max(LEAST_STRIDE, metadata.stride or 0)
+        side = whole_strides(settings.imgsz, stride)
+    return image_input.height or side, image_input.width or side
+
+
+def open_exported(
+    path: Path, settings: Settings, streams: Streams, class_count: Callable[[], int | None] = lambda: None
+) -> Backend:
+    """Any model but a checkpoint. `class_count` gives the dataset's, and is asked only if the model leaves a doubt."""
+    path = model_file(path)
+    engine = choose_engine(path, settings)
+    require_readable(path)
+    pool = RuntimePool(lambda: open_runtime(engine, path, settings, streams.threads), streams)
+    with ExitStack() as on_failure:
+        on_failure.callback(pool.close)
+        try:
+            backend = ExportedBackend(pool, path, settings, class_count)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from error
+        on_failure.pop_all()
+    return backend

@@ -1,0 +1,117 @@
+"""Recognising YOLOv5's undecoded heads: their anchors, the order of their rows, and whether they have their sigmoid."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from yolo_eval.backends.converted.feature_maps import FeatureMap
+from yolo_eval.backends.converted.layouts import Raw
+from yolo_eval.backends.converted.probe import Probe
+from yolo_eval.backends.converted.raw_levels import JoinedLevels, SeparateLevels
+from yolo_eval.backends.row_evidence import pyramids_of, within
+from yolo_eval.core.console import warn
+from yolo_eval.core.records import Floats
+from yolo_eval.ops.heads import OBJECTNESS
+
+RAW_LAYOUTS = ("raw", "raw-sigmoid")
+CLEARLY_ROUGHER = 1.1
+_ANCHORS = (
+    "the .pt file that they came from, `yolov5` for YOLOv5's defaults, or width,height pairs in pixels by rising stride"
+)
+
+
+def recognise_levels(probe: Probe, maps: Sequence[FeatureMap], prototypes: FeatureMap | None) -> Raw:
+    """Anchors are never assumed, because training often refits them."""
+    probe.declared(*RAW_LAYOUTS)
+    if not probe.metadata.anchors:
+        raise probe.refusal(f"raw heads need --anchors: {_ANCHORS}")
+    channels, pairs = maps[0].channels, len(probe.metadata.anchors) // 2
+    per_level = pairs // len(maps)
+    if pairs % len(maps) or math.prod(channels) % per_level or channels[:-1] not in ((), (per_level,)):
+        raise probe.refusal(f"the {pairs} pairs of --anchors do not fit its {len(maps)} levels")
+    return _raw(probe, SeparateLevels(maps, per_level), prototypes)
+
+
+def recognise_joined(probe: Probe, output: int, transposed: bool, prototypes: FeatureMap | None) -> Raw:
+    """A table with a row for every anchor, whose boxes are not on the canvas yet."""
+    pyramids = pyramids_of(probe.outputs[output].shape[1 + transposed], probe.canvas)
+    if pyramids and pyramids[0].anchors == 1:
+        raise probe.refusal(
+            "those are not decoded boxes but an anchor-free head's offsets from each cell, as in YOLOX's default "
+            "export; export it with its decoding (YOLOX's --decode_in_inference)"
+        )
+    if not probe.metadata.anchors or probe.metadata.output_layout not in (None, *RAW_LAYOUTS):
+        raise probe.refusal(
+            "those are not decoded boxes but raw heads joined into one tensor (--output-layout raw or raw-sigmoid), "
+            f"which need --anchors: {_ANCHORS}"
+        )
+    pairs = len(probe.metadata.anchors) // 2
+    readings = [
+        JoinedLevels(output, transposed, strides, anchors, finest_first, by_anchor)
+        for strides, anchors in pyramids
+        if len(strides) * anchors == pairs
+        for finest_first, by_anchor in itertools.product((True, False), repeat=2)
+    ]
+    if not readings:
+        raise probe.refusal(f"the {pairs} pairs of --anchors do not fit that many rows of joined raw heads")
+    roughness = [_roughness(reading.cells(probe.real, probe.canvas)) for reading in readings]
+    best, second = np.argsort(roughness)[:2]
+    if not roughness[second] > CLEARLY_ROUGHER * roughness[best]:
+        raise probe.refusal("the order of these joined raw heads' rows does not show; export an output for each level")
+    return _raw(probe, readings[best], prototypes)
+
+
+def _roughness(levels: Sequence[Floats]) -> float:
+    """Neighbouring cells answer a blank canvas alike, so the right order of rows gives the smoothest maps."""
+    steps = [np.abs(np.diff(level[0, ..., 2:], axis=axis)) for level in levels for axis in (1, 2)]
+    return float(sum(step.sum() for step in steps))
+
+
+def _raw(probe: Probe, levels: SeparateLevels | JoinedLevels, prototypes: FeatureMap | None) -> Raw:
+    cells = levels.cells(probe.real, probe.canvas)
+    squashable = cells[0].shape[-1] - (prototypes.channels[0] if prototypes else 0)
+    return Raw(
+        specs=probe.specs,
+        class_count=squashable - OBJECTNESS - 1,
+        prototypes=prototypes,
+        levels=levels,
+        anchors=_anchors(probe, levels.strides),
+        squashed=_is_squashed(probe, cells, squashable),
+    )
+
+
+def _is_squashed(probe: Probe, cells: Sequence[Floats], squashable: int) -> bool:
+    def squashed(start: int, stop: int | None) -> bool:
+        return all(within(level[..., start:stop], -0.05, 1.05) for level in cells)
+
+    declared = probe.metadata.output_layout
+    if not squashed(OBJECTNESS, OBJECTNESS + 1):  # on a blank canvas most of those logits are far below zero
+        if declared == "raw-sigmoid":
+            raise probe.refusal("--output-layout raw-sigmoid does not fit values outside 0-1; these are `raw` logits")
+        return False
+    if not squashed(0, squashable) or (cells[0].shape[-1] > squashable and squashed(squashable, None)):
+        raise probe.refusal(
+            "raw heads hold logits, or their sigmoid in all but the mask columns, and these hold neither; "
+            "cut the graph at the head's convolutions"
+        )
+    if declared == "raw":
+        warn(
+            "the heads are read as logits, but all their values lie in 0-1; --output-layout raw-sigmoid reads them so",
+            code="doubtful-layout",
+        )
+    return declared != "raw"
+
+
+def _anchors(probe: Probe, strides: Sequence[int]) -> Floats:
+    """(levels, anchors, 2)."""
+    anchors = np.array(probe.metadata.anchors, np.float32).reshape(len(strides), -1, 2)
+    if anchors[0].prod(axis=1).mean() > anchors[-1].prod(axis=1).mean():
+        raise probe.refusal(f"--anchors go by rising stride, so the small ones of stride {strides[0]} come first")
+    if anchors[-1].max() < strides[-1] / 2:  # possible in pixels too, where all objects are tiny
+        warn(
+            "--anchors are in pixels, but these look like cells, as a checkpoint stores them: pass the .pt instead",
+            code="doubtful-anchors",
+        )
+    return anchors

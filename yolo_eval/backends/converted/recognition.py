@@ -1,0 +1,60 @@
+"""What a converted model's outputs hold, told from its metadata and from its answer to a blank canvas.
+
+Shapes alone do not settle it: (1, N, 6) may be one class's rows or final detections, and raw heads look the same with
+and without their sigmoid. Where the evidence fits no layout, or several, the error names the flag that decides.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from yolo_eval.backends.converted.feature_maps import find_maps
+from yolo_eval.backends.converted.layouts import ClassScores, Layout
+from yolo_eval.backends.converted.probe import Probe
+from yolo_eval.backends.converted.raw_recognition import RAW_LAYOUTS, recognise_levels
+from yolo_eval.backends.converted.table_recognition import recognise_table
+from yolo_eval.backends.row_evidence import LISTED_COLUMNS, lists_classes, within
+
+
+def recognise(probe: Probe) -> Layout:
+    layout = _layout(probe)
+    if probe.metadata.task not in (None, layout.kind):
+        raise probe.refusal(f"those are outputs of the task {layout.kind}, but its metadata says {probe.metadata.task}")
+    if layout.class_count < 1 or probe.named_classes not in (None, layout.class_count):
+        named = f", but its metadata names {probe.named_classes}" if probe.named_classes else ""
+        raise probe.refusal(f"that leaves {layout.class_count} classes{named}")
+    return layout
+
+
+def _layout(probe: Probe) -> Layout:
+    shapes = dict(enumerate(output.shape for output in probe.outputs))
+    if shapes and all(len(shape) > 1 and shape[0] == probe.batch for shape in shapes.values()):
+        if len(shapes) == 1 and math.prod(shapes[0][1:]) == max(shapes[0][1:]) and not _is_one_listed_box(probe):
+            return _classifier(probe)  # whose ranking needs no scale
+        tables = [index for index, shape in shapes.items() if len(shape) == 3]
+        maps = {index: shape for index, shape in shapes.items() if len(shape) in (4, 5)}
+        found = find_maps(maps, probe.canvas, probe.channels_first) if len(tables) + len(maps) == len(shapes) else None
+        if found and [len(other.channels) for other in found[1]] in ([], [1]):
+            if any(np.dtype(spec.dtype).kind in "iu" and not spec.scale for spec in probe.specs):
+                raise probe.refusal("some are integers without a scale and zero point; export it with float outputs")
+            levels, prototypes = found[0], next(iter(found[1]), None)
+            # Some exports carry their raw levels along with the decoded rows.
+            if len(tables) == 1 and not (levels and probe.metadata.output_layout in RAW_LAYOUTS):
+                return recognise_table(probe, tables[0], prototypes)
+            if levels and len(tables) <= 1:
+                return recognise_levels(probe, levels, prototypes)
+    raise probe.refusal("that is not decoded rows, raw heads, final detections or class scores (see docs/models.md)")
+
+
+def _is_one_listed_box(probe: Probe) -> bool:
+    """A model with NMS inside may find exactly one box on a blank canvas."""
+    return probe.outputs[0].shape[1:] == (1, LISTED_COLUMNS) and lists_classes(probe.real(0)[0])
+
+
+def _classifier(probe: Probe) -> Layout:
+    scores, step = probe.real(0)[0].ravel(), probe.specs[0].scale
+    sums_to_one = within(scores, 0, 1 + step) and abs(scores.sum() - 1) <= 0.01 + step * len(scores) / 2
+    layout = probe.declared("logits", "probabilities") or ("probabilities" if sums_to_one else "logits")
+    return ClassScores(specs=probe.specs, class_count=len(scores), probabilities=layout == "probabilities")

@@ -1,0 +1,173 @@
+"""Recognising a (B, N, columns) output or its transpose: listed boxes, decoded rows, or raw heads joined together."""
+
+import numpy as np
+
+from yolo_eval.backends import row_evidence as evidence
+from yolo_eval.backends.converted.feature_maps import FeatureMap
+from yolo_eval.backends.converted.layouts import Decoded, Layout, Listed
+from yolo_eval.backends.converted.probe import Probe
+from yolo_eval.backends.converted.raw_recognition import RAW_LAYOUTS, recognise_joined
+from yolo_eval.core.console import notice, warn
+from yolo_eval.core.records import Bools, Floats
+from yolo_eval.ops.boxes import corners_to_centres
+from yolo_eval.ops.heads import OBJECTNESS
+
+BOX_COLUMNS = {"rows": 5, "anchor-free": 4}  # before the class scores
+FEW_CLASSES = 3
+LISTED_LAYOUTS = ("corners", "end-to-end")
+
+
+def recognise_table(probe: Probe, output: int, prototypes: FeatureMap | None) -> Layout:
+    declared = probe.declared(*BOX_COLUMNS, *LISTED_LAYOUTS, *RAW_LAYOUTS)
+    table = probe.real(output)[0]
+    if declared in (None, *LISTED_LAYOUTS) and (listed := _listed(probe, output, prototypes)):
+        return listed
+    grids = [bool(evidence.pyramids_of(size, probe.canvas, (1, 3))) for size in table.shape]
+    transposed = grids[1] if grids[0] != grids[1] else table.shape[1] > table.shape[0]
+    table = table.T if transposed else table
+    table = table[:, : table.shape[1] - (prototypes.channels[0] if prototypes else 0)]
+    if table.shape[1] <= OBJECTNESS:
+        raise probe.refusal("that leaves no column for a score beside the box")
+    corners = evidence.has_corners(table)
+    boxes = corners_to_centres(table[:, :4]) if corners else table[:, :4]
+    centres = boxes[:, :2]
+    if evidence.pyramids_of(len(table), probe.canvas) and not evidence.covers_canvas(centres, probe.canvas):
+        if declared not in BOX_COLUMNS or not _is_decoded_but_broken(centres, probe.canvas):
+            return recognise_joined(probe, output, transposed, prototypes)
+        warn(f"the outputs are read as `{declared}`, but their boxes do not cover the canvas", code="doubtful-units")
+    if declared in RAW_LAYOUTS:
+        raise probe.refusal(f"--output-layout {declared} does not fit: those are not the rows of undecoded heads")
+
+    scores = evidence.score_like(table, centres)
+    kept = _columns_beside_landmarks(probe, scores, transposed, len(table))
+    # Undecoded sizes are logarithms, though an anchor-free head too may give a few below zero on background.
+    if not (kept or scores.all()) or (boxes[:, 2:] < 0).mean() >= 0.25:
+        doubt = (
+            "those are not decoded boxes with scores in 0-1: they are undecoded, or hold landmarks or an angle that "
+            "no class names in the model tell from the scores"
+        )
+        if not declared:
+            raise probe.refusal(f"{doubt}; export it with its decoding and its names, or as separate raw heads")
+        warn(f"the outputs are read as `{declared}`, but {doubt}", code="doubtful-layout")
+    read = table[:, kept] if kept else table
+    layout = _dense_layout(probe, read, transposed)
+    coefficients = range(table.shape[1], probe.outputs[output].shape[2 - transposed])
+    return Decoded(
+        specs=probe.specs,
+        class_count=read.shape[1] - BOX_COLUMNS[layout],
+        prototypes=prototypes,
+        output=output,
+        transposed=transposed,
+        has_objectness=layout == "rows",
+        normalised=_is_normalised(centres, probe.metadata.box_units),
+        corners=corners,
+        columns=[*kept, *coefficients] if kept else None,
+    )
+
+
+def _is_decoded_but_broken(centres: Floats, canvas: evidence.Canvas) -> bool:
+    """Boxes that have collapsed to a point, or are in units of their own. `compare` names the cause of their score."""
+    extent = 2 * np.median(centres, axis=0)
+    return bool(
+        (centres == centres[0]).all() or (extent.min() > 0 and evidence.covers_canvas(centres / extent, canvas))
+    )
+
+
+def _listed(probe: Probe, output: int, prototypes: FeatureMap | None) -> Listed | None:
+    """Rows of corners, score and class. Whether they need NMS is a first guess, which `examination` settles."""
+    declared, stored = probe.metadata.output_layout, probe.real(output)[0]
+    width = evidence.LISTED_COLUMNS + (prototypes.channels[0] if prototypes else 0)
+    transposed = stored.shape[1] != width
+    table = stored.T if transposed else stored
+    if table.shape[1] != width or not (declared or evidence.lists_classes(table)):
+        if declared:
+            raise probe.refusal(f"--output-layout {declared} needs 6 columns: corners, score and class")
+        return None
+    # A selection may have as many rows as a pyramid by chance, but it is sorted by score or padded.
+    selection = (np.diff(table[:, OBJECTNESS]) <= 0).all() and not (table[:, OBJECTNESS] == 0).all()
+    padded = (table[:, :4] == table[:, :1]).all(axis=1).any()
+    anchors = None if selection or padded else evidence.anchors_per_cell(len(table), probe.canvas)
+    if anchors and not evidence.has_corners(table):
+        raise probe.refusal("six columns of box, score and class need corners, and these boxes are not corners")
+    if not (class_count := probe.named_classes or probe.dataset_classes()):
+        raise probe.refusal("boxes with a class index need class names in the model or the dataset")
+    return Listed(
+        specs=probe.specs,
+        class_count=class_count,
+        prototypes=prototypes,
+        output=output,
+        transposed=transposed,
+        box_units=probe.metadata.box_units,
+        anchors_per_cell=anchors,
+        suppressed=declared != "corners" and not anchors,
+    )
+
+
+def _usual_layout(probe: Probe, rows: int, transposed: bool) -> str | None:
+    anchors = evidence.anchors_per_cell(rows, probe.canvas) or 0
+    return {(3, False): "rows", (1, True): "anchor-free"}.get((anchors, transposed))
+
+
+def _columns_beside_landmarks(probe: Probe, scores: Bools, transposed: bool, rows: int) -> list[int] | None:
+    """The columns of box, objectness and classes, where the model's names and its values both show others."""
+    stated = probe.metadata.output_layout or _usual_layout(probe, rows, transposed)
+    for layout in [stated] if stated else BOX_COLUMNS:
+        first, count = BOX_COLUMNS[layout], probe.named_classes
+        if count and scores[: first - OBJECTNESS].all():
+            start = evidence.class_scores_among_landmarks(scores[first - OBJECTNESS :], count)
+            if start is not None:
+                notice(extra_columns_message(len(scores) + OBJECTNESS - first - count, count), code="extra-columns")
+                return [*range(first), *range(first + start, first + start + count)]
+    return None
+
+
+def extra_columns_message(extra: int, class_count: int) -> str:
+    return (
+        f"The model's rows hold {extra} more columns than a box and its {class_count} classes need, such as keypoints "
+        "or an angle. They are left out: only upright boxes are scored."
+    )
+
+
+def _dense_layout(probe: Probe, table: Floats, transposed: bool) -> str:
+    """Whether the fifth column is objectness or the first class."""
+    columns, usual = table.shape[1], _usual_layout(probe, len(table), transposed)
+    if declared := probe.metadata.output_layout:
+        if usual not in (None, declared) and not probe.named_classes:
+            warn(f"the outputs are read as `{declared}`, but have the shape of `{usual}`", code="doubtful-layout")
+        return declared
+    count = probe.named_classes or (None if usual else probe.dataset_classes())
+    counted = next((layout for layout, first in BOX_COLUMNS.items() if columns - first == count), None)
+    # One column too many for an anchor-free head is objectness before the classes, or an angle after them.
+    # With objectness and few classes, the last class alone may be likely on a blank canvas, and look like an angle.
+    may_hold_angle = usual == "anchor-free" or columns > OBJECTNESS + FEW_CLASSES + 1
+    if (may_hold_angle and _ends_in_an_angle(table)) or (usual, counted) == ("anchor-free", "rows"):
+        raise probe.refusal(
+            f"its last column may be the angle of a rotated box, which is not supported; pass --output-layout rows if "
+            f"that is a box, objectness and {columns - 5} classes, or anchor-free if a box and {columns - 4} classes"
+        )
+    if layout := counted or usual:
+        return layout  # a usual one's class count may then contradict the names
+    raise probe.refusal(
+        f"pass --output-layout rows if that is a box, objectness and {columns - 5} classes, "
+        f"anchor-free if it is a box and {columns - 4} classes, or end-to-end if the model ran its own NMS"
+    )
+
+
+def _ends_in_an_angle(table: Floats) -> bool:
+    """Without objectness every class score is near zero on a blank canvas, while an angle is not."""
+    *others, last = np.median(np.abs(table[:, OBJECTNESS:]), axis=0)
+    return bool(others) and bool(max(others) < 0.005 and last > 0.02)
+
+
+def _is_normalised(centres: Floats, declared: str | None) -> bool:
+    seen = "normalised" if evidence.looks_normalised(centres) else "pixels"
+    warn_of_other_units(declared, seen)
+    return (declared or seen) == "normalised"
+
+
+def warn_of_other_units(declared: str | None, seen: str) -> None:
+    if declared not in (None, seen):
+        warn(
+            f"boxes are read as {declared}, but look like {seen}; --box-units {seen} reads them so",
+            code="doubtful-units",
+        )

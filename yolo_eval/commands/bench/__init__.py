@@ -1,0 +1,1 @@
+"""`bench`: one model on every installed engine."""

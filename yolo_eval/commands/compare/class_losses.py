@@ -1,0 +1,62 @@
+"""Where a few classes account for a loss: one that vanished, or ones with too few labels to trust."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from yolo_eval.commands.compare.result import HEADLINES
+from yolo_eval.core.findings import Cause
+from yolo_eval.core.result import Result
+from yolo_eval.report.figures import class_rows
+
+KNOWN_SCORE, VANISHED = 0.2, 0.05  # a class's least score with the baseline, and the greatest share of it that is left
+FEWEST_LABELS = 3  # a class with fewer comes and goes by chance
+WEIGHTY = 0.03  # a part of the overall score that is worth naming even so
+CLASSES_NAMED = 8
+
+
+class _Loss(NamedTuple):
+    name: str
+    labels: int
+    before: float
+    after: float
+    cost: float  # to the overall score
+
+
+def class_losses(baseline: Result, result: Result, explained: bool) -> Iterator[Cause]:
+    """`explained`: a fault of the whole model has been found."""
+    losses = _losses(baseline, result)
+    known = [loss for loss in losses if loss.before >= KNOWN_SCORE]
+    gone = [loss for loss in known if loss.after <= VANISHED * loss.before]
+    if len(gone) == len(known) > 1:  # the loss of all is no class's own
+        return
+    if gone := [loss for loss in gone if loss.labels >= FEWEST_LABELS or loss.cost >= WEIGHTY]:
+        subject = "A class has" if len(gone) == 1 else f"{len(gone)} classes have"
+        own_remedy = "Check the class names, and calibrate on images of every class."
+        remedy = "That may follow from the fault above: mend it first." if explained else own_remedy
+        yield Cause("vanished-class", f"{subject} vanished: {_listed(gone)}", remedy)
+    rare = [loss for loss in losses if loss.labels < FEWEST_LABELS and loss.cost >= WEIGHTY and loss not in gone]
+    if rare:
+        evidence = f"Much of the change rests on one or two labels: {_listed(rare)}"
+        yield Cause("rare-class", evidence, "That may be chance: label more, or score the others with --classes.")
+
+
+def _losses(baseline: Result, result: Result) -> list[_Loss]:
+    metric, column = next(iter(HEADLINES[baseline.kind].items()))
+    now = {row["class"]: row[column] for row in class_rows(result)}
+    rows = [row for row in class_rows(baseline) if row["labels"]]
+    weights = [row["labels"] if metric == "top1" else 1 for row in rows]  # a mean over images, or over classes
+    total = sum(weights)
+    losses = []
+    for row, weight in zip(rows, weights, strict=True):
+        before, after = row[column], now[row["class"]]
+        losses.append(_Loss(row["name"], row["labels"], before, after, (before - after) * weight / total))
+    return sorted(losses, key=lambda loss: -loss.cost)
+
+
+def _listed(losses: Sequence[_Loss]) -> str:
+    named = [
+        f"{loss.name} ({loss.before:.3f} to {loss.after:.3f} on {loss.labels} label{'s' * (loss.labels > 1)})"
+        for loss in losses[:CLASSES_NAMED]
+    ]
+    more = f" and {len(losses) - CLASSES_NAMED} more" if len(losses) > CLASSES_NAMED else ""
+    return f"{', '.join(named)}{more}. That alone takes {sum(loss.cost for loss in losses):.3f} off the overall score."

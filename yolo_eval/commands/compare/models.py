@@ -1,0 +1,122 @@
+"""The models of a comparison, opened so that all see the same canvases."""
+
+from __future__ import annotations
+
+import dataclasses
+import statistics
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from yolo_eval.backends.formats import model_file, size_on_disk
+from yolo_eval.backends.protocol import Backend
+from yolo_eval.commands.compare.result import Entry
+from yolo_eval.commands.single_calls import timed_call
+from yolo_eval.core.console import notice
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.findings import Finding, collecting_findings
+from yolo_eval.core.records import ClassRecord, ImageRecord, Pixels, Sample
+from yolo_eval.core.result import Result
+from yolo_eval.core.settings import Settings
+from yolo_eval.engine.examine import canvas_of
+from yolo_eval.engine.open_model import find_weights, open_model
+from yolo_eval.engine.validation import validate
+
+TIMED_CALLS, TIMED_SECONDS = (3, 20), 0.5  # the fewest and the most; between them, as many as fit in this time
+
+
+@dataclass(frozen=True)
+class Model:
+    """An open model that has been scored."""
+
+    path: Path
+    backend: Backend
+    entry: Entry
+
+    @property
+    def result(self) -> Result:
+        return self.entry.result
+
+    def canvas_of(self, sample: Sample) -> Pixels:
+        return canvas_of(sample, self.backend.info, self.result.settings.imgsz)
+
+
+def records_of(result: Result) -> Sequence[ImageRecord | ClassRecord]:
+    return result.class_records or result.records
+
+
+class Lineup:
+    """Opens every model before any runs, since one export's fixed input decides the canvas of all."""
+
+    def __init__(self, settings: Settings, stack: ExitStack) -> None:
+        self._paths = [model_file(find_weights(name, settings.root)) for name in settings.weights]
+        self._names = _unique_names(settings.weights)
+        self._backends: list[Backend] = []
+        self._findings: dict[str, list[Finding]] = {}
+        for name, path in zip(self._names, self._paths, strict=True):
+            with collecting_findings() as self._findings[name]:
+                self._backends.append(stack.enter_context(closing(open_model(settings.replace(weights=path)))))
+        kinds = {backend.info.kind: name for name, backend in zip(self._names, self._backends, strict=True)}
+        if len(kinds) > 1:
+            tasks = " and ".join(f"{name} is for {kind}" for kind, name in kinds.items())
+            raise InputError(f"only models of one task can be compared, but {tasks}")
+        self.kind = next(iter(kinds))
+        converted = any(backend.info.format != "pt" for backend in self._backends)
+        self._settings = settings.replace(rect="square") if converted else settings
+        self._share_preprocessing()
+        if converted and self.kind != "classify" and any(backend.info.format == "pt" for backend in self._backends):
+            notice("The .pt runs on the converted model's canvas; alone, on rectangular batches, it scores otherwise")
+
+    def _share_preprocessing(self) -> None:
+        """The first converted model's resize rule and the first fixed input size apply wherever they can."""
+        infos = [backend.info for backend in self._backends]
+        fit = next((info for info in infos if info.format != "pt"), infos[0]).fit
+        size = next((info.input_size for info in infos if info.input_size), None)
+        stride = max(info.stride for info in infos)
+        for name, backend, info in zip(self._names, self._backends, infos, strict=True):
+            if info.fit != fit:
+                message = (
+                    f"{name} takes the resize rule of the first converted model, so its score may differ from its own"
+                )
+                notice(message)
+                self._findings[name].append(Finding("shared-resize", message, shown=True))
+            fits = size and (self.kind == "classify" or not (size[0] % info.stride or size[1] % info.stride))
+            own_size = info.input_size or (size if fits else None)
+            backend.info = dataclasses.replace(info, fit=fit, stride=stride, input_size=own_size)
+
+    def score(self) -> list[Model]:
+        models = list(map(self._score, self._names, self._paths, self._backends))
+        # A classifier's labels are in its own indices, where a detector's are in the dataset's.
+        labels = [{record.sample.key: record.label for record in model.result.class_records} for model in models]
+        for name, own in zip(self._names, labels, strict=True):
+            if own != labels[0]:
+                raise InputError(f"{name} numbers the classes otherwise than {self._names[0]}: validate each alone")
+        return models
+
+    def _score(self, name: str, path: Path, backend: Backend) -> Model:
+        result = validate(self._settings.replace(weights=path), backend).after_findings(self._findings[name])
+        pixels = canvas_of(records_of(result)[0].sample, backend.info, result.settings.imgsz)
+        one_canvas = backend.info.input_size or self.kind == "classify" or self._settings.rect == "square"
+        canvas = (pixels.shape[1], pixels.shape[2]) if one_canvas else None
+        latency = _latency_ms(backend, result.settings, pixels)
+        return Model(path, backend, Entry(name, str(path), result, canvas, size_on_disk(path), latency))
+
+
+def _unique_names(weights: Sequence[str]) -> list[str]:
+    """File names; whole paths where two are alike; and numbers in front where those are too."""
+    choices = ([Path(name).name for name in weights], list(weights))
+    numbered = [f"{number}:{Path(name).name}" for number, name in enumerate(weights, 1)]
+    return next((names for names in choices if len(set(names)) == len(names)), numbered)
+
+
+def _latency_ms(backend: Backend, settings: Settings, pixels: Pixels) -> float:
+    with ExitStack() as stack:
+        if backend.info.device == "cpu" and backend.streams > 1:  # each of those streams has only a share of the cores
+            backend = stack.enter_context(closing(open_model(settings.replace(alone=True))))
+        inputs = backend.prepare(backend.upload(pixels))
+        timed_call(backend, inputs)  # the warm-up
+        seconds: list[float] = []
+        while len(seconds) < TIMED_CALLS[0] or (len(seconds) < TIMED_CALLS[1] and sum(seconds) < TIMED_SECONDS):
+            seconds.append(timed_call(backend, inputs))
+    return 1000 * statistics.median(seconds)

@@ -1,0 +1,1 @@
+"""`export`: a checkpoint as an ONNX file."""

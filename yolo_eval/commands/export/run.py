@@ -1,0 +1,128 @@
+"""A checkpoint as an ONNX file in YOLOv5's export layout, which says how it is to be fed."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+
+from yolo_eval import __version__
+from yolo_eval.backends.feeding import fit_of
+from yolo_eval.backends.formats import is_checkpoint
+from yolo_eval.backends.metadata import Metadata
+from yolo_eval.backends.protocol import IMAGENET_MEAN, IMAGENET_SCALE, whole_strides
+from yolo_eval.commands.export.quantise import Calibration, quantise
+from yolo_eval.core.console import notice
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.files import replacing, writing
+from yolo_eval.core.inputs import refuse_inputs
+from yolo_eval.core.settings import Settings
+from yolo_eval.engine.open_model import find_weights
+from yolo_eval.network.decoding import add_export_outputs
+from yolo_eval.network.graph import Network
+from yolo_eval.network.load import UnknownBlockError, load_network
+from yolo_eval.network.to_onnx import to_onnx
+
+
+@dataclass(frozen=True)
+class InputShape:
+    """The size that is exported. A dynamic model takes any, and is calibrated at this one."""
+
+    batch: int
+    height: int
+    width: int
+    dynamic: bool = False
+
+    @property
+    def axes(self) -> tuple[int | None, ...]:
+        return (None, 3, None, None) if self.dynamic else (self.batch, 3, self.height, self.width)
+
+
+def export(
+    settings: Settings,
+    output: Path | None = None,
+    *,
+    size: tuple[int, int] | None = None,
+    batch: int = 1,
+    dynamic: bool = False,
+    int8: bool = False,
+    split: str | None = None,
+) -> Path:
+    """Write `settings.weights` as ONNX, beside it unless `output` is given, and return the file's path.
+
+    `size` is height and width. `int8` calibrates on `settings.count` images of `split` in `settings.data`.
+    """
+    source = find_weights(settings.weights[0], settings.root)
+    output = output or source.with_name(f"{source.stem}{'-int8' * int8}.onnx")
+    network = _load(source)
+    _check_output(output, settings.exist_ok)
+    shape = InputShape(batch, *_fitted(size or (settings.for_kind(network.kind).imgsz,) * 2, network), dynamic)
+    model = export_model(network, shape, Calibration(settings, split) if int8 else None)
+    _check_output(output, settings.exist_ok)  # calibration may have taken minutes
+    with replacing(output) as partial:
+        partial.write_bytes(model.SerializeToString())
+    return output
+
+
+def export_model(network: Network, shape: InputShape, calibration: Calibration | None = None) -> onnx.ModelProto:
+    """Decoding is added after quantisation, so it stays in float: boxes and scores cannot share an 8-bit scale."""
+    metadata = _metadata(network)
+    # The batch stays free until calibration, which takes one image at a time, is over.
+    model = onnx.load_from_string(to_onnx(network.graph, (None, *shape.axes[1:])))
+    if calibration:
+        # The heads stay in float too: 256 levels over a logit's whole range are too few to place a box well.
+        heads = network.graph.outputs[: len(network.levels)]
+        model = quantise(model, calibration.inputs((shape.height, shape.width), metadata, network.kind), heads)
+        del model.graph.value_info[:]
+    if not shape.dynamic:
+        model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = shape.batch
+    add_export_outputs(model, network, shape.axes)
+    onnx.helper.set_model_props(model, metadata.as_text())
+    model.producer_name, model.producer_version = "yolo_eval", __version__
+    return model
+
+
+def _load(source: Path) -> Network:
+    if not is_checkpoint(source):
+        raise InputError(f"{source} is not a .pt file: `export` converts YOLOv5 checkpoints")
+    try:
+        return load_network(source)
+    except UnknownBlockError as error:
+        raise InputError(f"{error} That validates it; to convert it, use the fork's own export.py.") from None
+
+
+def _check_output(output: Path, exist_ok: bool) -> None:
+    if output.suffix.lower() != ".onnx" or output.is_dir():
+        raise InputError(f"--output must name an .onnx file, not {output}")
+    if os.path.lexists(output) and not exist_ok:
+        raise InputError(f"{output} exists: choose another --output, or pass --exist-ok to replace it")
+    refuse_inputs([output])
+    with writing(output):
+        tempfile.TemporaryFile(dir=next(folder for folder in output.absolute().parents if folder.exists())).close()
+
+
+def _fitted(size: tuple[int, int], network: Network) -> tuple[int, int]:
+    height, width = (whole_strides(side, network.stride) for side in size)
+    if (height, width) != size:
+        notice(
+            f"--imgsz {size[0]} {size[1]}: the model needs multiples of {network.stride}, so {height} {width} is used"
+        )
+    return height, width
+
+
+def _metadata(network: Network) -> Metadata:
+    classifier = network.kind == "classify"
+    return Metadata(
+        task=network.kind,
+        names=network.names,
+        stride=network.stride,
+        output_layout="logits" if classifier else "rows",
+        box_units=None if classifier else "pixels",
+        mean=IMAGENET_MEAN if classifier else (0, 0, 0),
+        scale=IMAGENET_SCALE if classifier else (1 / 255,) * 3,
+        pixel_format="rgb",
+        resize=fit_of(Metadata(), network.kind).rule,
+    )

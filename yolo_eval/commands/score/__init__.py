@@ -1,0 +1,1 @@
+"""`score`: saved predictions against the truth, without a model."""

@@ -1,0 +1,205 @@
+"""Which of the truth's images the saved predictions mean."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from yolo_eval.commands.score.columns import NOT_SCORED, SavedColumns
+from yolo_eval.commands.score.evidence import find_landings, is_outvoted, rows_to_examine
+from yolo_eval.commands.score.layout import Layout
+from yolo_eval.commands.score.names import ImageFinder, KnownImage, folders_of, in_other_folders
+from yolo_eval.commands.score.truth import Reading, Truth
+from yolo_eval.core.console import notice
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.records import Bools, Ints
+from yolo_eval.datasets.coco.document import id_key
+from yolo_eval.datasets.files.listing import list_images
+from yolo_eval.datasets.files.reading import BadFile, some
+
+_FEWEST_LANDED = 0.1  # the share of confident boxes that must hit a label, for an image to pass as the one meant
+
+
+class ImageJoin:
+    """An entry's `file_name` says which image it is for. Without one, one reading of the ids must fit the file."""
+
+    def __init__(self, saved: SavedColumns, truth: Truth, layout: Layout, rule: str | None) -> None:
+        self._saved, self._truth, self._layout, self._rule = saved, truth, layout, rule
+        self._dataset = truth.dataset
+        self._has_ids = saved.form == "json" and truth.ids.annotations is not None
+        self._given = list(map(id_key, saved.images.values))
+        self._names = [name or word for name, word in zip(saved.images.names, self._given, strict=True)]
+
+    def places(self) -> Ints:
+        """For each image code, its place among the dataset's samples, or `NOT_SCORED`."""
+        if self._rule == "id" and not self._has_ids:
+            raise InputError("--match-images id needs COCO JSON files for both the predictions and the truth")
+        if self._rule == "id":
+            reading = self._known(self._by_id, self._given)
+        elif self._rule == "name" or not self._has_ids:
+            reading = self._known_by_name()
+        elif any(self._saved.images.names):
+            reading = self._by_file_name()
+        elif None in self._by_id:
+            reading = self._by_stem()
+        else:
+            reading = self._by_id
+            self._refuse_if_stems()
+        places = np.array(reading, np.int32)
+        self._refuse_other_sizes(places)
+        return places
+
+    def uses_truths_ids(self, places: Ints) -> bool:
+        """Whether the file was made with the annotation JSON at hand, as its ids are that JSON's and are no stems."""
+        if not self._has_ids or self._by_id != places.tolist():
+            return False
+        return not all(self._is_own_stem)
+
+    @cached_property
+    def _by_id(self) -> Reading:
+        ids = self._truth.ids.images
+        places = {id_key(ids[sample.key]): at for at, sample in enumerate(self._dataset.samples)}
+        if not places.keys() >= set(self._given) and self._truth.json:
+            places = dict.fromkeys((id_key(image.id) for image in self._truth.json.images), NOT_SCORED) | places
+        return list(map(places.get, self._given))
+
+    @cached_property
+    def _is_own_stem(self) -> list[bool]:
+        """For each id of an image that is scored, whether it is also that image's stem."""
+        samples, pairs = self._dataset.samples, zip(self._given, self._by_id, strict=True)
+        return [word.lstrip("0") == samples[at].key.lstrip("0") for word, at in pairs if at is not None and at >= 0]
+
+    @cached_property
+    def _found(self) -> list[KnownImage | None]:
+        """The image that has each name."""
+        scored = {sample.key: KnownImage(sample.path, place) for place, sample in enumerate(self._dataset.samples)}
+        if scored.keys() >= set(self._names):
+            return [scored[name] for name in self._names]
+        finder = ImageFinder([*scored.values(), *(KnownImage(path, NOT_SCORED) for path in self._unscored_paths())])
+        return [scored.get(name) or finder.find(name) for name in self._names]
+
+    @cached_property
+    def _by_name(self) -> Reading:
+        return [image.place if image else None for image in self._found]
+
+    def _unscored_paths(self) -> list[str]:
+        dataset, paths = self._dataset, []
+        if dataset.sources:
+            listed = list_images(dataset.sources, [dataset.root], dict(dataset.relocated))
+            paths += sorted(set(listed) - {sample.path for sample in dataset.samples})
+        if coco := self._truth.json:
+            scored = set(map(id_key, self._truth.ids.images.values()))
+            paths += [image.file_name for image in coco.images if image.file_name and id_key(image.id) not in scored]
+        return paths
+
+    def _known(self, reading: Reading, words: Sequence[str], hint: str = "") -> Reading:
+        if None in reading:
+            ids = self._truth.ids.images
+            examples = ids.values() if self._saved.form == "json" and not any(self._saved.images.names) else ids
+            shown = self._saved.images.values if words == self._given else words
+            known = f"Its images are {some(map(repr, examples), 3)}{hint}"
+            raise self._truth.unknown(self._saved, "image", shown, reading, known)
+        return reading
+
+    def _known_by_name(self) -> Reading:
+        reading = self._known(self._by_name, self._names)
+        self._refuse_namesakes(reading, np.ones(len(reading), bool))
+        return reading
+
+    def _by_stem(self) -> Reading:
+        if None in self._by_name and self._by_id.count(None) <= self._by_name.count(None):
+            self._known(self._by_id, self._given)
+        reading = self._known_by_name()
+        notice(
+            f"The predictions' image ids are not those of {self._truth.name}; matched as file names.",
+            code="images-matched-by-name",
+        )
+        return reading
+
+    def _by_file_name(self) -> Reading:
+        """An id stands where either file gives no name, and where both give it the same one."""
+        assert self._truth.json
+        stated = {id_key(image.id): image.file_name for image in self._truth.json.images}
+        pairs = zip(self._given, self._saved.images.names, strict=True)
+        is_named = np.array(
+            [word not in stated or bool(name and stated[word] not in ("", name)) for word, name in pairs], bool
+        )
+        if not is_named.any():
+            return self._by_id
+        reading = [(self._by_name if named else self._by_id)[code] for code, named in enumerate(is_named)]
+        ids_fit = None not in self._by_id
+        self._known(reading, self._names, "; to go by `image_id` instead, give --match-images id" * ids_fit)
+        self._refuse_namesakes(reading, is_named)
+        if ids_fit and reading != self._by_id:
+            notice(
+                f"The predictions' image ids mean other images in {self._truth.name}; matched by their `file_name`.",
+                code="images-matched-by-name",
+            )
+        return reading
+
+    def _refuse_if_stems(self) -> None:
+        """YOLOv5 calls `7.jpg` image 7, and a COCO JSON may have given that id to another file."""
+        if sum(self._is_own_stem) == len(self._given):  # as in COCO itself, which spares the search by name
+            return
+        if None in self._by_name or self._by_name == self._by_id:
+            return
+        as_ids, as_stems = np.array(self._by_id), np.array(self._by_name)
+        examined = rows_to_examine(self._saved, as_ids != as_stems)
+        by_id, by_stem = (
+            find_landings(self._saved, examined, places, self._layout, self._dataset) for places in (as_ids, as_stems)
+        )
+        if not is_outvoted(by_stem.closer_than(by_id), by_id.closer_than(by_stem)):
+            word = self._given[np.flatnonzero(as_ids != as_stems)[0]]
+            raise BadFile(
+                f"{self._saved.source}: image {word} may be an id in {self._truth.name} or the stem of a file name, "
+                "and those are different images. Give --match-images name if the ids are stems, as YOLOv5 writes "
+                "them, or --match-images id if they are that file's"
+            )
+
+    def _refuse_namesakes(self, reading: Reading, is_named: Bools) -> None:
+        """`day/000` is not `night/000.jpg`, though it may be `moved/000.jpg`."""
+        claims: dict[int | None, set[str]] = defaultdict(set)
+        for code in np.flatnonzero(is_named):
+            claims[reading[code]].add(self._names[code])
+        pairs = zip(self._names, self._found, strict=True)
+        elsewhere = is_named & np.array(
+            [
+                image is not None and image.place != NOT_SCORED and in_other_folders(name, image.path)
+                for name, image in pairs
+            ],
+            bool,
+        )
+        contested = [place != NOT_SCORED and len(claims[place]) > 1 for place in reading]
+        uncontested = [None if elsewhere[code] and contested[code] else place for code, place in enumerate(reading)]
+        self._known(uncontested, self._names)
+        if any(contested):
+            first, second, *_ = sorted(claims[reading[contested.index(True)]])
+            raise BadFile(f"{self._saved.source}: both {first} and {second} are for one image")
+        if self._rule is None and elsewhere.any():
+            self._refuse_unless_landed(np.array(reading), elsewhere)
+
+    def _refuse_unless_landed(self, places: Ints, elsewhere: Bools) -> None:
+        by_folder: dict[str, list[int]] = defaultdict(list)
+        for code in np.flatnonzero(elsewhere).tolist():
+            by_folder[folders_of(self._names[code])[0]].append(code)
+        for codes in by_folder.values():
+            examined = rows_to_examine(self._saved, np.isin(np.arange(len(places)), codes))
+            found = find_landings(self._saved, examined, places, self._layout, self._dataset)
+            if np.count_nonzero(found.overlaps) < _FEWEST_LANDED * found.tried.sum():
+                raise BadFile(
+                    f"{self._saved.source}: has predictions for {self._names[codes[0]]}, an unknown image: "
+                    f"{self._dataset.samples[places[codes[0]]].path} lies in another folder, and they miss its "
+                    "labels. If it is the same image, give --match-images name"
+                )
+
+    def _refuse_other_sizes(self, places: Ints) -> None:
+        """Pixels of a resized copy of an image do not fit its labels."""
+        for code, (width, height) in self._saved.image_sizes.items():
+            if places[code] != NOT_SCORED and not self._layout.normalised:
+                sample = self._dataset.samples[places[code]]
+                if (sample.width, sample.height) != (width, height) and self._truth.has_size(sample):
+                    raise BadFile(
+                        f"{self._saved.source}: {self._names[code]} is {width:g} x {height:g} pixels there, but "
+                        f"{sample.width} x {sample.height} in {self._truth.name}"
+                    )

@@ -1,0 +1,227 @@
+"""A COCO results file, read straight into columns: a million dicts would take longer than scoring them."""
+
+import codecs
+import dataclasses
+import itertools
+import json
+import math
+import re
+import struct
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import msgspec
+import numpy as np
+
+from yolo_eval.commands.score.columns import Coded, SavedColumns
+from yolo_eval.core.records import Floats
+from yolo_eval.datasets.coco.document import MAX_JSON_BYTES, id_key
+from yolo_eval.datasets.files.locate import native
+from yolo_eval.datasets.files.reading import BadFile, collector_paused, read_text
+
+_CHUNK_BYTES = 1 << 16  # the objects made of this much stay in the cache, which halves the time
+_BETWEEN_ENTRIES = re.compile(rb"\}\s*(,)\s*\{")
+_pack_box = struct.Struct("4d").pack
+_NO_BOX = _pack_box(*[math.nan] * 4)
+_SHAPE = 'an entry is like {"image_id": 1, "category_id": 1, "bbox": [left, top, width, height], "score": 0.9}'
+
+
+class _Entry(msgspec.Struct, gc=False):
+    image_id: int | float | str
+    category_id: int | float | str
+    score: float
+    bbox: tuple[float, ...] | None = None
+    segmentation: Any = None
+    keypoints: list[float] | None = None
+    file_name: str | None = None
+    category_name: str | int | None = None
+
+
+class _Image(msgspec.Struct):
+    id: int | float | str
+    file_name: str | None = None
+    width: float | None = None
+    height: float | None = None
+
+
+class _Category(msgspec.Struct):
+    id: int | float | str
+    name: str | int | None = None
+
+
+class _Lists(msgspec.Struct):
+    """What a dataset JSON says of the ids in its annotations."""
+
+    images: list[_Image] = []
+    categories: list[_Category] = []
+
+
+def read_saved_json(path: Path) -> SavedColumns:
+    """Raises `BadFile` with the number of the first entry that is wrong."""
+    with collector_paused():
+        if path.is_file() and path.stat().st_size <= MAX_JSON_BYTES:
+            with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError, OSError), path.open("rb") as file:
+                return _columns(path, _chunks(file))
+        return _read_whole(path)
+
+
+def _chunks(file: BinaryIO) -> Iterator[list[_Entry]]:
+    """The entries, some at a time. A cut inside a string or a nested list leaves a piece that does not decode."""
+    decode = msgspec.json.Decoder(list[_Entry], strict=False).decode
+    pending = bytearray(file.read(len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8))
+    while block := file.read(_CHUNK_BYTES):
+        if cut := _BETWEEN_ENTRIES.search(block):
+            yield decode(pending + block[: cut.start(1)] + b"]")
+            pending, block = bytearray(b"["), block[cut.end(1) :]
+        pending += block
+    yield decode(pending)
+
+
+def _read_whole(path: Path) -> SavedColumns:
+    """The slow way, which can say which entry is at fault: Python's parser takes the NaN that its writer gives."""
+    try:
+        document = json.loads(read_text(path, MAX_JSON_BYTES))
+    except json.JSONDecodeError as error:
+        raise BadFile(f"{path}:{error.lineno}:{error.colno}: not valid JSON: {error.msg}") from None
+    except (ValueError, RecursionError):
+        raise BadFile(f"{path}: not JSON. Predictions are a COCO JSON, or a folder of txt files") from None
+    if isinstance(document, dict) and isinstance(document.get("annotations"), list):
+        return _read_dataset(path, document)
+    if not isinstance(document, list):
+        raise BadFile(f"{path}: COCO results are a list, and {_SHAPE}")
+    return _columns(path, [_entries(path, document)])
+
+
+def _read_dataset(path: Path, document: dict[str, Any]) -> SavedColumns:
+    """Annotations with a `score`, as FiftyOne exports predictions. The file's own lists name their ids."""
+    annotations = document["annotations"]
+    is_scored = any(isinstance(item, dict) and "score" in item for item in annotations)
+    if not is_scored and (annotations or "images" not in document):
+        raise BadFile(f"{path}: no annotation has a `score`; a file with the truth goes after --annotations")
+    try:
+        lists = msgspec.convert(document, _Lists, strict=False)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise BadFile(f"{path}: {str(error).replace('$.', '')}") from None
+    images = {id_key(image.id): image for image in lists.images}
+    class_names = {id_key(category.id): category.name for category in lists.categories}
+    if len(images) < len(lists.images) or len(class_names) < len(lists.categories):
+        raise BadFile(f"{path}: several `images` or `categories` share an id")
+    entries = _entries(path, annotations)
+    for entry in entries:
+        if image := images.get(id_key(entry.image_id)):
+            entry.file_name = image.file_name or entry.file_name
+        entry.category_name = class_names.get(id_key(entry.category_id), entry.category_name)
+    saved = _columns(path, [entries])
+    listed = enumerate(images.get(id_key(identifier)) for identifier in saved.images.values)
+    sizes = {code: (image.width, image.height) for code, image in listed if image and image.width and image.height}
+    return dataclasses.replace(saved, image_sizes=sizes)
+
+
+def _entries(path: Path, items: list[Any]) -> list[_Entry]:
+    entries = []
+    for number, item in enumerate(items, 1):
+        try:
+            entry = msgspec.convert(item, _Entry, strict=False)
+        except (msgspec.ValidationError, UnicodeError) as error:
+            raise BadFile(f"{path}: entry {number}: {str(error).replace('$.', '')}; {_SHAPE}") from None
+        entries.append(entry)
+    return entries
+
+
+class _Coder:
+    """Numbers the distinct ids, or pairs of id and name, in the order of their first appearance."""
+
+    def __init__(self) -> None:
+        self.codes: dict[Any, int] = defaultdict(itertools.count().__next__)
+        self.packed = bytearray()
+
+    def column(self) -> Coded:
+        pairs = [key if isinstance(key, tuple) else (key, None) for key in self.codes]
+        names = [None if name in (None, "") else str(name) for _, name in pairs]
+        return Coded([identifier for identifier, _ in pairs], np.frombuffer(self.packed, np.intc), names)
+
+
+def _packed(code: str, numbers: list[Any]) -> bytes:
+    """`struct` converts a list faster than NumPy does."""
+    return struct.pack(f"{len(numbers)}{code}", *numbers)
+
+
+def _columns(path: Path, chunks: Iterable[list[_Entry]]) -> SavedColumns:
+    images, classes, boxes, scores = _Coder(), _Coder(), bytearray(), bytearray()
+    image_codes, class_codes = images.codes, classes.codes
+    odd_boxes: dict[int, int] = {}  # by row, the length of a `bbox` that is not four numbers
+    masks: dict[int, Any] = {}
+    keypoints: dict[int, Any] = {}
+    done = 0
+    for entries in chunks:
+        is_plain = not [e for e in entries if e.segmentation or e.keypoints or e.file_name or e.category_name]
+        if is_plain:
+            images.packed += _packed("i", [image_codes[entry.image_id] for entry in entries])
+            classes.packed += _packed("i", [class_codes[entry.category_id] for entry in entries])
+        else:
+            images.packed += _packed(
+                "i", [image_codes[(e.image_id, e.file_name) if e.file_name else e.image_id] for e in entries]
+            )
+            classes.packed += _packed(
+                "i",
+                [
+                    class_codes[e.category_id if e.category_name is None else (e.category_id, e.category_name)]
+                    for e in entries
+                ],
+            )
+        scores += _packed("d", [entry.score for entry in entries])
+        given = [entry.bbox or () for entry in entries]
+        try:
+            boxes += b"".join(itertools.starmap(_pack_box, given))
+        except struct.error:
+            odd_boxes |= {row: len(box) for row, box in enumerate(given, done) if len(box) != 4}
+            boxes += b"".join(_pack_box(*box) if len(box) == 4 else _NO_BOX for box in given)
+        if not is_plain:
+            masks |= {row: entry.segmentation for row, entry in enumerate(entries, done) if entry.segmentation}
+            keypoints |= {row: entry.keypoints for row, entry in enumerate(entries, done) if entry.keypoints}
+        done += len(entries)
+    image_ids = images.column()
+    saved = SavedColumns(
+        path,
+        "json",
+        lambda row: f"{path}: entry {row + 1} (image {image_ids.values[image_ids.codes[row]]!r})",
+        image_ids,
+        classes.column(),
+        np.frombuffer(boxes).reshape(-1, 4),
+        np.frombuffer(scores),
+        [_beside(path, masks.get(row)) for row in range(done)] if masks else None,
+    )
+    _check_numbers(saved, odd_boxes, masks.keys() | keypoints.keys())
+    return dataclasses.replace(saved, keypoints=_keypoints(saved, keypoints)) if keypoints else saved
+
+
+def _beside(file: Path, segmentation: Any) -> Any:
+    """A string names a mask image, from the file's own folder."""
+    return file.parent / native(segmentation) if isinstance(segmentation, str) else segmentation
+
+
+def _check_numbers(saved: SavedColumns, odd_boxes: dict[int, int], shaped: set[int]) -> None:
+    for row, length in odd_boxes.items():
+        if length:
+            raise BadFile(f"{saved.place(row)}: `bbox` has {length} numbers, not left, top, width and height")
+        if row not in shaped:
+            raise BadFile(f"{saved.place(row)}: has no `bbox`, `segmentation` or `keypoints`")
+    unusable = ~np.isfinite(saved.boxes)
+    unusable[list(odd_boxes)] = False
+    saved.refuse(unusable, "`bbox` holds NaN or infinity")
+    saved.refuse(~np.isfinite(saved.scores), "`score` is NaN or infinite")
+
+
+def _keypoints(saved: SavedColumns, given: dict[int, Any]) -> Floats:
+    count = len(next(iter(given.values())))
+    for row in range(len(saved)):
+        if len(given.get(row, ())) != count or count % 3:
+            amount = len(given.get(row, ()))
+            raise BadFile(
+                f"{saved.place(row)}: `keypoints` has {amount} numbers; every entry needs an x, y and visibility "
+                "for each keypoint"
+            )
+    return np.array(list(given.values()), np.float64).reshape(len(saved), -1, 3)

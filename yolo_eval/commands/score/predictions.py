@@ -1,0 +1,163 @@
+"""From `--predictions` to each image's detections."""
+
+import dataclasses
+import os
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from yolo_eval.commands.score.boxes import checked_boxes, refuse_other_layouts
+from yolo_eval.commands.score.classes import ClassJoin
+from yolo_eval.commands.score.columns import NOT_SCORED, SavedColumns
+from yolo_eval.commands.score.images import ImageJoin
+from yolo_eval.commands.score.json_file import read_saved_json
+from yolo_eval.commands.score.layout import stated_layout
+from yolo_eval.commands.score.mask_files import as_rle, read_mask_folder
+from yolo_eval.commands.score.truth import Truth
+from yolo_eval.commands.score.txt_files import read_saved_txt
+from yolo_eval.core.console import notice, warn
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.records import Floats, Instances, Ints, Rle
+from yolo_eval.core.result import CocoIds
+from yolo_eval.core.settings import Settings
+from yolo_eval.datasets.dataset import Dataset
+from yolo_eval.datasets.files.listing import is_clutter, is_image, walk_images
+from yolo_eval.datasets.files.locate import native
+from yolo_eval.datasets.files.reading import MIB, BadFile, read_text, some
+from yolo_eval.datasets.outlines import box_polygon
+
+
+@dataclasses.dataclass(frozen=True)
+class Joined:
+    """The rows that are scored: image by image, and by falling score within each."""
+
+    images: Ints  # places among the dataset's samples: as the file first names them, then those that it never does
+    counts: Ints  # how many rows each of them has
+    rows: Instances  # boxes are float64 left, top, width, height in pixels, and masks are `Rle`
+
+
+def read_predictions(given: str, iou_types: Collection[str] = ()) -> SavedColumns:
+    """A COCO JSON, or a folder of txt files or mask images. `iou_types` say what a long txt row holds."""
+    path = Path(native(given))
+    if not os.path.exists(path):
+        raise InputError(f"--predictions {given}: no such file or folder")
+    if path.suffix.lower() == ".txt" and not path.is_dir():
+        raise InputError(f"--predictions {given}: give the folder that holds a txt file for each image")
+    saved = _read_folder(path, iou_types) if path.is_dir() else read_saved_json(path)
+    if not len(saved):
+        warn(f"{path} holds no predictions, so every score is zero", code="no-predictions")
+    return saved
+
+
+def _read_folder(folder: Path, iou_types: Collection[str]) -> SavedColumns:
+    if (folder / "labels").is_dir():  # a run's folder
+        folder = folder / "labels"
+    files = [Path(path) for path in sorted(walk_images(folder, (".txt", ".png", ".bmp", ".tif", ".tiff")))]
+    texts = [file for file in files if not is_image(file.name) and file.name.lower() != "classes.txt"]
+    others = [name for name in sorted(os.listdir(folder)) if not is_clutter(name)]
+    if not texts and (jsons := [name for name in others if name.endswith("_predictions.json")]):
+        raise InputError(f"{folder} holds no txt files; give --predictions {folder / jsons[0]}")
+    if not texts and (pictures := [file for file in files if is_image(file.name)]):
+        return read_mask_folder(folder, pictures)
+    if not files and others:
+        raise InputError(f"{folder} holds neither txt files nor PNG masks, only {some(others)}")
+    listing = next((file for file in files if file.name.lower() == "classes.txt" and file.parent == folder), None)
+    class_names = [line.strip() for line in read_text(listing, MIB).strip().splitlines()] if listing else []
+    return read_saved_txt(folder, texts, iou_types, class_names)
+
+
+def join_predictions(
+    saved: SavedColumns, dataset: Dataset, ids: CocoIds, settings: Settings, iou_types: Collection[str]
+) -> Joined:
+    """Equal scores stay in the file's order, as in COCOeval; and images in the order of the run that saved them."""
+    truth, layout = Truth(dataset, ids), stated_layout(saved, settings)
+    if layout.normalised and not all(map(truth.has_size, dataset.samples)):
+        raise InputError(f"normalised boxes need the `width` and `height` of every image in {truth.name}")
+    image_join = ImageJoin(saved, truth, layout, settings.match_images)
+    places = image_join.places()
+    refuse_other_layouts(saved, places, layout, dataset, settings)
+    class_join = ClassJoin(saved, truth, places, layout, settings)
+    classes = class_join.classes(uses_truths_ids=image_join.uses_truths_ids(places))[saved.classes.codes]
+    saved = checked_boxes(saved, layout)
+    owners = places[saved.images.codes]
+    if outside := np.count_nonzero(owners == NOT_SCORED):
+        notice(
+            f"{outside} predictions are for images that are not being scored, and are left out.",
+            code=None if settings.count else "predictions-left-out",
+        )
+    wanted = (owners != NOT_SCORED) & (classes != NOT_SCORED)
+    if settings.conf_thres:
+        wanted &= saved.scores > settings.conf_thres
+    images, counts, rows = _by_image(np.flatnonzero(wanted), owners, saved.scores, len(dataset), settings.max_det)
+
+    sizes = np.array([(dataset.samples[at].width, dataset.samples[at].height) for at in images.tolist()])
+    boxes = saved.boxes.take(rows, axis=0)
+    keypoints = None if saved.keypoints is None else saved.keypoints[rows]
+    if layout.normalised:
+        scale = np.repeat(sizes, counts, axis=0)
+        boxes *= np.tile(scale, 2)
+        if keypoints is not None and saved.form == "txt":
+            keypoints[..., :2] *= scale[:, None]
+    boxless = np.flatnonzero(np.isnan(boxes[:, 0]))
+    masks = areas = None
+    if "segm" in iou_types or (len(boxless) and saved.masks is not None):
+        masks = _masks(saved, rows, boxes, np.repeat(sizes, counts, axis=0))
+    if len(boxless):
+        areas = _fill_boxes(boxes, boxless, masks, keypoints)
+    masks = masks if "segm" in iou_types else None
+    keypoints = keypoints if "keypoints" in iou_types else None
+    return Joined(images, counts, Instances(boxes, classes[rows], saved.scores[rows], masks, keypoints, areas))
+
+
+def _by_image(rows: Ints, owners: Ints, scores: Floats, image_count: int, limit: int) -> tuple[Ints, Ints, Ints]:
+    """The images in order of first appearance, how many rows each keeps, and those rows."""
+    owners, scores = owners[rows], scores[rows]
+    starts = np.flatnonzero(np.diff(owners, prepend=NOT_SCORED))
+    images = np.array(list(dict.fromkeys([*owners[starts].tolist(), *range(image_count)])))
+    counts = np.bincount(owners, minlength=image_count)[images]
+    is_grouped = len(starts) == np.count_nonzero(counts)
+    if not (is_grouped and np.isin(np.flatnonzero(scores[1:] > scores[:-1]) + 1, starts).all()):
+        rows = rows[np.lexsort((-scores, np.argsort(images)[owners]))]
+    if counts.max() > limit:
+        rows = rows[np.arange(len(rows)) - np.repeat(np.cumsum(counts) - counts, counts) < limit]
+    return images, np.minimum(counts, limit), rows
+
+
+def _masks(saved: SavedColumns, rows: Ints, boxes: Floats, sizes: Ints) -> list[Rle]:
+    """A prediction without a mask has its box for one, as in COCOeval."""
+    masks, boxes_as_masks = [], 0
+    for row, box, (width, height) in zip(rows.tolist(), boxes.tolist(), sizes.tolist(), strict=True):
+        mask = saved.masks[row] if saved.masks else None
+        if mask is None:
+            mask, boxes_as_masks = [box_polygon(*box)], boxes_as_masks + 1
+        try:
+            masks.append(as_rle(mask, height, width))
+        except ValueError as fault:
+            raise BadFile(f"{saved.place(row)}: {fault}") from None
+    if boxes_as_masks:
+        warn(
+            f"{boxes_as_masks} of the {len(masks)} predictions have no mask; their masks are their boxes",
+            code="boxes-as-masks",
+        )
+    return masks
+
+
+def _fill_boxes(boxes: Floats, boxless: Ints, masks: Sequence[Rle] | None, keypoints: Floats | None) -> Floats:
+    """Give each row without a box the extent of its mask or keypoints. Returns the masks' areas for those rows."""
+    areas = np.full(len(boxes), np.nan)
+    if masks is None:
+        assert keypoints is not None
+        low, high = keypoints[boxless, :, :2].min(axis=1), keypoints[boxless, :, :2].max(axis=1)
+        boxes[boxless] = np.hstack([low, high - low])
+    else:
+        from pycocotools import mask as rle
+
+        boxes[boxless] = [rle.toBbox(masks[row]) for row in boxless]
+        areas[boxless] = [rle.area(masks[row]) for row in boxless]
+    shapes = "keypoints" if masks is None else "masks"
+    notice(
+        f"{len(boxless)} predictions have no box; the box figures use the extent of their {shapes}.",
+        code="boxes-from-shapes",
+    )
+    return areas

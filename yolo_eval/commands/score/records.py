@@ -1,0 +1,91 @@
+"""Per-image records from saved predictions."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import cast
+
+import numpy as np
+
+from yolo_eval.commands.score.mask_files import as_rle
+from yolo_eval.core.records import Claims, Floats, ImageRecord, Instances, Ints, Rle, Sample
+from yolo_eval.core.settings import Settings
+from yolo_eval.core.threads import ordered_map, usable_cores
+from yolo_eval.datasets.batches.batch import load_batch
+from yolo_eval.datasets.batches.letterbox import letterbox_layout
+from yolo_eval.datasets.batches.plans import plan_batches
+from yolo_eval.ops.boxes import centres_to_corners
+from yolo_eval.ops.masks.matching import claim_encoded
+from yolo_eval.ops.masks.predicted import canvas_to_original
+from yolo_eval.ops.masks.rle import encode
+from yolo_eval.report.plots.mosaics import PREVIEW_BATCHES, PREVIEW_IMAGES, make_preview
+from yolo_eval.tasks.true_masks import dataset_masks
+
+_STRIDE = 32
+
+
+def split_by_image(rows: Instances, counts: Ints) -> list[Instances]:
+    """Views of `rows`, of which each image has `counts`."""
+    ends = np.cumsum(counts).tolist()
+    spans = list(map(slice, [0, *ends], ends))
+    columns = [getattr(rows, column.name) for column in dataclasses.fields(rows)]
+    parts = ([None] * len(spans) if column is None else [column[span] for span in spans] for column in columns)
+    return list(map(Instances, *parts))
+
+
+def saved_records(samples: Sequence[Sample], counts: Ints, rows: Instances, imgsz: int | None) -> list[ImageRecord]:
+    """`rows` have COCO's float64 boxes; the table takes float32 corners, clipped to the image like a live run's.
+
+    With `imgsz`, labels lie where a run at that size has them.
+    """
+    assert rows.scores is not None
+    limits = np.array([(sample.width, sample.height) * 2 for sample in samples], np.float32)
+    corners = rows.boxes.astype(np.float32)
+    for axis in (0, 1):  # a column at a time, which NumPy does several times faster
+        corners[:, axis + 2] = rows.boxes[:, axis] + rows.boxes[:, axis + 2]
+    np.clip(corners, 0, np.repeat(limits, counts, axis=0), out=corners)
+    found = Instances(corners, rows.classes, rows.scores.astype(np.float32), rows.masks, rows.keypoints)
+
+    label_counts = np.array([len(sample.classes) for sample in samples])
+    normalised = centres_to_corners(np.concatenate([sample.boxes for sample in samples]))
+    classes = np.concatenate([sample.classes for sample in samples])
+    if imgsz:
+        normalised[:, ::2] *= np.repeat(_stretches(samples, imgsz), label_counts)[:, None]
+    labels = Instances(normalised.clip(0, 1) * np.repeat(limits, label_counts, axis=0), classes)
+
+    records = list(map(ImageRecord, samples, split_by_image(found, counts), split_by_image(labels, label_counts)))
+    if rows.masks is None:
+        return records
+    return [dataclasses.replace(record, mask_claims=_mask_claims(record, imgsz)) for record in records]
+
+
+def _stretches(samples: Sequence[Sample], imgsz: int) -> Floats:
+    """YOLOv5 rounds both sides of a resized image up, but undoes the height's gain on both, which stretches x."""
+    sizes = [(sample.height, sample.width) for sample in samples]
+    layouts = {size: letterbox_layout(*size, (imgsz, imgsz), imgsz) for size in set(sizes)}
+    return np.array([layouts[size].width_ratio / layouts[size].gain_x for size in sizes])
+
+
+def _mask_claims(record: ImageRecord, imgsz: int | None) -> Claims:
+    """By the IoU of whole masks at the image's own size."""
+    sample, found = record.sample, record.detections
+    assert sample.outlines is not None and found.masks is not None
+    if imgsz and len(sample.outlines):
+        # Drawn on the run's canvas, and brought back from it the way its predicted masks were.
+        canvas = plan_batches([sample], imgsz, 1, _STRIDE)[0].canvas
+        layout = letterbox_layout(sample.height, sample.width, canvas, imgsz)
+        truth = encode(canvas_to_original(dataset_masks(sample.outlines, layout, canvas, 1, overlap=False), layout))
+    else:
+        truth = [as_rle(outline, sample.height, sample.width) for outline in sample.outlines]
+    return claim_encoded(cast(Sequence[Rle], found.masks), found.classes, truth, sample.classes)
+
+
+def with_previews(records: Sequence[ImageRecord], samples: Sequence[Sample], settings: Settings) -> list[ImageRecord]:
+    """The records, with pictures for the mosaics that a live run on `samples` would show."""
+    plans = plan_batches(samples, settings.imgsz, settings.batch_size, _STRIDE)[:PREVIEW_BATCHES]
+    shown = [dataclasses.replace(plan, samples=plan.samples[:PREVIEW_IMAGES]) for plan in plans]
+    previews = {
+        sample.key: make_preview(batch.number, pixels, placement)
+        for batch in ordered_map(lambda plan: load_batch(plan, settings.imgsz), shown, usable_cores())
+        for sample, pixels, placement in zip(batch.samples, batch.images, batch.placements, strict=True)
+    }
+    return [dataclasses.replace(record, preview=previews.get(record.sample.key)) for record in records]

@@ -1,0 +1,60 @@
+"""What the folder around saved predictions says of the run that wrote them."""
+
+import os
+from pathlib import Path
+
+from yolo_eval.commands.score.columns import SavedColumns
+from yolo_eval.core.console import notice, warn
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.inputs import protect, protecting_inputs
+from yolo_eval.core.settings import Default, Settings
+from yolo_eval.datasets.coco.document import read_json
+from yolo_eval.datasets.files.locate import native
+from yolo_eval.report.files.run_folder import LABELS, UNFINISHED, is_unfinished
+
+
+def refuse_unfinished(given: str) -> None:
+    """Images whose files are missing would be scored as if nothing had been detected in them."""
+    for path in (Path(os.path.abspath(native(given))), Path(os.path.realpath(native(given)))):
+        is_a_runs = path.name == LABELS or path.name.endswith("_predictions.json")
+        for folder in filter(is_unfinished, [path, path / LABELS, *[path.parent] * is_a_runs]):
+            raise InputError(
+                f"{folder / UNFINISHED}: the run that wrote there did not finish, so its predictions may be incomplete "
+                "or an earlier run's; run it again"
+            )
+
+
+def following_its_run(saved: SavedColumns, settings: Settings) -> Settings:
+    """Predictions that still lie in their run's folder get its --imgsz, and so its table."""
+    file = saved.source.absolute().parent / "results.json"
+    try:
+        with protecting_inputs(False):  # a file that turns out to say nothing may be replaced
+            results = read_json(file)
+        run, is_live = results["settings"], bool(results["speed"])
+        saved_txt, saved_json = run["save_txt"] or run["save_hybrid"], run["save_json"]
+        letterboxed = run["resize"] in (None, "letterbox")
+    except (InputError, LookupError, TypeError):  # there is no such file, or it is another tool's
+        return settings
+    if saved.source.name == LABELS and not saved_txt:
+        leftover = f"{saved.source} is left from an earlier run: the run that {file} describes saved no txt files"
+        if not os.path.samefile(native(settings.weights[0]), saved.source):
+            raise InputError(f"{leftover}. To score them all the same, give --predictions {saved.source}")
+        warn(leftover, code="earlier-run")
+        return settings
+    if saved.source.name.endswith("_predictions.json") and is_live and not saved_json:
+        warn(
+            f"{saved.source} is left from an earlier run: the run that {file} describes saved no JSON",
+            code="earlier-run",
+        )
+        return settings
+    if run["save_hybrid"] and saved.form == "txt":
+        warn(
+            "these files were written by --save-hybrid and hold the labels too, which inflates every score",
+            code="hybrid-predictions",
+        )
+    if is_live:
+        protect([file])
+    if isinstance(settings.imgsz, Default) and is_live and letterboxed:
+        settings = settings.replace(imgsz=run["imgsz"])
+        notice(f"Placing the labels as the run that saved these predictions did: --imgsz {settings.imgsz}")
+    return settings

@@ -1,0 +1,53 @@
+"""One call of a model outside the loop, as `bench` and `compare` make it: its time, and everything that it gives."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from yolo_eval.backends.converted.heads import ListedBoxes
+from yolo_eval.backends.protocol import Backend
+from yolo_eval.core.records import Floats, Ints, Pixels
+from yolo_eval.ops.arrays import to_host
+from yolo_eval.ops.heads import OBJECTNESS, join_rows
+
+
+def timed_call(backend: Backend, inputs: Any) -> float:
+    """Seconds from a prepared input to the finished output."""
+    backend.synchronize()
+    start = time.perf_counter()
+    backend.infer(inputs)
+    backend.synchronize()
+    return time.perf_counter() - start
+
+
+def output_parts(backend: Backend, image: Pixels) -> dict[str, Floats]:
+    """What the model makes of one image, by the names that are shown, with rows in one order for every format."""
+    prediction = backend.infer(backend.prepare(image))
+    if prediction.logits is not None:
+        logits = to_host(prediction.logits)
+        odds = np.exp(logits - logits.max())
+        return {"class probabilities": odds / odds.sum()}
+    if isinstance(prediction.heads[0], ListedBoxes):  # these do not correspond to another model's rows one to one
+        return {}
+    rows = to_host(join_rows(prediction.heads, -np.inf)[1])
+    rows = rows[_by_level_anchor_cell(rows, image.shape[1:3])]
+    end = OBJECTNESS + 1 + backend.info.class_count
+    parts = {"boxes": rows[:, :4], "objectness": rows[:, OBJECTNESS], "class scores": rows[:, OBJECTNESS + 1 : end]}
+    if prediction.prototypes is not None:
+        parts |= {"mask coefficients": rows[:, end:], "prototypes": to_host(prediction.prototypes).copy()}
+    return parts
+
+
+def _by_level_anchor_cell(rows: Floats, canvas: Sequence[int], anchors: int = 3) -> Ints:
+    """The order that puts `rows` as ONNX exports have them. TFLite exports go by level, cell, anchor."""
+    order = np.arange(len(rows))
+    for finest in (8, 4):
+        sizes = [anchors * (canvas[0] // stride) * (canvas[1] // stride) for stride in finest * 2 ** np.arange(6)]
+        if len(rows) in (ends := np.cumsum(sizes)):
+            levels = np.split(order, ends[ends < len(rows)])
+            reordered = np.concatenate([level.reshape(-1, anchors).T.ravel() for level in levels])
+            # In the right order the first anchor's rows sweep the whole canvas; in the wrong one, its top third.
+            return reordered if rows[: sizes[0] // anchors, 1].mean() < 0.7 * rows[:, 1].mean() else order
+    return order

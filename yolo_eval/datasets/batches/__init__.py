@@ -1,0 +1,1 @@
+"""From samples to the pixels that a model is given."""

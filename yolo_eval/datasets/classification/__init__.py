@@ -1,0 +1,1 @@
+"""A classifier's labels: class folders, or a label file."""

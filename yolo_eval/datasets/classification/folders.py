@@ -1,0 +1,160 @@
+"""A classifier's dataset: a folder for each class, or any folder of images with a label file."""
+
+import os
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from yolo_eval.core.console import notice
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.records import Sample, Skipped
+from yolo_eval.core.settings import Default, Settings
+from yolo_eval.datasets.classes import folded, select_classes
+from yolo_eval.datasets.classification.label_file import SUFFIXES, Labelled, read_label_file
+from yolo_eval.datasets.classification.names import match_folders
+from yolo_eval.datasets.dataset import Dataset
+from yolo_eval.datasets.files.archives import is_archive, unpacked
+from yolo_eval.datasets.files.listing import image_keys, is_clutter, is_image, walk_images
+from yolo_eval.datasets.files.locate import existing, native, tidy
+from yolo_eval.datasets.files.reading import some, unreadable
+from yolo_eval.datasets.load import reject_bad_files
+from yolo_eval.datasets.source import packed_folder
+from yolo_eval.datasets.splits import VALIDATION_SPLITS, image_folders, require_one_split, split_named
+
+# YOLOv5 validates a classifier on `test` wherever there is one.
+_SPLIT_FOLDERS = {"val": ("test", *VALIDATION_SPLITS), "test": ("test",), "train": ("train",)}
+_NO_BOXES = np.zeros((0, 4), np.float32)
+
+
+def load_class_dataset(settings: Settings, model_names: Sequence[str] | None, class_count: int) -> Dataset:
+    """The images of `settings.data`, unopened, labelled in the model's own class indices."""
+    root = _data_folder(settings)
+    split = _split_folder(root, settings)
+    folders: dict[str, int] = {}
+    if settings.label_file:
+        entries = _listed(
+            _located(settings.label_file, root), root, split, model_names, class_count, settings.match_classes
+        )
+    else:
+        entries, folders = _in_folders(split, model_names, class_count, settings.match_classes)
+    names = dict(enumerate(map(str, range(class_count)))) | {index: folder for folder, index in folders.items()}
+    names |= enumerate(model_names or ())
+    all_names = [names[index] for index in range(len(names))]
+
+    selected = {folders[word] for word in settings.classes if word in folders}
+    selected |= select_classes([word for word in settings.classes if word not in folders], all_names) or set()
+    entries = [entry for entry in entries if not selected or isinstance(entry, Skipped) or entry.label in selected]
+    entries = entries[: settings.count or None]
+    skipped = [entry for entry in entries if isinstance(entry, Skipped)]
+    labelled = [entry for entry in entries if isinstance(entry, Labelled)]
+    if skipped and not labelled:
+        raise InputError(f"none of the listed images was found; the first is {skipped[0].cause}")
+    reject_bad_files(skipped, settings)
+    if not labelled:
+        raise InputError(f"--classes: {split} has no image of {some(settings.classes)}")
+    samples = [
+        Sample(path, key, 0, 0, np.array([label]), _NO_BOXES)
+        for (path, label), key in zip(labelled, image_keys([entry.path for entry in labelled]), strict=True)
+    ]
+    return Dataset(all_names, samples, root, skipped, selected=frozenset(selected) or None, sources=[split])
+
+
+def _located(written: str, fallback: Path) -> Path:
+    """A relative path starts at the working folder or, if it is not there, at `fallback`."""
+    path = Path(native(written))
+    return tidy(existing(path) or existing(fallback / path) or path)
+
+
+def _data_folder(settings: Settings) -> Path:
+    needed = "a classifier needs --data DIR, with a folder of images for each class, or with --label-file"
+    if isinstance(settings.data, Default | Mapping):
+        raise InputError(needed)
+    folder = _located(settings.data, settings.root)
+    if is_archive(folder.name) and folder.is_file():
+        return _unwrapped(unpacked(folder))
+    if not folder.is_dir():
+        raise InputError(f"{folder}: {'not a folder' if folder.exists() else 'no such folder'}; {needed}")
+    return folder
+
+
+def _unwrapped(top: Path) -> Path:
+    """The folder that was packed. A lone folder of images is no wrapper: it is the only class."""
+    folder = packed_folder(top)
+    return folder if folder == top or _contents(folder)[0] else folder.parent
+
+
+def _contents(folder: Path) -> tuple[list[str], list[str]]:
+    """The names of a folder's folders, and of its images, sorted."""
+    try:
+        with os.scandir(folder) as entries:
+            is_folder = {entry.name: entry.is_dir() for entry in entries if not is_clutter(entry.name)}
+    except OSError as error:
+        raise unreadable(folder, error) from None
+    names = sorted(is_folder)
+    return [name for name in names if is_folder[name]], [n for n in names if not is_folder[n] and is_image(n, SUFFIXES)]
+
+
+def _split_folder(root: Path, settings: Settings) -> Path:
+    """A split without class folders is passed over: a published test set often comes without its labels."""
+    home = root / "images" if (root / "images").is_dir() else root
+    inside = [folder / name for folder in dict.fromkeys([root, home]) for name in _contents(folder)[0]]
+    inside.sort(key=lambda folder: len(folder.name))  # `test` before `test2`
+    splits = [
+        folder for split in _SPLIT_FOLDERS[settings.split] for folder in inside if split_named(folder.name) == split
+    ]
+    usable = [split for split in splits if settings.label_file or _contents(split)[0]]
+    if not usable and settings.split != "val":
+        raise InputError(f"--task {settings.task}: there are no class folders in {root / settings.split}")
+    if usable and len(splits) > 1 and not settings.label_file:
+        notice(f"Scoring {usable[0]}; to score another split, give its folder as --data.")
+    return usable[0] if usable else root
+
+
+def _in_folders(
+    split: Path, model_names: Sequence[str] | None, class_count: int, rule: str | None
+) -> tuple[list[Labelled | Skipped], dict[str, int]]:
+    folders, loose = _contents(split)
+    images = {folder: sorted(walk_images(split / folder, SUFFIXES)) for folder in folders}
+    if not any(images.values()):
+        raise InputError(f"{split}: no class folder holds an image. Make a folder for each class, or give --label-file")
+    _require_classes_not_splits(split, image_folders(split, chain(*images.values())), model_names, rule)
+    classes = match_folders(folders, {name for name in folders if not images[name]}, model_names, class_count, rule)
+    if loose:
+        notice(
+            f"{len(loose)} image(s) in {split} are in no class folder, and are not scored: {some(loose)}",
+            code="images-without-labels",
+        )
+    return [Labelled(path, classes[folder]) for folder in folders for path in images[folder]], classes
+
+
+def _require_classes_not_splits(
+    top: Path, folders: set[tuple[str, ...]], model_names: Sequence[str] | None, rule: str | None
+) -> None:
+    """`train` may be a class: if the model or --match-classes says so, or it is one among several plain folders."""
+    classes = set(map(folded, model_names or ()))
+    firsts = {names[0] for names in folders}
+    suspects = {name for name in firsts if (split_named(name) or name == "images") and folded(name) not in classes}
+    nested = any(len(names) > 1 for names in folders if names[0] in suspects)
+    if suspects and not rule and (nested or len(suspects) > 1 or len(firsts) <= 2):
+        raise InputError(
+            f"{top} has no split to validate on, and the folders {some(sorted(suspects))} do not look like classes. "
+            "Give --data the folder that holds the class folders, or --task, or --match-classes index if they are"
+        )
+    require_one_split(top, {names[1:] for names in folders})
+
+
+def _listed(
+    file: Path, root: Path, split: Path, model_names: Sequence[str] | None, class_count: int, rule: str | None
+) -> list[Labelled | Skipped]:
+    images = sorted(walk_images(root, SUFFIXES))
+    entries = read_label_file(file, images, root, split, model_names, class_count, rule)
+    labelled = {entry.path for entry in entries if isinstance(entry, Labelled)}
+    beside = set(map(os.path.dirname, labelled))
+    if unlisted := [path for path in images if path not in labelled and os.path.dirname(path) in beside]:
+        notice(
+            f"{len(unlisted)} image(s) are not in {file.name}, and are not scored: {some(unlisted, 3)}",
+            code="images-without-labels",
+        )
+    return entries

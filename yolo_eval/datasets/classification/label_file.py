@@ -1,0 +1,261 @@
+"""A classifier's `--label-file`: lines of `name id`, or of `id` alone for the images in sorted order."""
+
+from __future__ import annotations
+
+import csv
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.records import Skipped
+from yolo_eval.datasets.classes import folded
+from yolo_eval.datasets.files.listing import IMAGE_SUFFIXES, MAX_LIST_BYTES, is_image
+from yolo_eval.datasets.files.locate import loosely, native, parts_of
+from yolo_eval.datasets.files.reading import read_text
+
+SUFFIXES = (*IMAGE_SUFFIXES, ".ppm", ".pgm")  # YOLOv5's classifiers read two more than its detectors
+
+_NUMBER = re.compile(r"[+-]?\d{1,18}((\.\d*)?(e[+-]?\d\d?)?|,00?)", re.IGNORECASE)
+_NAME_TITLES = (
+    "path",
+    "filepath",
+    "file path",
+    "image path",
+    "filename",
+    "file name",
+    "file",
+    "image",
+    "image name",
+    "image id",
+    "name",
+)
+_CLASS_TITLES = (
+    "class id",
+    "label id",
+    "category id",
+    "label",
+    "class",
+    "target",
+    "category",
+    "class name",
+    "label name",
+    "category name",
+)
+_PADDING = " \t,;|\"'\ufeff\x1a\xa0"  # a spreadsheet's empty cells and quotes, and what joining files leaves
+# A name that ends in an image's suffix may hold any separator, and so may the class after it.
+_AFTER_SUFFIX = re.compile(rf"""(.*(?:{"|".join(map(re.escape, SUFFIXES))}))["']?[\s,;|]+(.+)""", re.IGNORECASE)
+_LAST_FIELD = re.compile(r"(.*)[\t;|](.+)|(.*),(.+)|(.*)\s(.+)")
+
+
+class Labelled(NamedTuple):
+    path: str
+    label: int
+
+
+class _Line(NamedTuple):
+    place: str  # `file:line`
+    name: str  # empty where the file holds ids alone
+    label: int
+    named: int | None  # the model's class whose name is on the line, if any
+
+
+def read_label_file(
+    file: Path,
+    images: Sequence[str],
+    root: Path,
+    split: Path,
+    names: Sequence[str] | None,
+    count: int,
+    rule: str | None,
+) -> list[Labelled | Skipped]:
+    """The images that `file` labels, in its order. `images` are all under `root`, sorted; `split` settles a doubt.
+
+    `rule` is --match-classes.
+    """
+    finder = _Finder(images, root, split)
+    by_name: dict[str, list[int]] = defaultdict(list)
+    for index, name in enumerate(names or ()):
+        by_name[folded(name)].append(index)
+    classes = {name: indices[0] for name, indices in by_name.items() if len(indices) == 1}
+    lines = list(_lines(file, finder, classes))
+    if not lines:
+        raise InputError(f"{file}: holds no labels. Write lines of `name id`, or of `id`")
+    if odd := next((line for line in lines if bool(line.name) != bool(lines[0].name)), None):
+        raise InputError(f"{odd.place}: some lines are `name id` and others `id` alone; write them all one way")
+    lines = _settled(_named_by_folders(lines, classes), names or (), rule)
+    if beyond := next((line for line in lines if not 0 <= line.label < count), None):
+        hint = "; ids count from 0" if beyond.label == count else ""
+        raise InputError(
+            f"{beyond.place}: class {beyond.label} is out of range: the model's are 0 to {count - 1}{hint}"
+        )
+    if not lines[0].name:
+        return _in_sorted_order(file, lines, [path for path in images if path.startswith(f"{split}{os.sep}")], split)
+    entries: list[Labelled | Skipped] = []
+    first_said: dict[str, _Line] = {}
+    for line in lines:
+        paths = finder.find(line.name, line.place)
+        if not paths:
+            entries.append(Skipped(line.name, f"{line.place}: no image {line.name} under {root}"))
+        for path in paths:
+            earlier = first_said.setdefault(path, line)
+            if earlier is line:
+                entries.append(Labelled(path, line.label))
+            elif earlier.label != line.label:
+                raise InputError(f"{line.place}: {path} is class {line.label} here, {earlier.label} at {earlier.place}")
+    return entries
+
+
+def _named_by_folders(lines: list[_Line], classes: Mapping[str, int]) -> list[_Line]:
+    """A folder such as `cat` in `cat/1.jpg 3` names the id, unless the file gives its images several."""
+    folders = [
+        "/".join(native(line.name).split("/")[-2 if is_image(line.name, SUFFIXES) else -1 :][:1]) for line in lines
+    ]
+    id_counts = Counter(folder for folder, _ in set(zip(folders, (line.label for line in lines), strict=True)))
+    named = {
+        folder: classes.get(folded(folder)) for folder, ids in id_counts.items() if ids == 1 and not folder.isdecimal()
+    }
+    return [
+        line._replace(named=named.get(folder)) if line.named is None else line
+        for line, folder in zip(lines, folders, strict=True)
+    ]
+
+
+def _settled(lines: list[_Line], names: Sequence[str], rule: str | None) -> list[_Line]:
+    """The lines with their ids, or with their names' classes, where the two differ."""
+    if rule == "index" or not (moved := next((line for line in lines if line.named not in (None, line.label)), None)):
+        return lines
+    if rule is None:
+        raise InputError(
+            f"{moved.place}: {names[moved.named or 0]!r} is class {moved.label} here, and the model's class "
+            f"{moved.named}. Give --match-classes name to go by the names, or --match-classes index to go by the ids"
+        )
+    if nameless := next((line for line in lines if line.named is None), None):
+        raise InputError(f"{nameless.place}: --match-classes name, but the line names none of the model's classes")
+    return [line._replace(label=line.named or 0) for line in lines]
+
+
+def _lines(file: Path, finder: _Finder, classes: Mapping[str, int]) -> Iterator[_Line]:
+    started, table = False, None
+    for number, line in enumerate(read_text(file, MAX_LIST_BYTES).splitlines(), 1):
+        if not (text := line.strip(_PADDING)) or (text.startswith("#") and not _AFTER_SUFFIX.fullmatch(text)):
+            continue
+        place = f"{file}:{number}"
+        fields = table.fields(line) if table else ("", text) if folded(text) in classes else _fields(text)
+        name, word = fields[:2]
+        name = os.fsdecode(name.encode())  # as the folder's listing spells it, in any locale
+        if _NUMBER.fullmatch(word) and (value := float(word.replace(",", "."))).is_integer():
+            label = int(value)
+        elif folded(word) in classes:
+            label = classes[folded(word)]
+        elif started or any(is_image(field, SUFFIXES) or finder.has_image(field) for field in (name, word)):
+            raise InputError(f"{place}: {word[:60]!r} is neither a class id nor the name of one of the model's classes")
+        else:
+            table = table or _table_under(line)  # a title, or a header
+            continue
+        started = True
+        yield _Line(
+            place, name, label, next((classes[key] for key in map(folded, (*fields[2:], word)) if key in classes), None)
+        )
+
+
+class _Table(NamedTuple):
+    """Where a header has put the names and the classes, among any other columns."""
+
+    delimiter: str
+    name: int
+    labels: list[int]  # the first counts, and another may hold the class's name
+
+    def fields(self, line: str) -> tuple[str, ...]:
+        cells = dict(enumerate(_cells(line, self.delimiter)))
+        return tuple(cells.get(column, "") for column in (self.name, *self.labels))
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    row = next(
+        csv.reader([line[: csv.field_size_limit()].replace("\0", "")], delimiter=delimiter, skipinitialspace=True)
+    )
+    return [cell.strip(_PADDING) for cell in row]
+
+
+def _table_under(header: str) -> _Table | None:
+    for delimiter in "\t;,":
+        titles = list(map(folded, _cells(header, delimiter)))
+        name, label = (
+            [titles.index(title) for title in known if title in titles] for known in (_NAME_TITLES, _CLASS_TITLES)
+        )
+        if name and label:
+            return _Table(delimiter, name[0], label)
+    return None
+
+
+def _fields(text: str) -> tuple[str, str]:
+    """A line's name, which may be empty, and its class."""
+    match = _AFTER_SUFFIX.fullmatch(text) or _LAST_FIELD.fullmatch(text)
+    name, word = (field.strip(_PADDING) for field in match.groups() if field is not None) if match else ("", text)
+    return name, word
+
+
+def _in_sorted_order(file: Path, lines: Sequence[_Line], images: list[str], folder: Path) -> list[Labelled | Skipped]:
+    if len(lines) != len(images):
+        raise InputError(
+            f"{file}: {len(lines)} ids for the {len(images)} images under {folder}. "
+            "Give an id for every image, or write lines of `name id`"
+        )
+    by_value = sorted(images, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(24), path))
+    for first, second in zip(images, by_value, strict=True):
+        if first != second:
+            raise InputError(
+                f"{file}: ids alone need the images' order, but {first} sorts before {second} as text and after it "
+                "by number. Write lines of `name id`"
+            )
+    return [Labelled(path, line.label) for path, line in zip(images, lines, strict=True)]
+
+
+class _Finder:
+    """Finds an image by the end of its path, with or without its suffix, or else a folder's images."""
+
+    def __init__(self, images: Sequence[str], root: Path, split: Path) -> None:
+        self._root, self._split = str(root), f"{split}{os.sep}"
+        self._files: dict[str, list[str]] = defaultdict(list)  # by name, and by stem
+        self._contents: dict[str, list[str]] = defaultdict(list)  # by folder, at any depth
+        self._folders: dict[str, list[str]] = defaultdict(list)  # by name
+        for path in images:
+            folder, name = os.path.split(path)
+            for spelling in (name, name.rpartition(".")[0]):
+                self._files[loosely(spelling)].append(path)
+            while len(folder) > len(self._root):
+                self._contents[folder].append(path)
+                folder = os.path.dirname(folder)
+        for folder in self._contents:
+            self._folders[loosely(os.path.basename(folder))].append(folder)
+
+    def has_image(self, name: str) -> bool:
+        return loosely(os.path.basename(native(name))) in self._files
+
+    def find(self, name: str, place: str) -> list[str]:
+        *above, last = parts_of(name) or ("",)
+        if path := self._only(self._files.get(loosely(last), []), above, last, place):
+            return [path]
+        folder = self._only(self._folders.get(loosely(last), []), above, last, place)
+        return self._contents[folder] if folder else []
+
+    def _only(self, paths: list[str], above: list[str], last: str, place: str) -> str | None:
+        paths = [path for path in paths if self._agree(os.path.dirname(path), above)]
+        for preferred in (
+            lambda path: path == os.path.join(self._root, *above, last),
+            lambda path: path.startswith(self._split),
+            lambda path: os.path.basename(path) == last,
+        ):
+            paths = paths if len(paths) < 2 else list(filter(preferred, paths)) or paths
+        if len(paths) > 1:
+            raise InputError(f"{place}: {last} may be {paths[0]} or {paths[1]}; give more of its path")
+        return paths[0] if paths else None
+
+    def _agree(self, folder: str, above: list[str]) -> bool:
+        """Whether the written folders end as the real ones under the root do. What lies above it may be anything."""
+        real = folder[len(self._root) :].split(os.sep)[1:]
+        return all(loosely(one) == loosely(other) for one, other in zip(real[::-1], above[::-1], strict=False))

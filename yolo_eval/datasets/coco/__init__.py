@@ -1,0 +1,1 @@
+"""Labels and truth in a COCO JSON."""

@@ -1,0 +1,96 @@
+"""Checks of a COCO JSON's objects, on their own and against the label files'."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from yolo_eval.core.console import warn
+from yolo_eval.core.records import Floats, Instances, Ints, Sample
+from yolo_eval.datasets.coco.document import CocoFile, CocoImage, id_key
+from yolo_eval.datasets.coco.labels import visible_objects
+from yolo_eval.datasets.dataset import Dataset
+from yolo_eval.datasets.files.reading import some
+from yolo_eval.ops.boxes import centres_to_corners
+
+_ROUNDING = 1.01  # pixels by which a converter may move a box's edge: VOC counts from 1
+_SET = (1, "1", "true", "True")  # how exporters write a flag
+
+
+def disagreement(file: Path | None, objects: Mapping[str, Instances], dataset: Dataset) -> str | None:
+    """Where the JSON describes other objects than the label files do, as after labels were corrected."""
+    if dataset.labels_from_json or not dataset.labelled_classes():
+        return None
+    differing = [sample.key for sample in dataset.samples if not _same_objects(sample, objects[sample.key])]
+    if not differing:
+        return None
+    return (
+        f"{file}: its objects differ from the label files' "
+        f"in {len(differing)} of {len(dataset)} images ({some(differing, 3)})"
+    )
+
+
+def same_classes(objects: Mapping[str, Instances], dataset: Dataset) -> bool:
+    """Whether the JSON and the labels have as many objects of each class in each image, wherever those lie."""
+    for sample in dataset.samples:
+        found = objects[sample.key]
+        _, needed = visible_objects(found, sample.height, sample.width)
+        if sorted(found.classes[needed].tolist()) != sorted(sample.classes.tolist()):
+            return False
+    return True
+
+
+def _same_objects(sample: Sample, found: Instances) -> bool:
+    """Converters drop duplicates and empty boxes, and most drop crowds."""
+    corners, needed = visible_objects(found, sample.height, sample.width)
+    # A class is a fifth coordinate, in steps that are too long to pass for rounding.
+    labels = np.column_stack([label_corners(sample), sample.classes * 2 * _ROUNDING])
+    objects = np.column_stack([corners, found.classes * 2 * _ROUNDING])
+    return _among(labels, objects) and _among(objects[needed], labels)
+
+
+def _among(rows: Floats, others: Floats) -> bool:
+    """Whether each row is one of `others`, but for rounding. Only those near it in the first column are compared."""
+    others = others[others[:, 0].argsort()]
+    first, end = others[:, 0].searchsorted([rows[:, 0] - _ROUNDING, rows[:, 0] + _ROUNDING])
+    matched = np.zeros(len(rows), bool)
+    for step in range((end - first).max(initial=0)):
+        matched |= (np.abs(others.take(first + step, axis=0, mode="clip") - rows) <= _ROUNDING).all(axis=1)
+    return bool(matched.all())
+
+
+def label_corners(sample: Sample) -> Floats:
+    """(L, 4) float64 corners in pixels, clipped to the image."""
+    size = np.array([sample.width, sample.height] * 2, np.float64)
+    return np.clip(centres_to_corners(sample.boxes * size), 0, size)
+
+
+def count_marked_ignore(coco: CocoFile, images: Iterable[CocoImage], classes: Ints) -> int:
+    """The objects that have `ignore` without `iscrowd`. `classes` holds each category's class, or -1 if not scored."""
+    scored = {id_key(category) for category, index in zip(coco.category_ids, classes, strict=True) if index >= 0}
+    marked = (entry for image in images for entry in image.annotations if entry.get("ignore") in _SET)
+    return sum(entry.get("iscrowd") not in _SET and id_key(entry.get("category_id")) in scored for entry in marked)
+
+
+def report_odd_objects(
+    file: Path | None, objects: Mapping[str, Instances], marked_ignore: int, dataset: Dataset
+) -> None:
+    """The objects that the COCO figures count, as pycocotools does, although their author can hardly have meant it."""
+    if marked_ignore:
+        warn(
+            f"{file}: {marked_ignore} object(s) are marked `ignore`, but count like any other, "
+            "as in pycocotools. Mark them `iscrowd: 1` to have them ignored",
+            code="ignore-flag",
+        )
+    empty = {}
+    for sample in dataset.samples:
+        found = objects[sample.key]
+        _, visible = visible_objects(found, sample.height, sample.width)
+        if count := int((~visible if found.crowd is None else ~visible & ~found.crowd).sum()):
+            empty[sample.key] = count
+    if empty:
+        warn(
+            f"{file}: {sum(empty.values())} box(es) have no area inside their image "
+            f"({some(empty, 3)}). The table leaves them out; the COCO figures count them, as pycocotools does",
+            code="empty-labels",
+        )

@@ -1,0 +1,244 @@
+"""A COCO annotation file, checked and indexed. It needs no image files."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypedDict
+
+import msgspec
+import numpy as np
+
+from yolo_eval.core.records import Instances, Segmentation
+from yolo_eval.datasets.files.reading import MIB, BadFile, collector_paused, read_text, some
+from yolo_eval.datasets.outlines import box_polygon, checked_segmentation, segmentation_box
+
+MAX_JSON_BYTES = 2047 * MIB
+
+Id = int | str
+
+
+class Annotation(TypedDict, total=False):
+    """The keys that we read. Their values are checked where they are used, so that one bad value costs one image."""
+
+    id: Any
+    image_id: Any
+    category_id: Any
+    bbox: Any
+    area: Any
+    iscrowd: Any
+    ignore: Any
+    keypoints: Any
+    num_keypoints: Any
+    segmentation: msgspec.Raw  # most of the file, and not parsed unless masks are scored
+
+
+class _Document(TypedDict):
+    images: list[dict[str, Any]]
+    categories: list[dict[str, Any]]
+
+
+class _AnnotatedDocument(_Document, total=False):
+    annotations: list[Annotation] | None
+
+
+@dataclass(frozen=True, slots=True)
+class CocoImage:
+    """An entry of `images`, with its annotations as the file has them."""
+
+    id: Id
+    file_name: str  # may be empty
+    height: int  # 0 where the file does not say
+    width: int
+    annotations: list[Annotation] = field(default_factory=list, repr=False)
+
+
+@dataclass(frozen=True)
+class CocoFile:
+    """Ids are opaque: they are compared and written back, and nothing is read into them."""
+
+    path: Path
+    images: Sequence[CocoImage] = field(repr=False)
+    category_ids: Sequence[Id]  # numbers ascending, strings as listed; a category's place is its class in `instances`
+    category_names: Sequence[str]
+    _category_index: dict[str, int] = field(repr=False)
+    placeholder_id: Id | None = None  # of a listed category that is no class
+
+    def require(self, key: str) -> None:
+        """Refuse a file that has objects, but none with this key: `segmentation` or `keypoints`."""
+        annotations = [annotation for image in self.images for annotation in image.annotations]
+        given = map(self._segmentation, annotations) if key == "segmentation" else (a.get(key) for a in annotations)
+        if annotations and not any(given):
+            raise BadFile(f"{self.path}: has only boxes; no annotation has `{key}`")
+
+    def instances(self, image: CocoImage, *, masks: bool = False, keypoints: bool = False) -> Instances:
+        """An image's annotations, crowds included, with float64 boxes as the file has them: x, y, w, h.
+
+        An object without a segmentation has its box for a mask, and one that states `num_keypoints: 0` is `difficult`.
+        Raises `BadFile` for a bad annotation.
+        """
+        annotations = image.annotations
+        boxes = [self._box(annotation, image) for annotation in annotations]
+        try:
+            stated = [-1.0 if (area := entry.get("area")) in (None, "") else float(area) for entry in annotations]
+            areas = [area if 0 <= area < math.inf else w * h for area, (_, _, w, h) in zip(stated, boxes, strict=True)]
+            crowd = [bool(int(annotation.get("iscrowd") or 0)) for annotation in annotations]
+        except (TypeError, ValueError, OverflowError):
+            raise BadFile(f"{self.path}: image {image.id!r}: `area` and `iscrowd` must be numbers") from None
+        return Instances(
+            np.array(boxes, np.float64).reshape(-1, 4),
+            np.array([self._category(annotation) for annotation in annotations], np.int64),
+            masks=[self._mask(annotation, image) for annotation in annotations] if masks else None,
+            keypoints=self._keypoints(image) if keypoints else None,
+            areas=np.array(areas, np.float64),
+            crowd=np.array(crowd, bool),
+            difficult=np.array([a.get("num_keypoints") == 0 for a in annotations], bool) if keypoints else None,
+        )
+
+    def _fault(self, annotation: Annotation, cause: str) -> BadFile:
+        return BadFile(f"{self.path}: annotation {annotation.get('id')!r} of image {annotation['image_id']!r}: {cause}")
+
+    def _category(self, annotation: Annotation) -> int:
+        index = self._category_index.get(id_key(annotation.get("category_id")))
+        if index is None:
+            raise self._fault(annotation, f"category {annotation.get('category_id')!r} is not among `categories`")
+        return index
+
+    def _box(self, annotation: Annotation, image: CocoImage) -> list[float]:
+        if annotation.get("bbox") in (None, "", [], [0, 0, 0, 0]) and self._segmentation(annotation):
+            return segmentation_box(self._mask(annotation, image))
+        try:
+            x, y, w, h = map(float, annotation["bbox"])
+        except (KeyError, TypeError, ValueError, OverflowError):
+            raise self._fault(annotation, "`bbox` must be four numbers: x, y, width, height") from None
+        if not (math.isfinite(x + y + w * h) and w >= 0 and h >= 0):
+            raise self._fault(annotation, f"`bbox` {[x, y, w, h]} has a negative or infinite size")
+        return [x, y, w, h]
+
+    def _segmentation(self, annotation: Annotation) -> Any:
+        try:
+            return msgspec.json.decode(annotation.get("segmentation", b"null"))
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
+            raise self._fault(annotation, f"`segmentation` cannot be read: {error}") from None
+
+    def _mask(self, annotation: Annotation, image: CocoImage) -> Segmentation:
+        if not (segmentation := self._segmentation(annotation)):
+            return [box_polygon(*self._box(annotation, image))]
+        try:
+            return checked_segmentation(segmentation, image.height, image.width)
+        except ValueError as fault:
+            raise self._fault(annotation, str(fault)) from None
+
+    def _keypoints(self, image: CocoImage) -> np.ndarray:
+        """An object without keypoints has all of them invisible."""
+        absent = [0] * (3 * self._keypoint_count)
+        try:
+            points = np.array([annotation.get("keypoints") or absent for annotation in image.annotations], np.float64)
+            return points.reshape(len(points), self._keypoint_count, 3)
+        except (TypeError, ValueError, OverflowError):
+            raise BadFile(
+                f"{self.path}: image {image.id!r}: `keypoints` must be {self._keypoint_count} times x, y, visibility"
+            ) from None
+
+    @cached_property
+    def _keypoint_count(self) -> int:
+        given = (annotation.get("keypoints") for image in self.images for annotation in image.annotations)
+        points = next((points for points in given if points and isinstance(points, list)), [])
+        return len(points) if points and isinstance(points[0], list) else len(points) // 3
+
+
+def id_key(identifier: Any) -> str:
+    """What ids are compared by. Exporters write one id as 7, 7.0 and "7" in the same file; "007" is another."""
+    return str(int(identifier) if isinstance(identifier, float) and identifier.is_integer() else identifier)
+
+
+def read_json(path: Path, shape: Any = Any, expected: str = "cannot be read") -> Any:
+    """A JSON file within the size limit, as the type `shape`. `expected` tells the user of that shape."""
+    text = read_text(path, MAX_JSON_BYTES)
+    try:
+        with collector_paused():
+            return msgspec.json.decode(text, type=shape)
+    except msgspec.ValidationError as error:
+        raise BadFile(f"{path}: {expected}. {str(error).replace('$.', '')}") from None
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        place = ""
+        if byte := re.search(r"\(byte (\d+)\)", str(error)):
+            content = text.encode()
+            line = content.count(b"\n", 0, int(byte[1])) + 1
+            place = f":{line}, at {content[int(byte[1]) :][:20].decode(errors='replace')!r}"
+        raise BadFile(f"{path}{place}: not valid JSON: {error}") from None
+
+
+def read_coco(path: Path) -> CocoFile:
+    """Read an annotation file. Single annotations are checked when `CocoFile.instances` reaches them."""
+    expected = "not COCO annotations, which are an object with lists of `images`, `annotations` and `categories`"
+    document = read_json(path, _AnnotatedDocument, expected)
+    try:
+        images = {
+            id_key(entry["id"]): CocoImage(
+                entry["id"],
+                str(entry.get("file_name") or entry.get("coco_url") or ""),
+                int(float(entry.get("height") or 0)),
+                int(float(entry.get("width") or 0)),
+            )
+            for entry in _entries(document, "images", path)
+        }
+    except (TypeError, ValueError, OverflowError):
+        raise BadFile(f"{path}: an image's `width` and `height` must be numbers") from None
+    try:
+        for annotation in document.get("annotations") or ():
+            if image := images.get(id_key(annotation["image_id"])):  # subsets often keep every annotation
+                image.annotations.append(annotation)
+    except KeyError:
+        raise BadFile(f"{path}: an annotation has no `image_id`") from None
+    if document.get("annotations") and not any(image.annotations for image in images.values()):
+        raise BadFile(f"{path}: no annotation's `image_id` is the `id` of one of its images")
+    if _is_normalised(document.get("annotations") or []):
+        raise BadFile(f"{path}: every `bbox` lies between 0 and 1, but COCO's are in pixels")
+    categories = _entries(document, "categories", path)
+    if not any(isinstance(category["id"], str) for category in categories):
+        categories.sort(key=lambda category: category["id"])
+    used = (id_key(annotation.get("category_id")) for annotation in document.get("annotations") or ())
+    placeholder_id = categories.pop(0)["id"] if categories and _is_placeholder(categories, used) else None
+    if not categories:
+        raise BadFile(f"{path}: `categories` is empty")
+    return CocoFile(
+        path,
+        list(images.values()),
+        [category["id"] for category in categories],
+        [
+            str(category["id"] if category.get("name") in (None, "") else category["name"]).strip()
+            for category in categories
+        ],
+        {id_key(category["id"]): index for index, category in enumerate(categories)},
+        placeholder_id,
+    )
+
+
+def _entries(document: dict[str, Any], key: str, path: Path) -> list[dict[str, Any]]:
+    entries = document[key]
+    if not all(isinstance(entry.get("id"), int | float | str) for entry in entries):
+        raise BadFile(f"{path}: each of `{key}` must have an `id`")
+    if repeated := [name for name, uses in Counter(id_key(entry["id"]) for entry in entries).items() if uses > 1]:
+        raise BadFile(f"{path}: several `{key}` share an id: {some(repeated)}")
+    return entries
+
+
+def _is_normalised(annotations: list[Annotation]) -> bool:
+    try:
+        fractions = all(0 <= value <= 1 for annotation in annotations for value in annotation["bbox"])
+        return fractions and any(0 < value < 1 for annotation in annotations for value in annotation["bbox"])
+    except (KeyError, TypeError):
+        return False
+
+
+def _is_placeholder(categories: list[dict[str, Any]], used: Iterable[str]) -> bool:
+    """Roboflow first lists the parent of all classes as a category of its own; other tools list the background."""
+    name = str(categories[0].get("name"))
+    parent = len(categories) > 1 and all(name == other.get("supercategory") for other in categories[1:])
+    return (parent or name.strip("_").lower() == "background") and id_key(categories[0]["id"]) not in used

@@ -1,0 +1,155 @@
+"""The image files of a split: folders searched recursively, and text files that list images."""
+
+import os
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
+from pathlib import Path
+
+from yolo_eval.core.console import notice, warn
+from yolo_eval.core.errors import InputError
+from yolo_eval.datasets.files.locate import Spellings, is_absolute, native, parts_of, tails, tidy
+from yolo_eval.datasets.files.reading import MIB, read_text, some, unreadable
+
+IMAGE_SUFFIXES = (".bmp", ".dng", ".jpeg", ".jpg", ".mpo", ".png", ".tif", ".tiff", ".webp", ".pfm")
+MAX_LIST_BYTES = 512 * MIB
+
+_CLUTTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")  # macOS's archives, Synology's thumbnails, Windows's bin
+
+
+def is_clutter(name: str) -> bool:
+    """Whether a file or folder is hidden or a system's by-product, as `._x.jpg` and `.ipynb_checkpoints` are."""
+    return name.startswith(".") or name in _CLUTTER
+
+
+def is_image(name: str, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> bool:
+    return name.lower().endswith(suffixes)
+
+
+def list_images(sources: Sequence[Path], homes: Sequence[Path], relocated: dict[str, str]) -> list[str]:
+    """Every image once, in sorted path order.
+
+    A list's entries from another machine are looked for under `homes`, and recorded in `relocated`.
+    """
+    images: list[str] = []
+    for source in sources:
+        if source.is_dir():
+            images += (found := list(walk_images(source)))
+            if not found and len(sources) > 1:
+                warn(f"{source} holds no images", code="empty-folder")
+        elif is_image(source.name):
+            images.append(str(source))
+        else:
+            images += _listed_images(source, homes, relocated)
+    distinct = set(images)
+    if len(distinct) < len(images):
+        repeated = [path for path, uses in Counter(images).items() if uses > 1]
+        notice(
+            f"Images that are listed more than once are scored once ({len(repeated)}): {some(repeated, 1)}",
+            code="repeated-images",
+        )
+    return sorted(distinct)
+
+
+def walk_images(folder: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> Iterator[str]:
+    """The images under `folder`, in no order. Links are followed, but no folder is entered twice."""
+    pending, seen = deque([str(folder)]), set()
+    while pending:
+        current = pending.popleft()
+        if (real := os.path.realpath(current)) in seen:
+            continue
+        seen.add(real)
+        try:
+            with os.scandir(current) as entries:
+                visible = [entry for entry in entries if not is_clutter(entry.name)]
+        except OSError as error:
+            raise unreadable(current, error) from None
+        links = []
+        for entry in visible:
+            if entry.is_dir(follow_symlinks=False):
+                pending.appendleft(entry.path)
+            elif is_image(entry.name, suffixes):
+                yield entry.path
+            elif os.path.isdir(entry.path):
+                links.append(entry.path)
+        pending.extend(sorted(links))  # last, so that a folder keeps its own name; none may lead back up
+        seen.update(map(str, Path(real).parents) if current == str(folder) else ())
+
+
+def is_image_list(file: Path) -> bool:
+    """Whether `file` is a txt that ends with an image's path, and so no YAML that Notepad saved under that suffix."""
+    return file.suffix.lower() == ".txt" and is_image(read_text(file, MAX_LIST_BYTES).rstrip().rstrip("\"'"))
+
+
+def _read_list(listing: Path) -> dict[str, list[str]]:
+    """The images' names, by their folder as it was written."""
+    by_folder: dict[str, list[str]] = defaultdict(list)
+    others = []
+    for number, line in enumerate(read_text(listing, MAX_LIST_BYTES).splitlines(), 1):
+        above, slash, name = line.strip().strip("\"'").replace("\\", "/").rpartition("/")
+        if not name or name.startswith("._") or line.startswith("# "):
+            continue
+        if is_image(name):
+            by_folder[above + slash].append(name)
+        else:
+            others.append(f"line {number}, {line.strip()[:200]!r}")
+    first = f": {others[0]}" if others else ""
+    if not by_folder:
+        raise InputError(f"{listing}: lists no images{first}. Each line must be an image's path, with its suffix")
+    if others:
+        warn(
+            f"{listing}: lines without an image's suffix are passed over ({len(others)}){first}",
+            code="unread-list-lines",
+        )
+    return by_folder
+
+
+def _listed_images(listing: Path, homes: Sequence[Path], relocated: dict[str, str]) -> Iterator[str]:
+    by_folder = _read_list(listing)
+    beside = list(dict.fromkeys([listing.parent, listing.resolve().parent]))
+    disk, homes, said = Spellings(), list(dict.fromkeys([*beside, *homes])), False
+    telling_tails = cache(partial(_telling_tails, by_folder))
+    for written, names in by_folder.items():
+        starts = beside if written.startswith("./") else [Path.cwd(), *homes]
+        direct = [start / native(written) for start in starts]
+        folder = _holder(direct, names, disk)
+        is_here = (written.startswith("./") or is_absolute(written)) and os.path.isdir(direct[0])
+        if not folder and not is_here:
+            folder = _holder((home / tail for tail in telling_tails()[written] for home in homes), names, disk)
+            if folder:
+                relocated[written] = folder
+                if not said:
+                    notice(f"{listing}: {written} does not exist here; using {folder}", code="relocated-path")
+                said = True
+        folder = folder or (written if is_absolute(written) else os.path.abspath(direct[0]))
+        yield from (os.path.join(folder, disk.name(folder, name) or name) for name in names)
+
+
+def _telling_tails(by_folder: Mapping[str, list[str]]) -> dict[str, list[Path]]:
+    """The ends of each folder's path that may stand for it: none that a folder with a namesake image shares."""
+    uses = Counter(name for names in by_folder.values() for name in set(names))
+    ends = {written: list(tails(parts_of(written), 0)) for written in by_folder}
+    alike = {written for written, names in by_folder.items() if any(uses[name] > 1 for name in names)}
+    claims = Counter(tail for written in alike for tail in ends[written])
+    return ends | {written: [tail for tail in ends[written] if claims[tail] == 1] for written in alike}
+
+
+def _holder(places: Iterable[Path], names: list[str], disk: Spellings) -> str | None:
+    """The first of `places` that holds any of `names`."""
+    folders = (str(tidy(folder)) for folder in map(disk.path, places) if folder)
+    return next((folder for folder in folders if any(disk.name(folder, name) for name in names)), None)
+
+
+def image_keys(paths: Sequence[str]) -> list[str]:
+    """A unique name for each image: its stem, with folders in front and then its suffix only where stems collide."""
+    keys = [name.rpartition(".")[0] or name for name in (path.rpartition(os.sep)[2] for path in paths)]
+    if len(set(keys)) == len(keys):
+        return keys
+    common = os.path.commonpath([os.path.dirname(os.path.abspath(path)) for path in paths])
+    for with_suffix in (False, True, True):  # the last round parts `a.jpg.png` from an `a.jpg` that kept its suffix
+        uses = Counter(keys)
+        for at, key in enumerate(keys):
+            if uses[key] > 1:
+                relative = os.path.relpath(paths[at], common).replace(os.sep, "/")
+                keys[at] = relative if with_suffix else os.path.splitext(relative)[0]
+    return keys

@@ -1,0 +1,1 @@
+"""Labels in YOLO's txt files."""

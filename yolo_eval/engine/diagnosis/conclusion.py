@@ -1,0 +1,29 @@
+"""The last step of every run: its findings and its gates."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from yolo_eval.backends.protocol import Backend
+from yolo_eval.core.findings import Finding
+from yolo_eval.core.result import Result
+from yolo_eval.report import symptoms
+from yolo_eval.report.gates import check_gates
+from yolo_eval.report.table import skipped_lines
+
+
+def concluded(result: Result, backend: Backend | None = None, *, training: bool = False) -> Result:
+    """`result` with its findings and gates. With the `backend` that made it, a symptom is traced to its cause."""
+    causes = [*symptoms.scores_above_one(result), *symptoms.empty_boxes(result), *symptoms.permuted_classes(result)]
+    if not training:  # the first epochs of a sound training show these
+        causes += [*symptoms.collapsed_scores(result), *symptoms.uncovered_images(result)]
+        near_zero = list(symptoms.near_zero_score(result))
+        if backend and (causes or near_zero or symptoms.lacks_low_scores(result, backend.info)):
+            from yolo_eval.engine.diagnosis.faults import find_faults
+
+            faults = find_faults(backend, result, experiments=bool(near_zero))
+            causes = [*faults, *(cause for cause in causes if cause.code not in {fault.code for fault in faults})]
+        causes = causes or near_zero
+    findings = [Finding("skipped-images", line, shown=True) for line in list(skipped_lines(result))[:1]]
+    findings += [*result.findings, *(Finding(cause.code, f"{cause.evidence} {cause.remedy}") for cause in causes)]
+    return dataclasses.replace(result, findings=findings, gates=check_gates(result))

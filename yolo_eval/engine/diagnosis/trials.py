@@ -1,0 +1,177 @@
+"""Finding a mismatch by experiment: run a few images with one repair, and see if the right answers come back."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from yolo_eval.backends.formats import is_checkpoint
+from yolo_eval.backends.protocol import IMAGENET_MEAN, IMAGENET_SCALE, Backend, Wrapper
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.findings import Cause
+from yolo_eval.core.records import ClassRecord, Floats, ImageRecord, Instances
+from yolo_eval.core.result import Result
+from yolo_eval.core.sampling import spread
+from yolo_eval.core.settings import flag_name
+from yolo_eval.datasets.files.images import read_image
+from yolo_eval.engine.loop import run_loop
+from yolo_eval.engine.open_model import open_model
+from yolo_eval.ops.arrays import to_host
+from yolo_eval.ops.boxes import corners_to_centres
+from yolo_eval.ops.heads import ListedRows, Prediction, join_rows
+from yolo_eval.ops.matching import claim_labels
+from yolo_eval.report.symptoms import confident
+from yolo_eval.tasks.base import task_class
+
+TRIAL_IMAGES = 12
+TRIAL_CONFIDENCE = 0.1
+CLOSE_ENOUGH = 0.95  # agreement that needs no explaining
+# A repair is named when it leaves at most this share of the disagreement, and the models then mostly agree.
+LEFT_BY_A_REPAIR, LEAST_AFTER_REPAIR = 0.65, 0.5
+
+# Even a sound model agrees with the labels only in part, so there a repair must multiply the agreement.
+LEAST_WITH_LABELS, GAIN_WITH_LABELS = 0.2, 4
+# --mean and --scale, as they are typed.
+NORMALISATIONS = {
+    "pixels in 0 to 1": (["0"], ["1/255"]),
+    "pixels in 0 to 255": (["0"], ["1"]),
+    "pixels in -1 to 1": (["127.5"], ["1/127.5"]),
+    "ImageNet's mean and deviation": ([f"{x:g}" for x in IMAGENET_MEAN], [f"1/{1 / x:g}" for x in IMAGENET_SCALE]),
+}
+BOX_FORMATS: dict[str, Callable[[Floats], Floats]] = {
+    "x1, y1, x2, y2": corners_to_centres,
+    "left, top, width, height": lambda boxes: np.hstack([boxes[:, :2] + boxes[:, 2:] / 2, boxes[:, 2:]]),
+    "cy, cx, height, width": lambda boxes: boxes[:, [1, 0, 3, 2]],
+}
+
+
+def agreement(first: Sequence[Any], second: Sequence[Any], by_class: bool = True) -> float:
+    """From 0 to 1: the share of their confidence that two models put on the same answers, image by image."""
+    shared = total = 0.0
+    for records in zip(first, second, strict=True):
+        if isinstance(records[0], ClassRecord):
+            one, other = (dict(zip(record.top_classes, record.top_scores, strict=True)) for record in records)
+            shared += 2 * sum(min(score, other.get(index, 0)) for index, score in one.items())
+            total += sum(one.values()) + sum(other.values())
+            continue
+        sides: list[Any] = [confident(record.detections, TRIAL_CONFIDENCE) for record in records]
+        sides = [Instances(side.boxes, side.classes * by_class, side.scores.clip(max=1)) for side in sides]
+        for asking, asked in (sides, sides[::-1]):
+            claims = claim_labels(asking, asked)
+            shared += claims.ious @ np.minimum(asking.scores, np.append(asked.scores, 0)[claims.labels])
+            total += asking.scores.sum()
+    return float(shared / total) if total else 1.0
+
+
+def _as_labelled(record: ImageRecord | ClassRecord) -> ImageRecord | ClassRecord:
+    """What a perfect model would have recorded."""
+    ones = np.ones(len(record.sample.classes), np.float32)
+    if isinstance(record, ClassRecord):
+        return ClassRecord(record.sample, record.sample.classes, ones)
+    return dataclasses.replace(record, detections=dataclasses.replace(record.labels, scores=ones))
+
+
+class Trials:
+    """A model against a baseline, or else against the labels, on a few images where those are sure of something."""
+
+    def __init__(self, backend: Backend, result: Result, baseline: Result | None) -> None:
+        self._backend, self._result, self._baseline = backend, result, baseline
+        records = result.class_records or result.records
+        answers: Sequence[Any] = (
+            (baseline.class_records or baseline.records) if baseline else [*map(_as_labelled, records)]
+        )
+        telling = [each for each in answers if result.records and len(confident(each.detections, TRIAL_CONFIDENCE))]
+        self.expected: list[Any] = spread(telling or answers, TRIAL_IMAGES)
+        self.given = self._in_order(records)
+        self._before = agreement(self.expected, self.given)
+        self._converted_baseline = baseline is not None and not is_checkpoint(Path(baseline.settings.weights[0]))
+        self._read = functools.cache(read_image)
+
+    @property
+    def needed(self) -> bool:
+        return self._before < CLOSE_ENOUGH
+
+    def repairs(self, after: float) -> bool:
+        if self._baseline is None:
+            return after >= max(LEAST_WITH_LABELS, GAIN_WITH_LABELS * self._before)
+        return after >= LEAST_AFTER_REPAIR and 1 - after <= LEFT_BY_A_REPAIR * (1 - self._before)
+
+    def outcome(self, after: float) -> str:
+        images, judge = len(self.expected), "baseline" if self._baseline else "labels"
+        return f"its agreement with the {judge} on {images} images rises from {self._before:.0%} to {after:.0%}"
+
+    def input_mismatch(self) -> Iterator[Cause]:
+        """The channel order and normalisation, among the usual ones, under which the models agree best."""
+        tried = [(self._with_flags(flags), what, flags) for what, flags in _feeding_choices()]
+        after, what, flags = max(tried, key=lambda trial: trial[0])
+        if self.repairs(after):
+            words = " ".join(f"{flag_name(name)} {value}" for name, value in flags.items())
+            evidence = f"It is fed wrongly. Given {what}, {self.outcome(after)}."
+            remedy = f"Pass {words}, or store those keys in its metadata."
+            caveat = " In `compare`, flags apply to the baseline too." if self._converted_baseline else ""
+            yield Cause("input-mismatch", evidence, remedy + caveat)
+
+    def box_mismatch(self, rows: Floats, canvas: Sequence[int]) -> Iterator[Cause]:
+        """`rows` are all of the model's for one image. A dense head's centres average half the canvas."""
+        readings = {f"as {name}": repair for name, repair in BOX_FORMATS.items()}
+        if len(rows) and (rows[:, :2].mean(axis=0) > 0).all():
+            factors = np.array(canvas[::-1], np.float32) / 2 / rows[:, :2].mean(axis=0, dtype=np.float64)
+            scaled = f"with x multiplied by about {factors[0]:.3g} and y by about {factors[1]:.3g}"
+            readings[scaled] = lambda boxes: boxes * np.tile(factors, 2)
+        after, reading = max((self._run(_Repaired(self._backend, fix)), name) for name, fix in readings.items())
+        if self.repairs(after):
+            evidence = f"Its boxes are in the wrong units or format. With them read {reading}, {self.outcome(after)}."
+            remedy = "Export cx, cy, width and height in the input's pixels or in 0 to 1, and check --box-units."
+            yield Cause("box-units", evidence, remedy)
+
+    def _with_flags(self, flags: dict[str, str]) -> float:
+        shared = self._backend.info
+        try:
+            with closing(open_model(self._result.settings.replace(**flags))) as backend:
+                backend.info = shared
+                return self._run(backend)
+        except (InputError, FloatingPointError):  # its input cannot hold such values, or they overflow inside
+            return 0
+
+    @functools.cached_property
+    def _job(self) -> tuple[Any, Any]:
+        info = self._backend.info
+        settings = self._result.settings.replace(conf_thres=TRIAL_CONFIDENCE)
+        dataset, class_map, _ = task_class(info.kind).open_dataset(settings, info)
+        task = task_class(info.kind)(settings, info, class_map)
+        return task, task.plan(dataclasses.replace(dataset, samples=[record.sample for record in self.expected]))
+
+    def _run(self, backend: Backend) -> float:
+        records = run_loop(backend, *self._job, {}, lambda _: None, self._read).records
+        return agreement(self.expected, self._in_order(records))
+
+    def _in_order(self, records: Sequence[Any]) -> list[Any]:
+        by_key = {record.sample.key: record for record in records}
+        return [by_key[record.sample.key] for record in self.expected]
+
+
+def _feeding_choices() -> Iterator[tuple[str, dict[str, str]]]:
+    for order, step in (("rgb", 1), ("bgr", -1)):
+        for what, (mean, scale) in NORMALISATIONS.items():
+            flags = {"pixel_format": order, "mean": ",".join(mean[::step]), "scale": ",".join(scale[::step])}
+            yield f"{order.upper()} channels and {what}", flags
+
+
+class _Repaired(Wrapper):
+    """A model whose boxes pass through `repair` before NMS."""
+
+    def __init__(self, inner: Backend, repair: Callable[[Floats], Floats]) -> None:
+        super().__init__(inner)
+        self._repair = repair
+
+    def infer(self, inputs: Any) -> Prediction:
+        prediction = self.inner.infer(inputs)
+        images, rows = map(to_host, join_rows(prediction.heads, TRIAL_CONFIDENCE))
+        rows[:, :4] = self._repair(rows[:, :4])
+        return dataclasses.replace(prediction, heads=[ListedRows(images, rows)])

@@ -1,0 +1,33 @@
+"""Showing a model a few of the dataset's images before the run, for what a blank canvas cannot tell about it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from yolo_eval.backends.protocol import Backend, ModelInfo
+from yolo_eval.core.records import Pixels, Sample
+from yolo_eval.core.sampling import spread
+from yolo_eval.datasets.batches.letterbox import fit_image
+from yolo_eval.datasets.files.images import UnreadableImage, read_image
+
+EXAMINED_IMAGES = 16
+
+
+def examine_model(backend: Backend, samples: Sequence[Sample], imgsz: int) -> None:
+    """Most models ask for no image. Every rank shows the same ones, so all come to the same reading."""
+    backend.examine(_canvases(samples, backend.info, imgsz))
+
+
+def canvas_of(sample: Sample, info: ModelInfo, imgsz: int) -> Pixels:
+    """One image as a batch, on the model's fixed or square canvas."""
+    pixels = np.empty((1, *(info.input_size or (imgsz, imgsz)), 3), np.uint8)
+    fit_image(read_image(sample.path), pixels[0], imgsz, info.fit)
+    return pixels
+
+
+def _canvases(samples: Sequence[Sample], info: ModelInfo, imgsz: int) -> Iterator[Pixels]:
+    with_objects = [sample for sample in samples if len(sample.classes)]
+    for sample in spread(with_objects or samples, EXAMINED_IMAGES):
+        with suppress(UnreadableImage):  # the run reports it
+            yield canvas_of(sample, info, imgsz)

@@ -1,0 +1,104 @@
+"""Starting or joining the ranks of a run: one process, `--device 0,1`, or torchrun."""
+
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from yolo_eval.backends.devices import gpu_count, parse_devices
+from yolo_eval.core.console import LOGGER
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.result import Result
+from yolo_eval.core.settings import Settings
+from yolo_eval.engine.children import CHILD_COMMAND, child_input
+from yolo_eval.engine.ranks import LostRankError, Ranks
+
+Job = Callable[[Settings, Ranks], list[Result]]
+
+
+def launch(job: Job, settings: Settings, *, join_torchrun: bool = False) -> list[Result]:
+    """Run `job` on every rank and return this rank's results.
+
+    Only the command line joins torchrun's ranks: a training script may call `run()` on one of them alone.
+    """
+    devices = parse_devices(settings.device)
+    if join_torchrun and int(os.environ.get("WORLD_SIZE", 1)) > 1 and "MASTER_ADDR" in os.environ:
+        if devices == [""]:
+            devices = [f"cuda:{index}" for index in range(gpu_count())] or ["cpu"]
+        return _as_rank(job, settings.replace(device=devices[int(os.environ.get("LOCAL_RANK", 0)) % len(devices)]))
+    if len(devices) == 1 or _has_process_group():
+        return job(settings.replace(device=devices[0]), Ranks())
+    return _lead(job, [settings.replace(device=device) for device in devices])
+
+
+def _has_process_group() -> bool:
+    """Whether the caller is a rank of its own job already. Its other devices are then not ours to use."""
+    distributed = sys.modules.get("torch.distributed")
+    return distributed is not None and distributed.is_available() and distributed.is_initialized()
+
+
+def _as_rank(job: Job, settings: Settings, meeting: Path | None = None, rank: int = -1, size: int = -1) -> list[Result]:
+    """The ranks find each other through the file `meeting`, or else through torchrun's variables."""
+    import torch.distributed
+
+    from yolo_eval.metrics.distributed import TorchCommunicator
+
+    # torch does not decode the escapes of a file:// address, so a space in one would have it wait for ever.
+    store = torch.distributed.FileStore(_narrow(meeting), size) if meeting else None
+    # Only records cross between ranks, and they are on the host; gloo also notices at once when a peer dies.
+    torch.distributed.init_process_group("gloo", store=store, rank=rank, world_size=size)
+    try:
+        if torch.distributed.get_rank() > 0:
+            LOGGER.setLevel(logging.ERROR)
+        return job(settings, Ranks(TorchCommunicator()))
+    finally:
+        torch.distributed.destroy_process_group()
+
+
+def _narrow(path: Path) -> Any:
+    """`path` as the bytes that C's `open` takes, which on Windows are in the system's code page."""
+    return str(path).encode("mbcs") if sys.platform == "win32" else os.fsencode(path)
+
+
+def _lead(job: Job, each: list[Settings]) -> list[Result]:
+    """Be rank 0, with a child process for each other rank."""
+    with ExitStack() as stack:
+        meeting = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "ranks"
+        stack.callback(_set_variable, "LOCAL_WORLD_SIZE", os.environ.get("LOCAL_WORLD_SIZE"))
+        _set_variable("LOCAL_WORLD_SIZE", str(len(each)))  # the ranks share this machine's cores
+        workers = []
+        for rank, settings in enumerate(each[1:], 1):
+            worker = subprocess.Popen(CHILD_COMMAND, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            stack.enter_context(worker)
+            stack.callback(worker.kill)
+            assert worker.stdin is not None
+            with suppress(BrokenPipeError), worker.stdin as orders:  # a dead child is noticed below
+                orders.write(child_input(_serve, job, settings, meeting, rank, len(each)))
+            workers.append(worker)
+        # The rendezvous would wait for half an hour on a rank that never started.
+        if not all(worker.stdout and worker.stdout.readline() for worker in workers):
+            raise LostRankError("another rank of this run died while starting")
+        return _as_rank(job, each[0], meeting, 0, len(each))
+
+
+def _set_variable(name: str, value: str | None) -> None:
+    if value is None:
+        os.environ.pop(name, None)
+    else:
+        os.environ[name] = value
+
+
+def _serve(job: Job, settings: Settings, meeting: Path, rank: int, size: int) -> None:
+    """A child's whole life. Rank 0 reports whatever goes wrong."""
+    import torch.distributed  # noqa: F401 - the slow part of starting, and the likeliest to fail
+
+    print("ready", flush=True)
+    try:
+        _as_rank(job, settings, meeting, rank, size)
+    except (InputError, LostRankError, KeyboardInterrupt):
+        sys.exit(2)

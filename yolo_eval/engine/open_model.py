@@ -1,0 +1,59 @@
+"""From `--weights` to a model that is ready to run."""
+
+import os
+import re
+from pathlib import Path
+
+from yolo_eval.backends.load import open_backend
+from yolo_eval.backends.protocol import Backend
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.files import BUNDLED_DATA, replacing
+from yolo_eval.core.settings import Settings
+from yolo_eval.datasets.files.cache import cache_folder
+from yolo_eval.datasets.files.downloads import can_create
+from yolo_eval.datasets.files.fetch import DownloadError, fetch, is_url
+from yolo_eval.datasets.files.locate import native
+from yolo_eval.datasets.load import load_dataset
+
+_WEIGHTS_URL = "https://github.com/ultralytics/yolov5/releases/download/v7.0/"
+_OFFICIAL_WEIGHTS = re.compile(r"yolov5[nsmlx](6|-seg|-cls)?\.pt")
+
+
+def open_model(settings: Settings) -> Backend:
+    """The backend of `settings.weights`, fetching official ones that are missing."""
+    paths = [find_weights(name, settings.root) for name in settings.weights]
+    return open_backend(paths, settings, lambda: len(load_dataset(settings).names))
+
+
+def find_weights(name: str, root: Path) -> Path:
+    """The file or folder that `--weights` names. An official YOLOv5 checkpoint is fetched if it is missing."""
+    given = Path(native(name))
+    places = [Path(name), given, root / given]
+    if given.parent in (Path(), Path("data")):
+        places.append(BUNDLED_DATA / given.name)
+    if found := next((place for place in places if os.path.exists(place)), None):
+        return found
+    destination = root / given if given.parent == Path() else given
+    # One folder, such as weights/, is made. A longer path that leads nowhere is a mistake about someone's own model.
+    if not (_OFFICIAL_WEIGHTS.fullmatch(given.name) and os.path.isdir(destination.parent.parent)):
+        raise InputError(f"--weights {name}: no such file" + ("; download it first" if is_url(name) else ""))
+    if not can_create(destination):
+        destination = cache_folder() / "weights" / given.name
+    if not _is_whole_checkpoint(destination):
+        with replacing(destination) as partial:
+            fetch(_WEIGHTS_URL + given.name, partial)
+            if not _is_whole_checkpoint(partial):
+                raise DownloadError(
+                    f"cannot download {given.name}: what arrived is not a whole checkpoint (a login page, perhaps)"
+                )
+    return destination
+
+
+def _is_whole_checkpoint(path: Path) -> bool:
+    import zipfile
+
+    try:
+        with zipfile.ZipFile(path) as file:
+            return file.testzip() is None
+    except Exception:  # whatever is wrong with it, it must not be used
+        return False

@@ -1,0 +1,1 @@
+"""Metrics of detected objects, and the protocols that score them."""

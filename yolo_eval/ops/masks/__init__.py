@@ -1,0 +1,1 @@
+"""Binary masks as runs of pixels, and COCO's run-length encoding."""

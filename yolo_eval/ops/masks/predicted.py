@@ -1,0 +1,80 @@
+"""A segmenter's masks: from prototypes and coefficients to runs, on the prototypes, the canvas and the image."""
+
+from collections.abc import Iterator
+
+import cv2
+import numpy as np
+
+from yolo_eval.core.records import Floats, Ints, Placement
+from yolo_eval.ops.masks.patches import Patches, groups_of_area, windows_inside
+from yolo_eval.ops.masks.resample import OpenCvBytes, enlarged_logits, resized
+from yolo_eval.ops.masks.runs import Runs, Size
+
+GROUP_AREA = 1 << 18  # prototype pixels in the boxes that are worked on together; it bounds the temporaries
+
+
+class PredictedMasks:
+    """The masks of some of an image's detections. Logits are computed only around each box."""
+
+    def __init__(self, prototypes: Floats, coefficients: Floats, boxes: Floats, canvas: Size) -> None:
+        """`prototypes` are (w, h, coefficients), and `boxes` are corners on the canvas."""
+        self._boxes, self._canvas, self._grid = boxes, canvas, prototypes.shape[1::-1]
+        windows = _logit_windows(boxes, canvas, self._grid)
+        self._logits = Patches(windows, self._grid, np.float32)
+        # BLAS gets a product per column, each too small for it to start threads that would fight the streams.
+        for patch, weights, (left, top, right, bottom) in zip(
+            self._logits, coefficients, windows.tolist(), strict=True
+        ):
+            np.matmul(prototypes[left:right, top:bottom], weights, out=patch)
+        self._positive = self._logits.positive()
+        self._on_canvas: Runs | None = None  # `cached_property` would hold one lock for all threads before Python 3.12
+
+    @property
+    def on_prototypes(self) -> Runs:
+        """Cut to the scaled boxes and thresholded."""
+        boxes = self._boxes * _scale(self._canvas, self._grid).astype(np.float32)
+        return self._positive.cut(windows_inside(np.ceil(boxes), self._grid))
+
+    @property
+    def on_canvas(self) -> Runs:
+        """Enlarged bilinearly, then cut to the boxes and thresholded."""
+        if self._on_canvas is None:
+            enlarged = enlarged_logits(self._logits, self._positive, self._canvas)
+            self._on_canvas = enlarged.cut(windows_inside(np.ceil(self._boxes), self._canvas))
+        return self._on_canvas
+
+
+def predicted_masks(
+    prototypes: Floats, coefficients: Floats, boxes: Floats, canvas: Size, growth: float = 1.0
+) -> Iterator[tuple[slice, PredictedMasks]]:
+    """One image's detections in consecutive groups, given its (coefficients, h, w) float32 prototypes.
+
+    `growth` is how much larger than the canvas their outlines will be drawn, which makes the groups smaller.
+    """
+    count, height, width = prototypes.shape
+    by_row = np.asarray(cv2.transpose(prototypes.reshape(count, -1)), np.float32)
+    by_pixel = by_row.reshape(height, width, count).transpose(1, 0, 2)
+    for group in groups_of_area(_logit_windows(boxes, canvas, (height, width)), GROUP_AREA / max(growth, 1)):
+        yield group, PredictedMasks(by_pixel, coefficients[group], boxes[group], canvas)
+
+
+def canvas_to_original(masks: Runs, placement: Placement) -> Runs:
+    """Masks on the canvas without the letterbox's border, resized to the image as YOLOv5 does for its JSON."""
+    (height, width), original = masks.size, (placement.height, placement.width)
+    left, top = placement.pad_x, placement.pad_y
+    inner = masks.cropped(int(left), int(top), int(width - left), int(height - top))
+    # YOLOv5 resizes masks as channels of one array, and then OpenCV halves by a mean that rounds 0.5 down.
+    halved = inner.size == (2 * placement.height, 2 * placement.width)
+    return resized(inner, original, OpenCvBytes(least_quarters=3 if halved else 2))
+
+
+def _scale(source: Size, target: Size) -> Floats:
+    """What the four corners of a box are multiplied by."""
+    return np.array([target[1] / source[1], target[0] / source[0]] * 2)
+
+
+def _logit_windows(boxes: Floats, canvas: Size, grid: Size) -> Ints:
+    """The prototype pixels that the canvas pixels in each box are blended from."""
+    corners = np.floor((boxes + 0.5) * _scale(canvas, grid) - 0.5)
+    corners[:, 2:] += 2
+    return windows_inside(corners, grid)

@@ -1,0 +1,75 @@
+"""The folder that a run writes into, the names of its files, and the mark that it carries until they are whole."""
+
+import itertools
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from yolo_eval.core.files import writing
+from yolo_eval.core.settings import Kind, Settings
+from yolo_eval.report.plots.mosaics import PREVIEW_BATCHES
+
+LABELS = "labels"
+PICTURES = (
+    "confusion_matrix.png",
+    *(f"{shape}{curve}_curve.png" for shape in ("", "Box", "Mask") for curve in ("PR", "F1", "P", "R")),
+    *(f"val_batch{number}_{side}.jpg" for number in range(PREVIEW_BATCHES) for side in ("labels", "pred")),
+)
+UNFINISHED = "UNFINISHED"
+_EXPLANATION = "A run failed while it wrote here. Files may be missing, or be an earlier run's.\n"
+
+
+def create_run_folder(settings: Settings) -> Path:
+    """Make the first free one of `exp`, `exp2`, `exp3` ..., or reuse `exp` under `exist_ok`.
+
+    Making the folder is the test of whether it is free, so two runs that start together never share one.
+    """
+    folder = first = settings.project_dir / settings.name
+    with writing(first):
+        if settings.exist_ok:
+            first.mkdir(parents=True, exist_ok=True)
+            return first
+        first.parent.mkdir(parents=True, exist_ok=True)
+        for number in itertools.count(2):
+            with suppress(FileExistsError):
+                folder.mkdir()
+                break
+            folder = Path(f"{first}{number}")
+    return folder
+
+
+def output_names(settings: Settings, kind: Kind, *, training: bool = False) -> set[str]:
+    """Every name that a run may write in its folder. docs/run-folder.md lists them."""
+    names = set(PICTURES if settings.plots else ())
+    if not training:
+        names |= {"results.json", "classes.csv", "images.csv", "confusion_matrix.csv"}
+        names |= {"report.html"} if settings.report else set()
+    if kind != "classify":
+        names |= set() if training else {"curves.json"}
+        if settings.save_json:
+            names.add(f"{'' if training else Path(settings.weights[0]).stem}_predictions.json")
+        if settings.save_txt or settings.save_hybrid:
+            names.add(LABELS)
+    return names
+
+
+@contextmanager
+def marked_unfinished(folder: Path) -> Iterator[None]:
+    """Keep a file named UNFINISHED in `folder` until the block has succeeded, so that it outlasts any failure."""
+    mark = folder / UNFINISHED
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        mark.touch()
+    try:
+        yield
+    except Exception:
+        with suppress(OSError):  # on a full disk the name alone must do
+            mark.write_text(_EXPLANATION)
+        raise
+    with writing(mark):
+        mark.unlink(missing_ok=True)
+
+
+def is_unfinished(folder: Path) -> bool:
+    return os.path.exists(folder / UNFINISHED)

@@ -1,0 +1,115 @@
+"""Writes every file that a run's settings ask for."""
+
+from __future__ import annotations
+
+import csv
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from yolo_eval.core.errors import OutputError
+from yolo_eval.core.files import remove_stale, write_bytes, writing
+from yolo_eval.core.inputs import protecting_inputs
+from yolo_eval.core.result import Result
+from yolo_eval.core.threads import ordered_map, usable_cores
+from yolo_eval.report.files import data_files, predictions, txt_files
+from yolo_eval.report.files.output_checks import check_outputs
+from yolo_eval.report.files.results_json import is_results_file, result_as_json
+from yolo_eval.report.files.run_folder import LABELS, PICTURES, is_unfinished, marked_unfinished, output_names
+
+if TYPE_CHECKING:
+    from yolo_eval.report.plots.canvas import Canvas
+
+MAX_THREADS = 8
+# What an earlier run in a reused folder may have left, and would now contradict results.json.
+_EXPLANATIONS = (*PICTURES, "curves.json", "report.html")
+
+Writer = Callable[[Path], None]
+
+
+def save_result(result: Result, *, training: bool = False) -> None:
+    """Write into `result.save_dir`. A training loop's folder gets only what YOLOv5 puts there: txt, JSON and plots."""
+    assert result.save_dir is not None
+    names = output_names(result.settings, result.kind, training=training)
+    images = [record.sample.path for records in (result.records, result.class_records) for record in records]
+    (_save_epoch if training else _save_run)(result, result.save_dir, names, images)
+
+
+def _save_run(result: Result, folder: Path, names: set[str], images: list[str]) -> None:
+    check_outputs(folder, names, images)
+    with writing(folder), protecting_inputs(False):  # what an earlier run wrote is no input of this one
+        after_earlier_run = is_unfinished(folder) or is_results_file(folder / "results.json")
+        earlier_images = _earlier_images(folder) if after_earlier_run and LABELS in names else []
+    with marked_unfinished(folder):
+        if after_earlier_run:
+            remove_stale(folder / name for name in _EXPLANATIONS)
+        # The scores come first, so that a disk that fills up keeps them.
+        write_bytes(folder / "results.json", f"{result_as_json(result)}\n".encode())
+        _write_all(folder, _writers(result, names, earlier_images))
+
+
+def _save_epoch(result: Result, folder: Path, names: set[str], images: list[str]) -> None:
+    """The training goes on whatever happens here, so a refusal costs only the files that it concerns."""
+    refusal = None
+    for group in (names & {LABELS}, names.intersection(PICTURES), names.difference(PICTURES, [LABELS])):
+        try:
+            check_outputs(folder, group, images)
+        except OutputError as error:
+            names, refusal = names - group, error
+    with marked_unfinished(folder) if names.difference(PICTURES) else nullcontext():
+        _write_all(folder, _writers(result, names, []))
+    if refusal:
+        raise refusal
+
+
+def _earlier_images(folder: Path) -> list[str]:
+    with (
+        suppress(OSError, ValueError, csv.Error),
+        (folder / "images.csv").open(encoding="utf-8-sig", newline="") as file,
+    ):
+        return [row[0] for row in list(csv.reader(file))[1:] if row]
+    return []
+
+
+def _write_all(folder: Path, writers: dict[str, Writer]) -> None:
+    """A file that cannot be written does not keep the others from being tried."""
+
+    def attempt(name: str) -> OutputError | None:
+        try:
+            writers[name](folder / name)
+        except OutputError as error:
+            return error
+        return None
+
+    threads = min(usable_cores(), MAX_THREADS, len(writers))
+    if errors := list(filter(None, ordered_map(attempt, writers, threads, ahead=len(writers)))):
+        raise errors[0]
+
+
+def _writers(result: Result, names: set[str], earlier_images: list[str]) -> dict[str, Writer]:
+    """What writes each of `names`, with the slowest first."""
+    writers: dict[str, Writer] = {
+        **{name: partial(predictions.save_coco_json, result) for name in names if name.endswith("_predictions.json")},
+        LABELS: partial(txt_files.save_txt, result, earlier_images=earlier_images),
+        "curves.json": partial(data_files.save_curves, result),
+        "classes.csv": partial(data_files.save_classes, result),
+        "images.csv": partial(data_files.save_images, result),
+        "confusion_matrix.csv": partial(data_files.save_matrix, result),
+    }
+    if "report.html" in names:
+        from yolo_eval.report.html.page import save_report
+
+        writers["report.html"] = partial(save_report, result)
+    if not names.isdisjoint(PICTURES):
+        from yolo_eval.report.plots.curves import plot_makers
+        from yolo_eval.report.plots.mosaics import mosaic_makers
+
+        for name, draw in (plot_makers(result) | mosaic_makers(result)).items():
+            writers[name] = partial(_save_picture, draw)
+    return {name: writer for name, writer in writers.items() if name in names}
+
+
+def _save_picture(draw: Callable[[], Canvas], path: Path) -> None:
+    draw().save(path)

@@ -1,0 +1,1 @@
+"""What differs between detection, segmentation and classification, in a module for each."""

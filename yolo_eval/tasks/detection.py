@@ -1,0 +1,115 @@
+"""The detection task: NMS on the canvas, then boxes and labels back on the original image."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from yolo_eval.backends.protocol import ModelInfo
+from yolo_eval.core.records import Floats, ImageRecord, Instances, Ints, Listing, Placement
+from yolo_eval.core.result import Result
+from yolo_eval.core.settings import Settings
+from yolo_eval.datasets.batches.batch import Batch
+from yolo_eval.datasets.classes import map_classes
+from yolo_eval.datasets.coco.truth import CocoTruth, coco_truth
+from yolo_eval.datasets.dataset import Dataset
+from yolo_eval.datasets.load import load_dataset
+from yolo_eval.metrics.detection.cut_curves import LOWEST_CUT, listing_of
+from yolo_eval.ops.arrays import to_host
+from yolo_eval.ops.boxes import canvas_to_image, centres_to_corners
+from yolo_eval.ops.heads import OBJECTNESS, ListedRows, Prediction, join_rows
+from yolo_eval.ops.nms import Detections, NmsRules, non_max_suppression
+from yolo_eval.tasks.base import Task
+from yolo_eval.tasks.scoring import score_records
+
+
+@dataclasses.dataclass(frozen=True)
+class Selection:
+    """What NMS kept of one image."""
+
+    detections: Detections
+    hybrid: Detections | None  # with the labels among the candidates
+    listing: Listing | None
+
+
+class DetectionTask(Task):
+    with_masks: ClassVar[bool] = False
+
+    def __init__(self, settings: Settings, info: ModelInfo, class_map: Ints | None) -> None:
+        super().__init__(settings, info, class_map)
+        self.rules = NmsRules(
+            settings.conf_thres,
+            settings.iou_thres,
+            settings.max_det,
+            across_classes=settings.single_cls,
+            allowed=None if class_map is None or class_map.min() >= 0 else class_map >= 0,
+        )
+
+    @classmethod
+    def open_dataset(cls, settings: Settings, info: ModelInfo) -> tuple[Dataset, Ints, CocoTruth | None]:
+        dataset = load_dataset(settings, outlines=cls.with_masks, model_names=info.names)
+        class_map = map_classes(info.names, info.class_count, dataset, settings)
+        return dataset, class_map, coco_truth(dataset, settings, masks=cls.with_masks)
+
+    def select(self, prediction: Prediction, batch: Batch) -> Sequence[Selection]:
+        count = len(batch.samples)
+        kept = non_max_suppression(prediction, count, self.rules)
+        hybrid: Sequence[Detections | None] = [None] * count
+        if self.settings.save_hybrid:
+            hybrid = non_max_suppression(self._with_labels(prediction, batch), count, self.rules)
+        listings = (
+            _listings(prediction, kept, self.info.class_count) if self.info.selects_detections else [None] * count
+        )
+        return list(map(Selection, kept, hybrid, listings))
+
+    def record(self, batch: Batch, selected: Sequence[Selection]) -> list[ImageRecord]:
+        records = []
+        for index, (sample, placement) in enumerate(zip(batch.samples, batch.placements, strict=True)):
+            corners = centres_to_corners(label_pixels(batch, index))
+            labels = Instances(canvas_to_image(corners, placement), sample.classes)
+            detections, hybrid = selected[index].detections, selected[index].hybrid
+            hybrid_on_image = None if hybrid is None else self._on_image(hybrid, placement)
+            found = self._on_image(detections, placement)
+            records.append(ImageRecord(sample, found, labels, hybrid=hybrid_on_image, listing=selected[index].listing))
+        return records
+
+    def score(self, records: Sequence[ImageRecord], names: Sequence[str], truth: CocoTruth | None) -> Result:
+        return score_records(records, names, self.settings, truth, masks=self.with_masks)
+
+    def _on_image(self, detections: Detections, placement: Placement) -> Instances:
+        classes = detections.classes if self.class_map is None else self.class_map[detections.classes]
+        classes = np.zeros(len(classes), np.int32) if self.settings.single_cls else classes.astype(np.int32)
+        return Instances(canvas_to_image(detections.boxes, placement), classes, detections.scores)
+
+    def _with_labels(self, prediction: Prediction, batch: Batch) -> Prediction:
+        """The model's rows, and a row of confidence 1 for each label."""
+        images, rows = map(to_host, join_rows(prediction.heads, self.rules.confidence))
+        heads = [ListedRows(images, rows)]
+        for index, sample in enumerate(batch.samples):
+            model_classes = sample.classes
+            if self.class_map is not None:
+                scored_as = np.minimum(self.class_map, 0) if self.settings.single_cls else self.class_map
+                model_classes = (scored_as == sample.classes[:, None]).argmax(axis=1)
+            labels = np.zeros((len(model_classes), rows.shape[1]), np.float32)
+            labels[:, :4], labels[:, OBJECTNESS] = label_pixels(batch, index), 1
+            labels[np.arange(len(labels)), OBJECTNESS + 1 + model_classes] = 1
+            heads.append(ListedRows(np.full(len(labels), index), labels))
+        return dataclasses.replace(prediction, heads=heads)
+
+
+def _listings(prediction: Prediction, kept: Sequence[Detections], class_count: int) -> list[Listing]:
+    """One unconfident detection shows that the model cuts none. Otherwise, look at what our own thresholds dropped."""
+    if any(each.scores.min(initial=1) < LOWEST_CUT for each in kept):
+        return [listing_of(each.scores) for each in kept]
+    images, rows = map(to_host, join_rows(prediction.heads, 0))
+    scores = rows[:, OBJECTNESS] * rows[:, OBJECTNESS + 1 : OBJECTNESS + 1 + class_count].max(axis=1)
+    return [listing_of(scores[images == index]) for index in range(len(kept))]
+
+
+def label_pixels(batch: Batch, index: int) -> Floats:
+    """One image's labels as (L, 4) float32 cx, cy, w, h in canvas pixels."""
+    height, width = batch.images.shape[1:3]
+    return batch.targets[index] * np.array([width, height, width, height], np.float32)

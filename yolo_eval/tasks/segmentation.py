@@ -1,0 +1,95 @@
+"""The segmentation task: detection, and for each detection a mask that claims a true one."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from yolo_eval.backends.protocol import ModelInfo
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.records import Claims, Floats, ImageRecord, Ints, Rle
+from yolo_eval.core.settings import Settings
+from yolo_eval.core.threads import ordered_map, usable_cores
+from yolo_eval.datasets.batches.batch import Batch
+from yolo_eval.ops.arrays import namespace, require_finite, to_host
+from yolo_eval.ops.heads import Prediction
+from yolo_eval.ops.masks.matching import TrueMasks
+from yolo_eval.ops.masks.predicted import canvas_to_original, predicted_masks
+from yolo_eval.ops.masks.resample import AboveHalf, resized
+from yolo_eval.ops.masks.rle import encode
+from yolo_eval.ops.masks.runs import Runs, Size
+from yolo_eval.report.plots.mosaics import PREVIEW_BATCHES
+from yolo_eval.tasks.detection import DetectionTask, Selection
+from yolo_eval.tasks.true_masks import dataset_masks, loader_masks
+
+
+@dataclasses.dataclass(frozen=True)
+class MaskSelection(Selection):
+    prototypes: Floats | None  # (coefficients, h, w); None where the model gave no output
+
+
+class SegmentationTask(DetectionTask):
+    with_masks = True
+
+    def __init__(self, settings: Settings, info: ModelInfo, class_map: Ints | None) -> None:
+        resolution = settings.mask_resolution or ("input" if settings.save_json else "proto")
+        super().__init__(settings.replace(mask_resolution=resolution), info, class_map)
+
+    def select(self, prediction: Prediction, batch: Batch) -> Sequence[MaskSelection]:
+        prototypes = prediction.prototypes
+        if prototypes is not None:
+            xp = namespace(prototypes)
+            prototypes = to_host(require_finite(xp.astype(prototypes, xp.float32, copy=False)))
+        return [
+            MaskSelection(kept.detections, kept.hybrid, kept.listing, None if prototypes is None else prototypes[index])
+            for index, kept in enumerate(super().select(prediction, batch))
+        ]
+
+    def record(self, batch: Batch, selected: Sequence[MaskSelection]) -> list[ImageRecord]:  # type: ignore[override]
+        records = super().record(batch, selected)
+
+        def with_masks(index: int) -> ImageRecord:
+            return self._with_masks(records[index], selected[index], batch, index)
+
+        # On a CPU the streams fill the cores already; a GPU's one stream leaves them idle.
+        threads = 0 if self.info.device == "cpu" else min(usable_cores(), self.settings.workers, len(records))
+        return list(ordered_map(with_masks, range(len(records)), threads))
+
+    def _with_masks(self, record: ImageRecord, selected: MaskSelection, batch: Batch, index: int) -> ImageRecord:
+        placement, canvas = batch.placements[index], (batch.images.shape[1], batch.images.shape[2])
+        found, labels, truth = record.detections, record.labels, self._truth(batch, index, canvas)
+        from_loader = record.sample.outlines is None
+        in_mosaic = self.settings.plots and batch.number < PREVIEW_BATCHES
+        if from_loader and in_mosaic:
+            on_image = canvas_to_original(resized(truth, canvas, AboveHalf()), placement)
+            labels = dataclasses.replace(labels, masks=encode(on_image))
+
+        # A standalone run always has COCO figures. Most epochs of a training need only the masks that can match.
+        keeps_masks = not from_loader or self.settings.save_json or in_mosaic
+        needed = np.flatnonzero(np.isin(found.classes, labels.classes) | keeps_masks)
+        claims = Claims(np.full(len(found), -1, np.int64), np.zeros(len(found), np.float32))
+        kept: list[Rle] = []
+        if selected.prototypes is not None and len(needed):
+            at_input = self.settings.mask_resolution == "input"
+            scored_size = canvas if at_input else selected.prototypes.shape[1:]
+            true_masks = TrueMasks(resized(truth, scored_size, AboveHalf()), labels.classes)
+            coefficients, boxes = selected.detections.coefficients[needed], selected.detections.boxes[needed]
+            growth = 1 / placement.gain_y if keeps_masks else 1
+            for group, masks in predicted_masks(selected.prototypes, coefficients, boxes, canvas, growth):
+                own = needed[group]
+                claimed = true_masks.claims(masks.on_canvas if at_input else masks.on_prototypes, found.classes[own])
+                claims.labels[own], claims.ious[own] = claimed.labels, claimed.ious
+                if keeps_masks:
+                    kept += encode(canvas_to_original(masks.on_canvas, placement))
+        found = dataclasses.replace(found, masks=kept if keeps_masks else None)
+        return dataclasses.replace(record, detections=found, labels=labels, mask_claims=claims)
+
+    def _truth(self, batch: Batch, index: int, canvas: Size) -> Runs:
+        sample, layout, settings = batch.samples[index], batch.placements[index], self.settings
+        if sample.outlines is not None:
+            return dataset_masks(sample.outlines, layout, canvas, settings.mask_downsample_ratio, settings.overlap)
+        if (masks := getattr(batch, "masks", None)) is None:
+            raise InputError("a live segmenter needs a `dataloader` of (images, targets, paths, shapes, masks)")
+        return loader_masks(masks[index], len(sample.classes))

@@ -1,1 +1,0 @@
-"""The validation loop, its tasks, and the commands built on them."""

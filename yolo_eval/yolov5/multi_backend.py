@@ -1,0 +1,84 @@
+"""YOLOv5's `DetectMultiBackend`: any model that we can validate, as a function of a torch tensor."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from yolo_eval.backends.protocol import IMAGENET_MEAN, IMAGENET_SCALE, Backend
+from yolo_eval.core.settings import Settings
+from yolo_eval.datasets.load import load_dataset
+from yolo_eval.engine.validation import open_model
+from yolo_eval.ops.heads import join_rows
+
+
+class DetectMultiBackend(torch.nn.Module):
+    """`options` are our own settings, such as `engine="torch"`. Batch norm is always folded, whatever `fuse` says."""
+
+    def __init__(
+        self,
+        weights: str | Path | Sequence[str | Path] = Settings.weights[0],
+        device: torch.device | str = "cpu",
+        dnn: bool = False,
+        data: str | Path | None = None,
+        fp16: bool = False,
+        fuse: bool = True,
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        given: dict[str, Any] = {"weights": weights, "device": device, "dnn": dnn, "data": data, "half": fp16}
+        # Every row is wanted, and one caller gets all the cores.
+        self._settings = Settings(**given, conf_thres=0, alone=True, **options)
+        self._backends: dict[bool, Backend] = {}
+        info = self._backend(augment=False).info
+        names = info.names or (data and load_dataset(self._settings).names)
+        self.names = dict(enumerate(names or (f"class{index}" for index in range(info.class_count))))
+        self.stride = info.stride
+        self.device = torch.device(info.device if info.device.startswith(("cuda", "mps")) else "cpu")
+        self.fp16 = info.precision == "fp16"
+        self.pt, self.jit, self.onnx, self.xml, self.engine, self.tflite = (
+            info.format == name for name in ("pt", "jit", "onnx", "xml", "engine", "tflite")
+        )
+        self.dnn = self.onnx and info.engine == "opencv"
+
+    def _backend(self, augment: bool) -> Backend:
+        if augment not in self._backends:
+            self._backends[augment] = open_model(self._settings.replace(augment=augment))
+        return self._backends[augment]
+
+    def forward(self, im: torch.Tensor, augment: bool = False, visualize: bool = False) -> Any:
+        """(B, 3, H, W) in 0-1 to decoded (B, N, 5 + classes) rows; `[rows, prototypes]` for a segmenter.
+
+        A classifier takes its input normalised with ImageNet's statistics, as in YOLOv5, and gives logits.
+        """
+        backend = self._backend(augment)
+        pixels = im.detach().permute(0, 2, 3, 1).float()
+        if backend.info.kind == "classify":
+            pixels = pixels / pixels.new_tensor(IMAGENET_SCALE) + pixels.new_tensor(IMAGENET_MEAN)
+        else:
+            pixels = pixels * 255
+        on_device = backend.info.format == "pt" and backend.info.engine == "torch"
+        parts = [
+            self._outputs(backend, part if on_device else part.cpu().numpy())
+            for part in pixels.split(backend.images_per_call)
+        ]
+        outputs = parts[0] if len(parts) == 1 else [torch.cat(column) for column in zip(*parts, strict=True)]
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def _outputs(self, backend: Backend, pixels: Any) -> list[torch.Tensor]:
+        def own(array: Any) -> torch.Tensor:
+            return torch.as_tensor(array).to(self.device, copy=True)  # the backend may reuse that memory
+
+        prediction = backend.infer(backend.prepare(pixels))
+        if prediction.logits is not None:
+            return [own(prediction.logits)]
+        images, rows = (torch.as_tensor(each, device=self.device) for each in join_rows(prediction.heads, -math.inf))
+        rows = rows[None] if len(pixels) == 1 else rows[images.argsort(stable=True)].unflatten(0, (len(pixels), -1))
+        return [rows] if prediction.prototypes is None else [rows, own(prediction.prototypes)]
+
+    def warmup(self, imgsz: Sequence[int] = (1, 3, 640, 640)) -> None:
+        """Pay for a GPU's first call now."""
+        if self.device.type != "cpu":
+            self(torch.zeros(*imgsz, device=self.device))
