@@ -51,7 +51,7 @@ def scan(contender: str, folder: Path) -> None:
         start = time.perf_counter()
         samples = load_dataset(Settings(data={"val": str(folder / "images"), "nc": 80})).samples
         plan_batches(samples, 640, 32, 32)
-        labels = [sample.boxes for sample in samples]
+        labels = [sample.labels.boxes for sample in samples]
     else:
         sys.path.insert(0, str(SHARED / "peers"))
         import reference

@@ -65,7 +65,9 @@ def load(data, outlines=False, model_names=None, **settings):
 
 
 def rows_of(dataset):
-    return {sample.key: np.column_stack([sample.classes, sample.boxes]).tolist() for sample in dataset.samples}
+    return {
+        sample.key: np.column_stack([sample.labels.classes, sample.labels.boxes]).tolist() for sample in dataset.samples
+    }
 
 
 def snapshot(folder):

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from yolo_eval.backends.protocol import Fit
-from yolo_eval.core.records import Sample
+from yolo_eval.core.records import Instances, Sample
 from yolo_eval.datasets.batches.letterbox import fit_image, place_labels, place_outline
 from yolo_eval.datasets.batches.plans import plan_batches
 from yolo_eval.ops.boxes import canvas_to_image, centres_to_corners
@@ -25,7 +25,7 @@ from yolo_eval.yolov5.loader import Loader
 
 def sample(height, width, boxes=()):
     boxes = np.array(boxes, np.float32).reshape(-1, 4)
-    return Sample("x.jpg", f"{height}x{width}", height, width, np.zeros(len(boxes), int), boxes)
+    return Sample("x.jpg", f"{height}x{width}", height, width, Instances(boxes, np.zeros(len(boxes), int)))
 
 
 def described(plans):

@@ -39,8 +39,8 @@ def test_real_coco_needs_no_conversion(shared):
     converted = load(shared / "datasets/coco.yaml")
     assert direct.names == converted.names
     for ours, theirs in zip(direct.samples, converted.samples, strict=True):
-        assert (ours.key, ours.classes.tolist()) == (theirs.key, theirs.classes.tolist())
-        np.testing.assert_allclose(ours.boxes, theirs.boxes, atol=1e-6)  # the files have six digits
+        assert (ours.key, ours.labels.classes.tolist()) == (theirs.key, theirs.labels.classes.tolist())
+        np.testing.assert_allclose(ours.labels.boxes, theirs.labels.boxes, atol=1e-6)  # the files have six digits
     assert sum(found.crowd.sum() for found in truth_of(shared / "datasets/coco.yaml").instances.values()) == 11
 
 
@@ -108,8 +108,8 @@ def test_polygons_rle_and_crowds(tmp_path):
     third.update(segmentation=compressed, bbox=None)
     given = json_dataset(tmp_path, document)
     a, b, _ = load(**given, outlines=True).samples
-    assert (a.outlines, b.outlines) == ([first["segmentation"]], [compressed])
-    assert b.boxes.tolist() == [CLEAN["b"][0][1:]]
+    assert (a.labels.masks, b.labels.masks) == ([first["segmentation"]], [compressed])
+    assert b.labels.boxes.tolist() == [CLEAN["b"][0][1:]]
     truth = truth_of(**given, masks=True).instances["a"]
     assert (truth.masks, truth.crowd.tolist()) == ([first["segmentation"], compressed], [False, True])
 

@@ -336,7 +336,9 @@ def test_a_long_scan_keeps_its_order(tmp_path, monkeypatch, slow_storage):
     monkeypatch.setattr("yolo_eval.datasets.scan._SLOW_STORAGE_SECONDS", -1 if slow_storage else 1e9)
     labels = {f"{number:03}": f"{number % 3} 0.5 0.5 0.5 0.5" for number in range(800)}
     dataset = load(make_dataset(tmp_path, labels))
-    assert [(s.key, *s.classes) for s in dataset.samples] == [(f"{n:03}", n % 3) for n in range(800) if n % 3 < 2]
+    assert [(s.key, *s.labels.classes) for s in dataset.samples] == [
+        (f"{n:03}", n % 3) for n in range(800) if n % 3 < 2
+    ]
     assert len(dataset.skipped) == 266
 
 
@@ -381,9 +383,9 @@ def test_outlines_keep_polygons_and_refuse_a_dataset_of_boxes(tmp_path, capsys):
     put(tmp_path / "valid/labels/a.txt", "0 0 0 1 0 0.5 0.5\n1 0 0 1 0 1 1")
     put(tmp_path / "valid/images/d.jpg", encoded())
     a, b, c, _ = load(data, outlines=True, classes="dog").samples
-    assert [outline.tolist() for outline in a.outlines] == [[[0, 0], [1, 0], [1, 1]]]
-    assert b.outlines[0].tolist() == [[0.25, 0.125], [0.75, 0.125], [0.75, 0.375], [0.25, 0.375]]
-    assert c.outlines == []
+    assert [outline.tolist() for outline in a.labels.masks] == [[[0, 0], [1, 0], [1, 1]]]
+    assert b.labels.masks[0].tolist() == [[0.25, 0.125], [0.75, 0.125], [0.75, 0.375], [0.25, 0.375]]
+    assert c.labels.masks == []
     assert "rectangles" in capsys.readouterr().err
 
 

@@ -150,7 +150,7 @@ def with_keypoints(points, values):
 
 
 def boxes_of(dataset):
-    return np.concatenate([np.column_stack([sample.classes, sample.boxes]) for sample in dataset.samples])
+    return np.concatenate([np.column_stack([sample.labels.classes, sample.labels.boxes]) for sample in dataset.samples])
 
 
 def assert_demo_boxes(dataset):

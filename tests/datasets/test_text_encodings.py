@@ -47,7 +47,7 @@ def test_a_classifiers_label_table(tmp_path, save):
         put(tmp_path / name, encoded())
     table = save(tmp_path / "labels.csv", f"filename;label\nthé.jpg;{NAMES[1]}\nb.jpg;{NAMES[0]}\n")
     dataset = load_class_dataset(Settings(data=tmp_path, label_file=table, strict=True), NAMES, 2)
-    assert {sample.key: sample.classes.item() for sample in dataset.samples} == {"thé": 1, "b": 0}
+    assert {sample.key: sample.labels.classes.item() for sample in dataset.samples} == {"thé": 1, "b": 0}
 
 
 @pytest.mark.parametrize("mark", [codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE])

@@ -29,9 +29,9 @@ def record(key, labels=(), detections=(), path=None):
     truth, found = np.array(labels, np.float32).reshape(-1, 5), np.array(detections, np.float32).reshape(-1, 6)
     found = found[np.argsort(-found[:, 5], kind="stable")]
     centres = corners_to_centres(truth[:, :4]) / np.float32([WIDTH, HEIGHT] * 2)
-    sample = Sample(path or f"/absent/{key}.jpg", key, HEIGHT, WIDTH, truth[:, 4].astype(int), centres)
+    sample = Sample(path or f"/absent/{key}.jpg", key, HEIGHT, WIDTH, Instances(centres, truth[:, 4].astype(int)))
     detected = Instances(found[:, :4], found[:, 4].astype(int), found[:, 5])
-    return ImageRecord(sample, detected, Instances(truth[:, :4], sample.classes))
+    return ImageRecord(sample, detected, Instances(truth[:, :4], sample.labels.classes))
 
 
 def random_records(seed=0, images=30, classes=4, jitter=8.0):
@@ -63,7 +63,7 @@ def ellipses(boxes):
 
 def with_masks(each):
     """Every object becomes the ellipse in its box."""
-    found, truth = (dataclasses.replace(of, masks=ellipses(of.boxes)) for of in (each.detections, each.labels))
+    found, truth = (of.replace(masks=ellipses(of.boxes)) for of in (each.detections, each.labels))
     ious = np.zeros((len(found), len(truth) + 1), np.float32)
     if len(found) and len(truth):
         ious[:, 1:] = coco_mask.iou(found.masks, truth.masks, [0] * len(truth))
@@ -85,7 +85,7 @@ def detection_result(records=None, names=NAMES, *, masks=False, **settings):
         corners = each.labels.boxes.astype(float)
         sizes = corners[:, 2:] - corners[:, :2]
         boxes = np.hstack([corners[:, :2], sizes])
-        truth[each.sample.key] = dataclasses.replace(each.labels, boxes=boxes, areas=sizes.prod(axis=1))
+        truth[each.sample.key] = each.labels.replace(boxes=boxes, areas=sizes.prod(axis=1))
     ids = CocoIds({key: number for number, key in enumerate(truth)}, range(len(names)), None)
     result = score_records(records, names, Settings(**settings), CocoTruth(truth, ids), masks)
     return dataclasses.replace(result, **TIMING)
@@ -100,7 +100,9 @@ def classifier_result(names=NAMES, images=60, skill=2.0, **settings):
     tops = np.argsort(-scores)[:, :5]
     records = [
         ClassRecord(
-            Sample(f"/absent/{row}.jpg", str(row), 0, 0, labels[[row]], np.zeros((0, 4))), top, scores[row, top]
+            Sample(f"/absent/{row}.jpg", str(row), 0, 0, Instances(np.zeros((1, 4)), labels[[row]])),
+            top,
+            scores[row, top],
         )
         for row, top in enumerate(tops)
     ]

@@ -226,7 +226,7 @@ def test_predictions_json_holds_masks_and_keypoints(tmp_path):
     result = result_of("segment", save_json=True, plots=False)
     first = next(each for each in result.records if len(each.detections) > 1)
     points = np.arange(len(first.detections) * 6.0).reshape(-1, 2, 3)
-    first = dataclasses.replace(first, detections=dataclasses.replace(first.detections, keypoints=points))
+    first = dataclasses.replace(first, detections=first.detections.replace(keypoints=points))
     saved(dataclasses.replace(result, records=[first]), tmp_path, training=True)
     entries = json.loads((tmp_path / "_predictions.json").read_text())
     assert entries[1]["keypoints"] == [6, 7, 8, 9, 10, 11]

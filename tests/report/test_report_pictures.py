@@ -137,7 +137,9 @@ def test_mosaics_show_labels_and_confident_masks_in_place():
 @pytest.mark.parametrize("outline", [np.array([[0.25, 0.5], [0.5, 0.5], [0.5, 1]]), [[80, 120, 160, 120, 160, 240]]])
 def test_label_polygons_become_rings_in_pixels(outline):
     each = record("1", [(80, 120, 160, 240, 0)])
-    each = dataclasses.replace(each, sample=dataclasses.replace(each.sample, outlines=[outline]))
+    each = dataclasses.replace(
+        each, sample=dataclasses.replace(each.sample, labels=each.sample.labels.replace(masks=[outline]))
+    )
     (ring,) = label_outline(each, 0)
     assert sorted(ring.tolist()) == [[80, 120], [160, 120], [160, 240]]
 

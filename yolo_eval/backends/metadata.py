@@ -95,7 +95,7 @@ def _choice_of_flag(setting: str) -> Any:
 class Metadata:
     """Every key that is understood; None where nothing was said."""
 
-    task: Kind | None = _key(_one_of(*TASKS))
+    task: str | None = _key(str)
     names: list[str] | None = _key(_names)
     stride: int | None = _key(_largest(1, 1024, int))
     output_layout: str | None = _choice_of_flag("output_layout")
@@ -163,5 +163,4 @@ def _translated(stored: Mapping[str, Any]) -> dict[str, Any]:
         elif with_nms or str(stored.get("end2end")).lower() == "true":
             implied["output_layout"] = "end-to-end"
             stored = {**stored, "end2end": "true"}
-    # Other tools write `task` in words of their own, and the outputs show it anyway.
-    return {**implied, **stored, "task": task if task in TASKS else None}
+    return {**implied, **stored, "task": None if task == "none" else task}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,6 +28,9 @@ class Fit:
     crop_fraction: float = 1.0  # below 1: resize the short side to size / fraction first, as timm and torchvision do
     interpolation: str = "linear"  # OpenCV's; "pil-bilinear" and "pil-bicubic" are Pillow's antialiased filters
     pad_value: int = 114
+    round_side: Callable[[float], int] = (
+        math.ceil
+    )  # how a letterboxed side becomes whole pixels, which a protocol decides
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class ModelInfo:
     input_size: tuple[int, int] | None = None  # height, width where the file fixes them
     fit: Fit = Fit()
     versions: Mapping[str, str] = field(default_factory=dict)  # of the libraries that run it
+    task: str | None = None  # the task that its metadata names, which may be any word
     selects_detections: bool = False  # it lists finished boxes, so it may have dropped those below some confidence
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from yolo_eval import __version__
 from yolo_eval.cli.flags import make_parser, settings_from
-from yolo_eval.core.settings import DEFAULT_WEIGHTS, IMPLIED, DefaultInt, DefaultStr, Kind
+from yolo_eval.core.settings import DEFAULT_WEIGHTS, IMPLIED, Default, DefaultStr, Kind
 
 if TYPE_CHECKING:
     from yolo_eval.core.result import Result
@@ -52,10 +52,10 @@ def _teach_yaml_defaults() -> None:
     import yaml
 
     def as_plain(dumper: yaml.representer.SafeRepresenter, value: Any) -> yaml.Node:
-        return dumper.represent_data(True if value is IMPLIED else int(value) if isinstance(value, int) else str(value))
+        return dumper.represent_data(True if value is IMPLIED else type(value).__bases__[-1](value))
 
     for representer in (yaml.representer.SafeRepresenter, yaml.representer.Representer):
-        for marked in (DefaultInt, DefaultStr):
+        for marked in Default.__subclasses__():
             representer.add_representer(marked, as_plain)
 
 

@@ -27,6 +27,76 @@ class Rle(TypedDict):
 Segmentation: TypeAlias = Rle | list[list[float]]
 
 
+class Instances:
+    """Objects as named columns with a row each: labels, detections, or a file's predictions.
+
+    Indexing, joining and splitting treat all columns alike, so a task or a label format may add columns of its own.
+    Where it is used says what the boxes are: normalised or in pixels, corners or centres.
+    """
+
+    boxes: Floats  # (N, 4); a classifier's answers have none
+    classes: Ints  # (N,)
+    scores: Floats | None = None  # (N,), detections only
+    masks: Sequence[Any] | None = None  # each a `Segmentation`, or a label file's (n, 2) normalised polygon
+    keypoints: Floats | None = None  # (N, K, 3) x, y, visibility
+    areas: Floats | None = None  # (N,) where the annotation states them
+    crowd: Bools | None = None  # (N,) COCO's crowd regions
+    difficult: Bools | None = None  # (N,) VOC's
+
+    def __init__(
+        self, boxes: Any = None, classes: Any = None, scores: Any = None, masks: Any = None, **more: Any
+    ) -> None:
+        for name, column in (
+            ("boxes", boxes),
+            ("classes", classes),
+            ("scores", scores),
+            ("masks", masks),
+            *more.items(),
+        ):
+            if column is not None:
+                setattr(self, name, column)
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        return vars(self)
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def __getitem__(self, rows: slice | Ints | Bools | list[int]) -> Instances:
+        return Instances(**{name: _rows_of(column, rows) for name, column in self.columns.items()})
+
+    def __repr__(self) -> str:
+        return f"Instances({len(self)} objects: {', '.join(self.columns)})"
+
+    def replace(self, **columns: Any) -> Instances:
+        """These objects with some columns added or replaced. None removes one."""
+        return Instances(**self.columns | columns)
+
+    def split(self, counts: Ints) -> list[Instances]:
+        """Views of consecutive rows, with `counts` in each."""
+        ends = np.cumsum(counts).tolist()
+        return [self[span] for span in map(slice, [0, *ends], ends)]
+
+    @staticmethod
+    def join(parts: Sequence[Instances], *names: str) -> Instances:
+        """The rows of one or more parts end to end, in the columns `names`, or else in all."""
+        filled = [part for part in parts if len(part)] or parts[:1]  # an empty column's dtype is only a guess
+        return Instances(
+            **{name: _joined([part.columns[name] for part in filled]) for name in names or filled[0].columns}
+        )
+
+
+def _rows_of(column: Any, rows: Any) -> Any:
+    if isinstance(rows, slice) or not isinstance(column, list | tuple):
+        return column[rows]
+    return [column[row] for row in np.arange(len(column))[rows].tolist()]
+
+
+def _joined(columns: list[Any]) -> Any:
+    return [row for column in columns for row in column] if isinstance(columns[0], list) else np.concatenate(columns)
+
+
 @dataclass(frozen=True, slots=True)
 class Sample:
     """One image of a dataset, with its labels as they were read."""
@@ -35,10 +105,9 @@ class Sample:
     key: str  # unique in the dataset: the stem, with folders in front only where stems collide
     height: int  # after EXIF orientation; 0 where a classifier's image was not opened
     width: int
-    classes: Ints  # (L,); one entry for a classifier's image
-    boxes: Floats  # (L, 4) float32 cx, cy, w, h, normalised to the image
-    # Per label, only when masks were asked for: an (n, 2) normalised polygon from a label file, or COCO's own.
-    outlines: Sequence[Floats | Segmentation] | None = None
+    # Boxes are float32 cx, cy, w, h, normalised to the image. Masks are there only if they were asked for.
+    # A classifier's image has one row, with a class.
+    labels: Instances
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,23 +116,6 @@ class Skipped:
 
     image: str
     cause: str  # `file:line: cause`, or `file: cause`
-
-
-@dataclass(frozen=True, slots=True)
-class Instances:
-    """The detected or labelled objects of one image, in its own pixels."""
-
-    boxes: Floats  # (N, 4) x1, y1, x2, y2
-    classes: Ints  # (N,)
-    scores: Floats | None = None  # (N,), detections only
-    masks: Sequence[Segmentation] | None = None
-    keypoints: Floats | None = None  # (N, K, 3) x, y, visibility
-    areas: Floats | None = None  # (N,) where the annotation states them
-    crowd: Bools | None = None  # (N,) COCO's crowd regions
-    difficult: Bools | None = None  # (N,) VOC's
-
-    def __len__(self) -> int:
-        return len(self.classes)
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,7 +187,7 @@ class ClassRecord:
 
     @property
     def label(self) -> int:
-        return int(self.sample.classes[0])
+        return int(self.sample.labels.classes[0])
 
 
 @dataclass(frozen=True, slots=True)

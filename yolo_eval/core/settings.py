@@ -8,11 +8,13 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from yolo_eval.core.errors import InputError
 
 Kind = Literal["detect", "segment", "classify"]
+
+Group = TypeVar("Group")
 
 DEFAULT_WEIGHTS: dict[Kind, str] = {"detect": "yolov5s.pt", "segment": "yolov5s-seg.pt", "classify": "yolov5s-cls.pt"}
 MAX_IMAGE_SIZE = 16384
@@ -29,6 +31,10 @@ class DefaultInt(Default, int):
 
 class DefaultStr(Default, str):
     """A `str` that the user did not choose."""
+
+
+class DefaultFloat(Default, float):
+    """A `float` that the user did not choose."""
 
 
 IMPLIED = DefaultInt(True)  # `save_json` where only the name coco.yaml asks for it, which holds for detectors alone
@@ -68,8 +74,8 @@ class Settings:
     imgsz: int = _flag(
         DefaultInt(640), "image size (classifiers: 224)", type=int, metavar="PIXELS", aliases=("--img", "--img-size")
     )
-    conf_thres: float = _flag(0.001, "lowest confidence kept", type=float, metavar="X")
-    iou_thres: float = _flag(0.6, "IoU above which NMS suppresses", type=float, metavar="X")
+    conf_thres: float = _flag(DefaultFloat(0.001), "lowest confidence kept", type=float, metavar="X")
+    iou_thres: float = _flag(DefaultFloat(0.6), "IoU above which NMS suppresses", type=float, metavar="X")
     max_det: int = _flag(DefaultInt(300), "most detections per image; rises in dense scenes", type=int, metavar="N")
     task: str = _flag("val", "a split, or a timing task", choices=("train", "val", "test", "speed", "study"))
     device: str = _flag("", "cpu, 0, cuda:0, 0,1 or mps (default: the first GPU, else the CPU)")
@@ -155,6 +161,7 @@ class Settings:
     category_ids: str | None = None  # how it reads the category ids
     columns: str | None = None  # and the numbers of a box
     credit_cut_curves: bool = False  # a command that cuts the curves by default keeps YOLOv5's AP for any model
+    protocol: str = "yolov5"  # the rules of scoring; see metrics/detection/protocols
     overlap: bool = False  # smaller true masks cover larger ones
     mask_downsample_ratio: int = 1
 
@@ -181,10 +188,18 @@ class Settings:
     def replace(self, **changes: Any) -> Settings:
         return dataclasses.replace(self, **changes)
 
+    def part(self, group: type[Group]) -> Group:
+        """The settings that one part of the program needs, as the small dataclass `group` that names them."""
+        return group(**{each.name: getattr(self, each.name) for each in dataclasses.fields(group)})  # type: ignore[arg-type]
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> Settings:
+        """These settings with a task's or a protocol's own defaults wherever the user chose nothing."""
+        return self.replace(
+            **{name: each for name, each in defaults.items() if isinstance(getattr(self, name), Default)}
+        )
+
     def for_kind(self, kind: Kind) -> Settings:
-        """These settings with the defaults of a segmenter or classifier wherever the user chose nothing."""
-        defaults = KIND_DEFAULTS[kind].items()
-        return self.replace(**{name: value for name, value in defaults if isinstance(getattr(self, name), Default)})
+        return self.with_defaults(KIND_DEFAULTS[kind])
 
     @property
     def split(self) -> str:

@@ -34,7 +34,7 @@ class Dataset:
         return self.coco.path if self.coco else None
 
     def labelled_classes(self) -> set[int]:
-        return {label for sample in self.samples for label in sample.classes.tolist()}
+        return {label for sample in self.samples for label in sample.labels.classes.tolist()}
 
     def __len__(self) -> int:
         return len(self.samples)

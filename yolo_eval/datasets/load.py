@@ -10,7 +10,7 @@ import numpy as np
 
 from yolo_eval.core.console import notice, warn
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.records import Sample, Skipped
+from yolo_eval.core.records import Instances, Sample, Skipped
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.class_lists import find_class_names
 from yolo_eval.datasets.classes import select_classes
@@ -210,14 +210,11 @@ def _scanned(dataset: Dataset, images: Sequence[str], label: Labeller, settings:
 
 
 def _as_scored(samples: list[Sample], selected: frozenset[int] | None, settings: Settings) -> list[Sample]:
-    if selected is not None:
-        samples = [_restricted(sample, selected) for sample in samples]
-    if settings.single_cls:
-        samples = [replace(sample, classes=np.zeros_like(sample.classes)) for sample in samples]
-    return samples
+    def scored(labels: Instances) -> Instances:
+        labels = (
+            labels if selected is None else labels[[at for at, index in enumerate(labels.classes) if index in selected]]
+        )
+        return labels.replace(classes=np.zeros_like(labels.classes)) if settings.single_cls else labels
 
-
-def _restricted(sample: Sample, selected: frozenset[int]) -> Sample:
-    kept = [index for index, label in enumerate(sample.classes.tolist()) if label in selected]
-    outlines = None if sample.outlines is None else [sample.outlines[index] for index in kept]
-    return replace(sample, classes=sample.classes[kept], boxes=sample.boxes[kept], outlines=outlines)
+    changes = selected is not None or settings.single_cls
+    return [replace(sample, labels=scored(sample.labels)) for sample in samples] if changes else samples

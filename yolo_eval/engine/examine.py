@@ -27,7 +27,7 @@ def canvas_of(sample: Sample, info: ModelInfo, imgsz: int) -> Pixels:
 
 
 def _canvases(samples: Sequence[Sample], info: ModelInfo, imgsz: int) -> Iterator[Pixels]:
-    with_objects = [sample for sample in samples if len(sample.classes)]
+    with_objects = [sample for sample in samples if len(sample.labels)]
     for sample in spread(with_objects or samples, EXAMINED_IMAGES):
         with suppress(UnreadableImage):  # the run reports it
             yield canvas_of(sample, info, imgsz)

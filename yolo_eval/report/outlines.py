@@ -14,7 +14,7 @@ def detection_outline(record: ImageRecord, index: int) -> list[Floats]:
 
 
 def label_outline(record: ImageRecord, index: int) -> list[Floats]:
-    masks = record.sample.outlines if record.labels.masks is None else record.labels.masks
+    masks = record.sample.labels.masks if record.labels.masks is None else record.labels.masks
     return [] if masks is None else _rings(masks[index], record.sample)
 
 

@@ -17,7 +17,7 @@ _ROUND_LIMIT = 50
 
 def with_caps_for(samples: Sequence[Sample], settings: Settings) -> Settings:
     """`settings`, with each cap that the user did not give raised to suit the densest image."""
-    most = max(len(sample.classes) for sample in samples)
+    most = max(len(sample.labels) for sample in samples)
     usual = {name: cap for name in ("max_det", "coco_max_det") if isinstance(cap := getattr(settings, name), Default)}
     if most <= DENSE_ABOVE or not usual:
         return settings

@@ -69,7 +69,7 @@ class DetectionTask(Task):
         records = []
         for index, (sample, placement) in enumerate(zip(batch.samples, batch.placements, strict=True)):
             corners = centres_to_corners(label_pixels(batch, index))
-            labels = Instances(canvas_to_image(corners, placement), sample.classes)
+            labels = Instances(canvas_to_image(corners, placement), sample.labels.classes)
             detections, hybrid = selected[index].detections, selected[index].hybrid
             hybrid_on_image = None if hybrid is None else self._on_image(hybrid, placement)
             found = self._on_image(detections, placement)
@@ -89,10 +89,10 @@ class DetectionTask(Task):
         images, rows = map(to_host, join_rows(prediction.heads, self.rules.confidence))
         heads = [ListedRows(images, rows)]
         for index, sample in enumerate(batch.samples):
-            model_classes = sample.classes
+            model_classes = sample.labels.classes
             if self.class_map is not None:
                 scored_as = np.minimum(self.class_map, 0) if self.settings.single_cls else self.class_map
-                model_classes = (scored_as == sample.classes[:, None]).argmax(axis=1)
+                model_classes = (scored_as == sample.labels.classes[:, None]).argmax(axis=1)
             labels = np.zeros((len(model_classes), rows.shape[1]), np.float32)
             labels[:, :4], labels[:, OBJECTNESS] = label_pixels(batch, index), 1
             labels[np.arange(len(labels)), OBJECTNESS + 1 + model_classes] = 1

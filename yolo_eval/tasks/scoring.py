@@ -76,7 +76,7 @@ def as_in_json(records: Sequence[ImageRecord]) -> list[Instances]:
     predictions = []
     for record in records:
         boxes, scores = coco_boxes(record.detections)
-        predictions.append(dataclasses.replace(record.detections, boxes=boxes, scores=scores))
+        predictions.append(record.detections.replace(boxes=boxes, scores=scores))
     return predictions
 
 

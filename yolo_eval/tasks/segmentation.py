@@ -60,11 +60,11 @@ class SegmentationTask(DetectionTask):
     def _with_masks(self, record: ImageRecord, selected: MaskSelection, batch: Batch, index: int) -> ImageRecord:
         placement, canvas = batch.placements[index], (batch.images.shape[1], batch.images.shape[2])
         found, labels, truth = record.detections, record.labels, self._truth(batch, index, canvas)
-        from_loader = record.sample.outlines is None
+        from_loader = record.sample.labels.masks is None
         in_mosaic = self.settings.plots and batch.number < PREVIEW_BATCHES
         if from_loader and in_mosaic:
             on_image = canvas_to_original(resized(truth, canvas, AboveHalf()), placement)
-            labels = dataclasses.replace(labels, masks=encode(on_image))
+            labels = labels.replace(masks=encode(on_image))
 
         # A standalone run always has COCO figures. Most epochs of a training need only the masks that can match.
         keeps_masks = not from_loader or self.settings.save_json or in_mosaic
@@ -83,13 +83,13 @@ class SegmentationTask(DetectionTask):
                 claims.labels[own], claims.ious[own] = claimed.labels, claimed.ious
                 if keeps_masks:
                     kept += encode(canvas_to_original(masks.on_canvas, placement))
-        found = dataclasses.replace(found, masks=kept if keeps_masks else None)
+        found = found.replace(masks=kept if keeps_masks else None)
         return dataclasses.replace(record, detections=found, labels=labels, mask_claims=claims)
 
     def _truth(self, batch: Batch, index: int, canvas: Size) -> Runs:
         sample, layout, settings = batch.samples[index], batch.placements[index], self.settings
-        if sample.outlines is not None:
-            return dataset_masks(sample.outlines, layout, canvas, settings.mask_downsample_ratio, settings.overlap)
+        if sample.labels.masks is not None:
+            return dataset_masks(sample.labels.masks, layout, canvas, settings.mask_downsample_ratio, settings.overlap)
         if (masks := getattr(batch, "masks", None)) is None:
             raise InputError("a live segmenter needs a `dataloader` of (images, targets, paths, shapes, masks)")
-        return loader_masks(masks[index], len(sample.classes))
+        return loader_masks(masks[index], len(sample.labels))

@@ -14,7 +14,7 @@ from yolo_eval.backends.live import LiveModel, device_of, padded_names
 from yolo_eval.backends.load import choose_precision
 from yolo_eval.core.console import progress, warn
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.records import Array, Sample
+from yolo_eval.core.records import Array, Instances, Sample
 from yolo_eval.core.result import Result
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.batches.batch import Batch
@@ -92,5 +92,5 @@ def _as_batch(number: int, images: Array, labels: Array) -> Batch:
     classes = to_host(labels)
     if classes.shape != (len(images),):
         raise InputError(f"the dataloader must give a class index for each image, not labels of shape {classes.shape}")
-    samples = [Sample("", "", 0, 0, label, _NO_BOXES) for label in classes[:, None]]
+    samples = [Sample("", "", 0, 0, Instances(np.zeros((1, 4), np.float32), label)) for label in classes[:, None]]
     return Batch(number, samples, images, [], [], [])

@@ -104,7 +104,7 @@ class Loader:
 
 def _target_rows(batch: Batch) -> np.ndarray:
     rows = [
-        np.column_stack([np.full(len(boxes), index), sample.classes, boxes])
+        np.column_stack([np.full(len(boxes), index), sample.labels.classes, boxes])
         for index, (sample, boxes) in enumerate(zip(batch.samples, batch.targets, strict=True))
     ]
     return np.concatenate(rows).astype(np.float32)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.records import Placement, Sample
+from yolo_eval.core.records import Instances, Placement, Sample
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.batches.batch import Batch
 from yolo_eval.engine.step import Call, Work
@@ -61,10 +61,10 @@ def as_batch(
     samples, placements = [], []
     for own, path, ((height, width), ((gain, _), pad)) in zip(owned, paths, shapes, strict=True):
         classes = rows[own, 1].astype(np.int64) * (not settings.single_cls)
-        samples.append(Sample(str(path), str(path), int(height), int(width), classes, rows[own, 2:]))
+        samples.append(Sample(str(path), str(path), int(height), int(width), Instances(rows[own, 2:], classes)))
         placements.append(Placement(int(height), int(width), float(gain), float(gain), *map(float, pad)))
     per_image = None if masks is None else list(to_host(masks)) if overlap else [to_host(masks[own]) for own in owned]
-    boxes = [sample.boxes for sample in samples]
+    boxes = [sample.labels.boxes for sample in samples]
     return LoaderBatch(number, samples, images.permute(0, 2, 3, 1), placements, boxes, [], per_image)  # type: ignore[arg-type]
 
 

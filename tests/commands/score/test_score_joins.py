@@ -71,8 +71,8 @@ def annotations(samples, image_id, file_name, first_category=0):
         images.append(
             {"id": image_id(key), "file_name": file_name(key), "width": sample.width, "height": sample.height}
         )
-        boxes = sample.boxes.astype(float) * ([sample.width, sample.height] * 2)
-        for label, (x, y, w, h) in zip(sample.classes.tolist(), boxes.tolist(), strict=True):
+        boxes = sample.labels.boxes.astype(float) * ([sample.width, sample.height] * 2)
+        for label, (x, y, w, h) in zip(sample.labels.classes.tolist(), boxes.tolist(), strict=True):
             box = [x - w / 2, y - h / 2, w, h]
             objects.append({"image_id": image_id(key), "category_id": label + first_category, "bbox": box})
     categories = [{"id": index, "name": name} for index, name in enumerate(NAMES, first_category)]
@@ -158,7 +158,7 @@ def day_and_night(tmp_path, samples, found):
     names = {key: f"{('day', 'night')[at // 6]}/{at % 6:03}" for at, key in enumerate(samples)}
     for key, name in names.items():
         shutil.copy(samples[key].path, save(tmp_path / "images" / f"{name}.jpg", ""))
-        labels = zip(samples[key].classes.tolist(), samples[key].boxes.tolist(), strict=True)
+        labels = zip(samples[key].labels.classes.tolist(), samples[key].labels.boxes.tolist(), strict=True)
         save(tmp_path / "labels" / f"{name}.txt", "\n".join(" ".join(map(str, [at, *box])) for at, box in labels))
     data = save(tmp_path / "d.yaml", {"val": ["images/day", "images/night"], "test": "images/night", "names": NAMES})
     return ["--data", data], changed(found, image_id=lambda entry: names[entry["image_id"]])

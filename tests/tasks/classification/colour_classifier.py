@@ -52,4 +52,4 @@ def make_images(root, *paths):
 def labels_of(root, names, count=None, **options):
     """By path under `root`, the class that each image is scored as."""
     dataset = load_class_dataset(Settings(data=root, **options), names, count or len(names))
-    return {sample.path[len(str(root)) + 1 :]: int(sample.classes[0]) for sample in dataset.samples}
+    return {sample.path[len(str(root)) + 1 :]: int(sample.labels.classes[0]) for sample in dataset.samples}

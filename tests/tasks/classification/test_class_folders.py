@@ -103,7 +103,7 @@ def test_an_archive(tmp_path, monkeypatch, kind, images):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     archive = shutil.make_archive(tmp_path / "pets", kind, make_images(tmp_path / "tree", *images))
     samples = load_class_dataset(Settings(data=archive), PETS, 3).samples
-    assert [sample.classes[0] for sample in samples] == [0, 2][-len(images) :]
+    assert [sample.labels.classes[0] for sample in samples] == [0, 2][-len(images) :]
 
 
 def test_data_that_is_not_a_classifiers(tmp_path):

@@ -79,6 +79,7 @@ class ExportedBackend(Backend):
             input_size=canvas if image_input.height or image_input.width else None,
             fit=fit_of(metadata, kind),
             versions=runtime.versions,
+            task=metadata.task,
             selects_detections=isinstance(self._layout, Listed) and not self._layout.anchors_per_cell,
         )
 

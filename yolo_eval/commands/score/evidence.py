@@ -68,19 +68,19 @@ def find_landings(
         sample = dataset.samples[places[code]]
         if not layout.normalised:
             boxes[start:end] /= [sample.width, sample.height] * 2
-        tried = start + np.argsort(-scores[start:end], kind="stable")[: len(sample.classes)]
+        tried = start + np.argsort(-scores[start:end], kind="stable")[: len(sample.labels)]
         if not len(tried):
             continue
         for at in tried[np.isnan(boxes[tried, 0])]:
             boxes[at] = _extent(saved, rows[at], sample)
         # IoU does not change with the scale, but its epsilon assumes pixels.
         size = np.array([sample.width, sample.height] * 2, np.float64)
-        overlaps = box_iou((boxes[tried] * size)[:, None], centres_to_corners(sample.boxes * size))
+        overlaps = box_iou((boxes[tried] * size)[:, None], centres_to_corners(sample.labels.boxes * size))
         hits = overlaps.max(axis=1) >= _HIT_IOU
         labels, first = np.unique(overlaps[hits].argmax(axis=1), return_index=True)
         found.tried[tried] = True
         found.overlaps[tried[hits]] = overlaps[hits].max(axis=1)
-        found.classes[tried[hits][first]] = sample.classes[labels]
+        found.classes[tried[hits][first]] = sample.labels.classes[labels]
     return found
 
 

@@ -107,7 +107,9 @@ def join_predictions(
         areas = _fill_boxes(boxes, boxless, masks, keypoints)
     masks = masks if "segm" in iou_types else None
     keypoints = keypoints if "keypoints" in iou_types else None
-    return Joined(images, counts, Instances(boxes, classes[rows], saved.scores[rows], masks, keypoints, areas))
+    return Joined(
+        images, counts, Instances(boxes, classes[rows], saved.scores[rows], masks, keypoints=keypoints, areas=areas)
+    )
 
 
 def _by_image(rows: Ints, owners: Ints, scores: Floats, image_count: int, limit: int) -> tuple[Ints, Ints, Ints]:

@@ -23,15 +23,6 @@ from yolo_eval.tasks.true_masks import dataset_masks
 _STRIDE = 32
 
 
-def split_by_image(rows: Instances, counts: Ints) -> list[Instances]:
-    """Views of `rows`, of which each image has `counts`."""
-    ends = np.cumsum(counts).tolist()
-    spans = list(map(slice, [0, *ends], ends))
-    columns = [getattr(rows, column.name) for column in dataclasses.fields(rows)]
-    parts = ([None] * len(spans) if column is None else [column[span] for span in spans] for column in columns)
-    return list(map(Instances, *parts))
-
-
 def saved_records(samples: Sequence[Sample], counts: Ints, rows: Instances, imgsz: int | None) -> list[ImageRecord]:
     """`rows` have COCO's float64 boxes; the table takes float32 corners, clipped to the image like a live run's.
 
@@ -43,16 +34,16 @@ def saved_records(samples: Sequence[Sample], counts: Ints, rows: Instances, imgs
     for axis in (0, 1):  # a column at a time, which NumPy does several times faster
         corners[:, axis + 2] = rows.boxes[:, axis] + rows.boxes[:, axis + 2]
     np.clip(corners, 0, np.repeat(limits, counts, axis=0), out=corners)
-    found = Instances(corners, rows.classes, rows.scores.astype(np.float32), rows.masks, rows.keypoints)
+    found = Instances(corners, rows.classes, rows.scores.astype(np.float32), rows.masks, keypoints=rows.keypoints)
 
-    label_counts = np.array([len(sample.classes) for sample in samples])
-    normalised = centres_to_corners(np.concatenate([sample.boxes for sample in samples]))
-    classes = np.concatenate([sample.classes for sample in samples])
+    label_counts = np.array([len(sample.labels) for sample in samples])
+    normalised = centres_to_corners(np.concatenate([sample.labels.boxes for sample in samples]))
+    classes = np.concatenate([sample.labels.classes for sample in samples])
     if imgsz:
         normalised[:, ::2] *= np.repeat(_stretches(samples, imgsz), label_counts)[:, None]
     labels = Instances(normalised.clip(0, 1) * np.repeat(limits, label_counts, axis=0), classes)
 
-    records = list(map(ImageRecord, samples, split_by_image(found, counts), split_by_image(labels, label_counts)))
+    records = list(map(ImageRecord, samples, found.split(counts), labels.split(label_counts)))
     if rows.masks is None:
         return records
     return [dataclasses.replace(record, mask_claims=_mask_claims(record, imgsz)) for record in records]
@@ -68,15 +59,15 @@ def _stretches(samples: Sequence[Sample], imgsz: int) -> Floats:
 def _mask_claims(record: ImageRecord, imgsz: int | None) -> Claims:
     """By the IoU of whole masks at the image's own size."""
     sample, found = record.sample, record.detections
-    assert sample.outlines is not None and found.masks is not None
-    if imgsz and len(sample.outlines):
+    assert sample.labels.masks is not None and found.masks is not None
+    if imgsz and len(sample.labels.masks):
         # Drawn on the run's canvas, and brought back from it the way its predicted masks were.
         canvas = plan_batches([sample], imgsz, 1, _STRIDE)[0].canvas
         layout = letterbox_layout(sample.height, sample.width, canvas, imgsz)
-        truth = encode(canvas_to_original(dataset_masks(sample.outlines, layout, canvas, 1, overlap=False), layout))
+        truth = encode(canvas_to_original(dataset_masks(sample.labels.masks, layout, canvas, 1, overlap=False), layout))
     else:
-        truth = [as_rle(outline, sample.height, sample.width) for outline in sample.outlines]
-    return claim_encoded(cast(Sequence[Rle], found.masks), found.classes, truth, sample.classes)
+        truth = [as_rle(outline, sample.height, sample.width) for outline in sample.labels.masks]
+    return claim_encoded(cast(Sequence[Rle], found.masks), found.classes, truth, sample.labels.classes)
 
 
 def with_previews(records: Sequence[ImageRecord], samples: Sequence[Sample], settings: Settings) -> list[ImageRecord]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from yolo_eval.commands.score.columns import SavedColumns
 from yolo_eval.commands.score.predictions import join_predictions, read_predictions
-from yolo_eval.commands.score.records import saved_records, split_by_image, with_previews
+from yolo_eval.commands.score.records import saved_records, with_previews
 from yolo_eval.commands.score.saved_run import following_its_run, refuse_unfinished
 from yolo_eval.core.console import warn
 from yolo_eval.core.errors import InputError
@@ -59,7 +59,7 @@ def _score(settings: Settings) -> Result:
     if settings.plots and dataset.sources:
         records = with_previews(records, dataset.samples, settings)
     # A txt file's COCO figures are those of the JSON that the same run would have saved.
-    predictions = as_in_json(records) if saved.form == "txt" else split_by_image(joined.rows, joined.counts)
+    predictions = as_in_json(records) if saved.form == "txt" else joined.rows.split(joined.counts)
     as_saved = CocoInput(predictions, iou_types, spreads)
     dataset = dataclasses.replace(dataset, coco=None, coco_images={})
     cut = find_cut(saved.scores, np.bincount(saved.images.codes, minlength=len(samples)), settings.conf_thres)

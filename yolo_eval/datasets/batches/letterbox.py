@@ -1,7 +1,5 @@
 """Putting an image, and its labels, on the network's canvas."""
 
-import math
-
 import cv2
 import numpy as np
 
@@ -39,11 +37,11 @@ def fit_image(bgr: Pixels, out: Pixels, imgsz: int, fit: Fit = Fit()) -> Layout:
     return Layout(height, width, gain_x, gain_y, -left, -top, extent_x, extent_y, gain_x)
 
 
-def letterbox_layout(original_h: int, original_w: int, canvas: Canvas, imgsz: int) -> Layout:
+def letterbox_layout(original_h: int, original_w: int, canvas: Canvas, imgsz: int, fit: Fit = Fit()) -> Layout:  # noqa: B008 - frozen
     """Where YOLOv5's letterbox puts an image of this size."""
     # Only a model's fixed, non-square input can be tighter than `imgsz`.
     ratio = min(imgsz / max(original_h, original_w), canvas[0] / original_h, canvas[1] / original_w)
-    height, width = math.ceil(original_h * ratio), math.ceil(original_w * ratio)
+    height, width = max(fit.round_side(original_h * ratio), 1), max(fit.round_side(original_w * ratio), 1)
     shrink = min(canvas[0] / height, canvas[1] / width, 1.0)  # float error can make `ceil` give one pixel too many
     pad_y, pad_x = (
         (side - max(round(size * shrink), 1)) / 2 for side, size in zip(canvas, (height, width), strict=True)
@@ -54,7 +52,7 @@ def letterbox_layout(original_h: int, original_w: int, canvas: Canvas, imgsz: in
 
 def _letterbox(bgr: Pixels, out: Pixels, imgsz: int, fit: Fit) -> Layout:
     (original_h, original_w), (canvas_h, canvas_w) = bgr.shape[:2], out.shape[:2]
-    layout = letterbox_layout(original_h, original_w, (canvas_h, canvas_w), imgsz)
+    layout = letterbox_layout(original_h, original_w, (canvas_h, canvas_w), imgsz, fit)
     inner_h, inner_w = canvas_h - round(2 * layout.pad_y), canvas_w - round(2 * layout.pad_x)
     top, left = int(layout.pad_y), int(layout.pad_x)
     rows = out[top : top + inner_h]
@@ -111,7 +109,7 @@ def place_points(points: Floats, layout: Layout) -> Floats:
 def place_labels(sample: Sample, layout: Layout, canvas: Canvas) -> Floats:
     """(L, 4) float32 cx, cy, w, h normalised to the canvas: the targets of YOLOv5's loader, to the bit."""
     height, width = canvas
-    corners = place_points(centres_to_corners(sample.boxes).reshape(-1, 2), layout)
+    corners = place_points(centres_to_corners(sample.labels.boxes).reshape(-1, 2), layout)
     corners = np.minimum(np.maximum(corners, 0), np.array([width - _EDGE, height - _EDGE], np.float32))
     return corners_to_centres(corners.reshape(-1, 4)) / np.array([width, height] * 2, np.float32)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.records import Sample, Skipped
+from yolo_eval.core.records import Instances, Sample, Skipped
 from yolo_eval.core.settings import Default, Settings
 from yolo_eval.datasets.classes import folded, select_classes
 from yolo_eval.datasets.classification.label_file import SUFFIXES, Labelled, read_label_file
@@ -25,7 +25,7 @@ from yolo_eval.datasets.splits import VALIDATION_SPLITS, image_folders, require_
 
 # YOLOv5 validates a classifier on `test` wherever there is one.
 _SPLIT_FOLDERS = {"val": ("test", *VALIDATION_SPLITS), "test": ("test",), "train": ("train",)}
-_NO_BOXES = np.zeros((0, 4), np.float32)
+_NO_BOX = np.zeros((1, 4), np.float32)
 
 
 def load_class_dataset(settings: Settings, model_names: Sequence[str] | None, class_count: int) -> Dataset:
@@ -55,7 +55,7 @@ def load_class_dataset(settings: Settings, model_names: Sequence[str] | None, cl
     if not labelled:
         raise InputError(f"--classes: {split} has no image of {some(settings.classes)}")
     samples = [
-        Sample(path, key, 0, 0, np.array([label]), _NO_BOXES)
+        Sample(path, key, 0, 0, Instances(_NO_BOX, np.array([label])))
         for (path, label), key in zip(labelled, image_keys([entry.path for entry in labelled]), strict=True)
     ]
     return Dataset(all_names, samples, root, skipped, selected=frozenset(selected) or None, sources=[split])

@@ -35,7 +35,7 @@ def same_classes(objects: Mapping[str, Instances], dataset: Dataset) -> bool:
     for sample in dataset.samples:
         found = objects[sample.key]
         _, needed = visible_objects(found, sample.height, sample.width)
-        if sorted(found.classes[needed].tolist()) != sorted(sample.classes.tolist()):
+        if sorted(found.classes[needed].tolist()) != sorted(sample.labels.classes.tolist()):
             return False
     return True
 
@@ -44,7 +44,7 @@ def _same_objects(sample: Sample, found: Instances) -> bool:
     """Converters drop duplicates and empty boxes, and most drop crowds."""
     corners, needed = visible_objects(found, sample.height, sample.width)
     # A class is a fifth coordinate, in steps that are too long to pass for rounding.
-    labels = np.column_stack([label_corners(sample), sample.classes * 2 * _ROUNDING])
+    labels = np.column_stack([label_corners(sample), sample.labels.classes * 2 * _ROUNDING])
     objects = np.column_stack([corners, found.classes * 2 * _ROUNDING])
     return _among(labels, objects) and _among(objects[needed], labels)
 
@@ -62,7 +62,7 @@ def _among(rows: Floats, others: Floats) -> bool:
 def label_corners(sample: Sample) -> Floats:
     """(L, 4) float64 corners in pixels, clipped to the image."""
     size = np.array([sample.width, sample.height] * 2, np.float64)
-    return np.clip(centres_to_corners(sample.boxes * size), 0, size)
+    return np.clip(centres_to_corners(sample.labels.boxes * size), 0, size)
 
 
 def count_marked_ignore(coco: CocoFile, images: Iterable[CocoImage], classes: Ints) -> int:

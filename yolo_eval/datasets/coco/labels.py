@@ -70,4 +70,4 @@ def coco_sample(path: str, key: str, height: int, width: int, found: Instances) 
         first_seen.setdefault((found.classes[index], boxes[index].tobytes()), index)
     kept = list(first_seen.values())
     outlines = None if found.masks is None else [found.masks[index] for index in kept]
-    return Sample(path, key, height, width, found.classes[kept], boxes[kept], outlines)
+    return Sample(path, key, height, width, Instances(boxes[kept], found.classes[kept], masks=outlines))

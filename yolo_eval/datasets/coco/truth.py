@@ -135,12 +135,14 @@ def _from_labels(sample: Sample, masks: bool) -> Instances:
     low, high = np.hsplit(label_corners(sample), 2)
     boxes, crowd = np.hstack([low, high - low]), np.zeros(len(low), bool)
     if not masks:
-        return Instances(boxes, sample.classes, areas=boxes[:, 2] * boxes[:, 3], crowd=crowd)
-    if sample.outlines is None:
+        return Instances(boxes, sample.labels.classes, areas=boxes[:, 2] * boxes[:, 3], crowd=crowd)
+    if sample.labels.masks is None:
         raise ValueError("masks need a dataset that was loaded with outlines=True")
-    polygons = [np.asarray(outline) * [sample.width, sample.height] for outline in sample.outlines]
+    polygons = [np.asarray(outline) * [sample.width, sample.height] for outline in sample.labels.masks]
     areas = np.array([polygon_area(polygon) for polygon in polygons])
-    return Instances(boxes, sample.classes, masks=[[p.ravel().tolist()] for p in polygons], areas=areas, crowd=crowd)
+    return Instances(
+        boxes, sample.labels.classes, masks=[[p.ravel().tolist()] for p in polygons], areas=areas, crowd=crowd
+    )
 
 
 def _image_ids(keys: Sequence[str]) -> dict[str, Id]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from yolo_eval.core.records import Floats, Sample
+from yolo_eval.core.records import Floats, Instances, Sample
 from yolo_eval.datasets.files.headers import Header
 from yolo_eval.datasets.files.listing import is_clutter, is_image
 from yolo_eval.datasets.files.locate import Spellings, loosely
@@ -80,7 +80,9 @@ class LabelFiles:
             rows, polygons, _ = parse_labels(b"", path, None)
             self.unlabelled.append(path)
         outlines = list(map(self._outline, rows, polygons)) if self._outlines else None
-        return Sample(path, key, header.height, header.width, rows[:, 0].astype(np.int64), rows[:, 1:], outlines)
+        return Sample(
+            path, key, header.height, header.width, Instances(rows[:, 1:], rows[:, 0].astype(np.int64), masks=outlines)
+        )
 
     def bare_folders(self) -> list[str]:
         """The image folders that have no label files at all."""

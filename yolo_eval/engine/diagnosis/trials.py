@@ -71,10 +71,10 @@ def agreement(first: Sequence[Any], second: Sequence[Any], by_class: bool = True
 
 def _as_labelled(record: ImageRecord | ClassRecord) -> ImageRecord | ClassRecord:
     """What a perfect model would have recorded."""
-    ones = np.ones(len(record.sample.classes), np.float32)
+    ones = np.ones(len(record.sample.labels.classes), np.float32)
     if isinstance(record, ClassRecord):
-        return ClassRecord(record.sample, record.sample.classes, ones)
-    return dataclasses.replace(record, detections=dataclasses.replace(record.labels, scores=ones))
+        return ClassRecord(record.sample, record.sample.labels.classes, ones)
+    return dataclasses.replace(record, detections=record.labels.replace(scores=ones))
 
 
 class Trials:
