@@ -6,6 +6,7 @@ import numpy as np
 
 from yolo_eval.core.records import Floats, Rle, Segmentation
 from yolo_eval.datasets.files.headers import MAX_PIXELS
+from yolo_eval.ops.masks import rle
 
 _FARTHEST = 4  # times the image's size; drawing a polygon takes memory in proportion to its length
 _UNKNOWN_SIDE = 1 << 14
@@ -25,9 +26,7 @@ def polygon_area(points: Floats) -> float:
 def segmentation_box(segmentation: Segmentation) -> list[float]:
     """The x, y, w, h around a checked segmentation."""
     if isinstance(segmentation, dict):
-        from pycocotools.mask import toBbox
-
-        return list(toBbox(segmentation).tolist())
+        return list(rle.bounding_box(segmentation).tolist())
     points = np.concatenate(segmentation).reshape(-1, 2)
     return [*points.min(0).tolist(), *np.ptp(points, axis=0).tolist()]
 
@@ -59,31 +58,7 @@ def _polygons(given: Any, side: int) -> list[list[float]]:
 
 
 def _checked_rle(given: dict[str, Any], height: int, width: int) -> Rle:
-    from pycocotools.mask import frPyObjects
-
     mask_h, mask_w = map(int, given["size"])
     if (height and width and (mask_h, mask_w) != (height, width)) or not 0 < mask_h * mask_w <= MAX_PIXELS:
         raise ValueError(f"its mask is {mask_w} x {mask_h} pixels and its image {width} x {height}")
-    counts = given["counts"]
-    runs = _expanded(counts) if isinstance(counts, str) else np.array(counts, np.int64)
-    if runs.ndim != 1 or min(mask_h, runs.min()) < 0 or runs.max() > MAX_PIXELS or runs.sum() != mask_h * mask_w:
-        raise ValueError(f"its mask's runs do not add up to {mask_w} x {mask_h} pixels")
-    if not isinstance(counts, str):
-        counts = frPyObjects({"size": [mask_h, mask_w], "counts": runs.tolist()}, mask_h, mask_w)["counts"].decode()
-    return {"size": [mask_h, mask_w], "counts": counts}
-
-
-def _expanded(counts: str) -> np.ndarray:
-    """The run lengths in a compressed RLE: signed numbers in 5-bit groups, from the fourth on less the last but one."""
-    codes = np.frombuffer(counts.encode(), np.uint8).astype(np.int64) - 48
-    ends = np.flatnonzero(codes & 32 == 0)
-    if not len(ends) or ends[-1] != len(codes) - 1 or not 0 <= codes.min() <= codes.max() < 64:
-        raise ValueError("its mask's `counts` is not a compressed RLE")
-    starts = np.concatenate([[0], ends[:-1] + 1])
-    groups = ends - starts + 1
-    if groups.max() > 7:
-        raise ValueError("its mask's `counts` is not a compressed RLE")
-    runs = np.add.reduceat((codes & 31) << 5 * (np.arange(len(codes)) - np.repeat(starts, groups)), starts)
-    runs -= (codes[ends] >> 4 & 1) << 5 * groups
-    runs[1::2], runs[2::2] = runs[1::2].cumsum(), runs[2::2].cumsum()
-    return runs
+    return rle.compressed(given, [mask_h, mask_w], check_text=True)

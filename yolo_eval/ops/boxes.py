@@ -33,10 +33,24 @@ def box_intersections(first: Array, second: Array) -> Array:
     return width.clip(min=0) * height.clip(min=0)
 
 
-def box_iou(first: Array, second: Array) -> Array:
+def box_iou(first: Array, second: Array, epsilon: float = IOU_EPSILON) -> Array:
     """IoU of corner boxes, in their own dtype. Leading axes broadcast: `box_iou(a[:, None], b)` gives all pairs."""
-    shared = box_intersections(first, second)
-    return shared / (box_areas(first) + box_areas(second) - shared + IOU_EPSILON)
+    return iou_from_areas(box_intersections(first, second), box_areas(first) + box_areas(second), epsilon)
+
+
+def iou_from_areas(shared: Array, both_areas: Array, epsilon: float = IOU_EPSILON) -> Array:
+    """Intersection over union of any two shapes, from the area that they share and the sum of their areas.
+
+    YOLOv5 adds `epsilon` to the union; COCO, VOC and NMS add nothing. Without it, two empty shapes have an IoU of 0 in
+    NumPy. In torch they have NaN, which passes no threshold either and saves a pass over a large matrix.
+    """
+    union = both_areas - shared
+    if isinstance(shared, np.ndarray):
+        if shared.dtype.kind == "i":  # counts of pixels are subtracted exactly, and then divided in float32
+            shared, union = shared.astype(np.float32), union.astype(np.float32)
+        if not epsilon:
+            return np.divide(shared, union, out=np.zeros_like(shared), where=union > 0)
+    return shared / (union + epsilon if epsilon else union)
 
 
 def _gain_and_pad(placement: Placement) -> tuple[Floats, Floats]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from yolo_eval.core.records import Array
-from yolo_eval.ops.boxes import box_areas, box_intersections
+from yolo_eval.ops.boxes import box_iou
 
 BLOCK = 768  # boxes per image and step; memory is images x block x (block + limit)
 ROUNDS = 3  # between looks at the result, each of which waits for the device
@@ -25,9 +25,7 @@ def survivors(boxes: Array, counts: Sequence[int], iou: float, limit: int) -> Ar
     import torch
 
     def overlapping(earlier: Array, later: Array) -> Array:
-        earlier, later = earlier[:, :, None], later[:, None]
-        shared = box_intersections(earlier, later)
-        return shared / (box_areas(earlier) + box_areas(later) - shared) > iou
+        return box_iou(earlier[:, :, None], later[:, None], epsilon=0) > iou
 
     votes = torch.float16 if boxes.is_cuda else torch.float32  # exact either way for counts up to a block
     limit = min(limit, max(counts))

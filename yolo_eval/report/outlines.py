@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 
 from yolo_eval.core.records import Floats, ImageRecord, Sample, Segmentation
+from yolo_eval.ops.masks import rle
 
 _DETAIL = 1 / 800  # of the image's longer side: finer wiggles are not seen at the sizes drawn
 
@@ -22,10 +23,8 @@ def _rings(mask: Floats | Segmentation, sample: Sample) -> list[Floats]:
     if isinstance(mask, np.ndarray):
         rings = [mask * (sample.width, sample.height)]
     elif isinstance(mask, dict):
-        from hotcoco import mask as coco_mask
-
         # The mask decodes column by column, so its transpose is traced without a copy.
-        contours, _ = cv2.findContours(coco_mask.decode(dict(mask)).T, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+        contours, _ = cv2.findContours(rle.decode(mask).T, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
         rings = [contour[:, 0, ::-1] + 0.5 for contour in contours]
     else:
         rings = [np.reshape(polygon, (-1, 2)) for polygon in mask]

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from yolo_eval.core.records import Floats, Ints, Layout, Pixels, Rle, Segmentation
 from yolo_eval.datasets.batches.letterbox import place_outline
+from yolo_eval.ops.masks import rle
 from yolo_eval.ops.masks.patches import Patches, groups_of_area, windows_inside
 from yolo_eval.ops.masks.resample import OpenCvBytes, resized
 from yolo_eval.ops.masks.runs import Runs, Size
@@ -71,15 +72,11 @@ class _Encoded:
         self._pad, self._gain = (layout.pad_x, layout.pad_y), (layout.extent_x / width, layout.extent_y / height)
 
     def corners(self) -> list[int]:
-        from pycocotools.mask import toBbox
-
-        corner, extent = toBbox(self._mask).reshape(2, 2)
+        corner, extent = rle.bounding_box(self._mask).reshape(2, 2)
         return np.ceil(np.stack([corner, corner + extent]) * self._gain + self._pad - 0.5).astype(int).ravel().tolist()
 
     def draw(self, left: int, top: int, right: int, bottom: int) -> Pixels:
-        from pycocotools.mask import decode
-
-        pixels = decode(self._mask)
+        pixels = rle.decode(self._mask)
         columns, rows = (
             ((np.arange(*span) + 0.5 - pad) / gain).astype(np.int64).clip(0, side - 1)
             for span, pad, gain, side in zip(

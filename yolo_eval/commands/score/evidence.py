@@ -14,6 +14,7 @@ from yolo_eval.commands.score.mask_files import as_rle
 from yolo_eval.core.records import Bools, Floats, Ints, Sample
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.ops.boxes import box_iou, centres_to_corners
+from yolo_eval.ops.masks import rle
 
 _IMAGES_EXAMINED = 64
 _HIT_IOU = 0.5
@@ -86,12 +87,10 @@ def find_landings(
 
 def _extent(saved: SavedColumns, row: int, sample: Sample) -> Floats:
     """The normalised corners of a row's mask or keypoints. A mask that does not fit the image has none."""
-    from pycocotools import mask as rle
-
     size = [sample.width, sample.height] * 2
     if saved.masks and saved.masks[row] is not None:
         with suppress(ValueError):
-            left, top, width, height = rle.toBbox(as_rle(saved.masks[row], sample.height, sample.width))
+            left, top, width, height = rle.bounding_box(as_rle(saved.masks[row], sample.height, sample.width))
             return np.array([left, top, left + width, top + height]) / size
     elif saved.keypoints is not None:
         points = saved.keypoints[row, :, :2]

@@ -26,6 +26,7 @@ from yolo_eval.datasets.files.listing import is_clutter, is_image, walk_images
 from yolo_eval.datasets.files.locate import native
 from yolo_eval.datasets.files.reading import MIB, BadFile, read_text, some
 from yolo_eval.datasets.outlines import box_polygon
+from yolo_eval.ops.masks import rle
 
 
 @dataclasses.dataclass(frozen=True)
@@ -153,9 +154,7 @@ def _fill_boxes(boxes: Floats, boxless: Ints, masks: Sequence[Rle] | None, keypo
         low, high = keypoints[boxless, :, :2].min(axis=1), keypoints[boxless, :, :2].max(axis=1)
         boxes[boxless] = np.hstack([low, high - low])
     else:
-        from pycocotools import mask as rle
-
-        boxes[boxless] = [rle.toBbox(masks[row]) for row in boxless]
+        boxes[boxless] = [rle.bounding_box(masks[row]) for row in boxless]
         areas[boxless] = [rle.area(masks[row]) for row in boxless]
     shapes = "keypoints" if masks is None else "masks"
     notice(

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pycocotools import mask as rle
 
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Floats, Instances, Ints, Rle
@@ -14,6 +13,7 @@ from yolo_eval.metrics.arrays import as_numpy
 from yolo_eval.metrics.detection.inputs import Objects
 from yolo_eval.metrics.table import Table
 from yolo_eval.ops.boxes import corners_to_centres
+from yolo_eval.ops.masks import rle
 
 
 @dataclass(frozen=True)
@@ -105,9 +105,7 @@ def _each(masks: Any) -> Any:
 
 def _own_size(mask: Any) -> list[int] | None:
     if isinstance(mask, Mapping):
-        if not {"size", "counts"} <= mask.keys():
-            raise InputError("a run-length mask must have `size` and `counts`")
-        return list(mask["size"])
+        return rle.stated_size(mask)
     return None if isinstance(mask, Sequence) else list(as_numpy(mask).shape[-2:])
 
 
@@ -121,7 +119,7 @@ def _run_length_masks(objects: Objects, sizes: Ints) -> NDArray[np.object_]:
             raise InputError(f"{objects.what}[{index}] has {len(masks)} `masks` for {count} objects")
         try:
             encoded.extend(encode_mask(mask, size) for mask in masks)
-        except InputError as error:
+        except (InputError, ValueError) as error:
             raise InputError(f"{objects.what}[{index}]: {error}") from None
     return np.fromiter(encoded, object, len(encoded))
 
@@ -131,27 +129,20 @@ def encode_mask(mask: Any, size: list[int]) -> Rle:
     if (own_size := _own_size(mask)) not in (None, size):
         raise InputError(f"a mask of size {own_size} does not fit an image of size {size}")
     if isinstance(mask, Mapping):
-        if isinstance(mask["counts"], str | bytes):
-            return {"size": size, "counts": mask["counts"]}
-        runs = as_numpy(mask["counts"])
-        if runs.sum() != size[0] * size[1] or runs.min() < 0:
-            raise InputError(f"a mask's runs do not add up to its size {size}")
-        return rle.frPyObjects({"size": size, "counts": runs.tolist()}, *size)
+        return rle.compressed(mask, size)
     if isinstance(mask, Sequence):
         if not all(size):
             raise InputError("polygons need the image's (height, width): give `sizes`")
         outlines = [as_numpy(polygon).astype(np.float64) for polygon in mask]
         if not all(outline.ndim and outline.size % 2 == 0 and np.isfinite(outline).all() for outline in outlines):
             raise InputError("a mask's polygons must be a list of lists of finite x, y pairs")
-        # pycocotools would read a two-point polygon as a box, and fails on none.
-        polygons = [outline.ravel().tolist() for outline in outlines if outline.size >= 6]
-        return rle.merge(rle.frPyObjects(polygons or [[0.0] * 6], *size))
+        return rle.from_polygons(outlines, size)
     pixels = as_numpy(mask)
     if pixels.shape == (1, *size):  # as torchvision's models give them
         pixels = pixels[0]
     if pixels.shape != tuple(size) or not _is_binary(pixels):
         raise InputError("mask arrays must be (height, width) and binary: threshold them first")
-    return rle.encode(np.asfortranarray(pixels != 0).view(np.uint8))
+    return rle.from_pixels(pixels != 0)
 
 
 def _is_binary(pixels: NDArray[Any]) -> bool:

@@ -12,7 +12,7 @@ from yolo_eval.core.records import Bools, Floats, Ints
 from yolo_eval.metrics.detection.inputs import Images, by_falling_score, read_boxes
 from yolo_eval.metrics.detection.ranking import envelope, rank_by_class
 from yolo_eval.metrics.table import Table
-from yolo_eval.ops.boxes import box_areas, box_intersections
+from yolo_eval.ops.boxes import box_iou
 from yolo_eval.ops.matching import neighbours, run_starts
 
 MATCH_IOU, BACKGROUND_IOU = 0.5, 0.1
@@ -97,9 +97,7 @@ def _overlapping(detections: Table, targets: Table) -> _Pairs:
     boxes, label_boxes = detections.columns["boxes"], targets.columns["boxes"]
     parts = [(np.zeros(0, int), np.zeros(0, int), np.zeros(0))]
     for rows, labels in neighbours(boxes, detections.owners, label_boxes, targets.owners):
-        first, second = boxes[rows], label_boxes[labels]
-        shared = box_intersections(first, second)
-        ious = shared / np.maximum(box_areas(first) + box_areas(second) - shared, np.finfo(float).tiny)
+        ious = box_iou(boxes[rows], label_boxes[labels], epsilon=0)
         near = np.flatnonzero(ious >= BACKGROUND_IOU)
         near = near[np.lexsort((labels[near], -ious[near], rows[near]))]
         parts.append((rows[near], labels[near], ious[near]))

@@ -3,14 +3,14 @@
 import numpy as np
 
 from yolo_eval.core.records import Floats
-from yolo_eval.ops.boxes import box_areas, box_intersections
+from yolo_eval.ops.boxes import box_iou, iou_from_areas
 
 _UNIT_CORNERS = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) / 2
 
 
 def upright_iou(first: Floats, second: Floats) -> Floats:
     """Of (N, 4) corner boxes, pair by pair."""
-    return _over_union(box_intersections(first, second), box_areas(first) + box_areas(second))
+    return box_iou(first, second, epsilon=0)
 
 
 def rotated_iou(first: Floats, second: Floats) -> Floats:
@@ -31,7 +31,7 @@ def rotated_iou(first: Floats, second: Floats) -> Floats:
     points = starts[:, :, None] + np.sort(bends.clip(0, 1))[..., None] * steps[:, :, None]
     x, y = points.reshape(len(first), 20, 2).clip(-half, half).transpose(2, 0, 1)
     shared = ((x - np.roll(x, -1, axis=1)) * (y + np.roll(y, -1, axis=1))).sum(axis=1) / 2
-    return _over_union(shared.clip(0), first[:, 2] * first[:, 3] + second[:, 2] * second[:, 3])
+    return iou_from_areas(shared.clip(0), first[:, 2] * first[:, 3] + second[:, 2] * second[:, 3], epsilon=0)
 
 
 def enclosing_boxes(rotated: Floats) -> Floats:
@@ -44,8 +44,3 @@ def _turn(points: Floats, angles: Floats) -> Floats:
     """(N, M, 2) points about the origin, from the x axis towards the y axis."""
     cos, sin = np.cos(angles)[:, None], np.sin(angles)[:, None]
     return np.stack([points[..., 0] * cos - points[..., 1] * sin, points[..., 0] * sin + points[..., 1] * cos], axis=-1)
-
-
-def _over_union(shared: Floats, both_areas: Floats) -> Floats:
-    union = both_areas - shared
-    return np.divide(shared, union, out=np.zeros_like(shared), where=union > 0)

@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from yolo_eval.core.records import Claims, Floats, Ints, Rle
-from yolo_eval.ops.boxes import IOU_EPSILON
+from yolo_eval.ops.boxes import iou_from_areas
+from yolo_eval.ops.masks import rle
 from yolo_eval.ops.masks.runs import Runs, pixel_keys
 from yolo_eval.ops.matching import PairIou, best_overlaps, joined_ranges, run_starts
 
@@ -37,7 +38,7 @@ class TrueMasks:
             on_label = columns[runs] + np.repeat(pixel_keys(labels - detections, np.zeros_like(labels), 0), counts)
             met = self._set_before(on_label + masks.bottoms[runs]) - self._set_before(on_label + masks.tops[runs])
             shared = np.diff(np.append(0, np.cumsum(met))[np.cumsum(counts)], prepend=0)
-            return _over_union(shared, areas[detections] + self._areas[labels])
+            return iou_from_areas(shared, areas[detections] + self._areas[labels])
 
         def iou_of_best(detections: Ints, labels: Ints) -> Floats:
             if len(detections) <= _FEW_RIVALS * len(run_starts(detections)):
@@ -58,7 +59,7 @@ class TrueMasks:
         # Unlike BLAS, `einsum` starts no threads that would fight the streams.
         at_most = np.einsum("dc,lc->dl", roots, self._roots)[detections - first, labels] * _ROUNDING_ROOM
         own, theirs = areas[detections], self._areas[labels]
-        return _over_union(np.minimum(at_most.astype(np.int64), np.minimum(own, theirs)), own + theirs)
+        return iou_from_areas(np.minimum(at_most.astype(np.int64), np.minimum(own, theirs)), own + theirs)
 
     @cached_property
     def _roots(self) -> Floats:
@@ -78,19 +79,13 @@ def _where_it_can_win(iou: PairIou, detections: Ints, labels: Ints, ceilings: Fl
     return ious
 
 
-def _over_union(shared: Ints, both_areas: Ints) -> Floats:
-    return shared.astype(np.float32) / ((both_areas - shared).astype(np.float32) + IOU_EPSILON)
-
-
 def claim_encoded(masks: Sequence[Rle], classes: Ints, label_masks: Sequence[Rle], label_classes: Ints) -> Claims:
     """`TrueMasks.claims` for one image's masks in COCO's compressed form, all of one size."""
-    from pycocotools.mask import iou
-
     claims = Claims(np.full(len(classes), -1, np.int64), np.zeros(len(classes), np.float32))
     for shared_class in np.intersect1d(classes, label_classes):
         detections, labels = np.flatnonzero(classes == shared_class), np.flatnonzero(label_classes == shared_class)
         found, truth = [masks[at] for at in detections.tolist()], [label_masks[at] for at in labels.tolist()]
-        ious = iou(found, truth, [False] * len(labels))
+        ious = rle.pairwise_iou(found, truth)
         claims.ious[detections] = ious.max(axis=1)
         claims.labels[detections] = np.where(ious.any(axis=1), labels[ious.argmax(axis=1)], -1)
     return claims
