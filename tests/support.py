@@ -9,6 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from yolo_eval.backends.options import ModelOptions
+from yolo_eval.core.settings import Settings
+
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = Path(os.environ.get("YOLO_EVAL_SHARED", ROOT.parent / "shared")).resolve()
 DEMO_DATA, DEMO_WEIGHTS = ROOT / "data" / "demo.yaml", ROOT / "data" / "demo.pt"
@@ -53,3 +56,7 @@ def copy_demo(folder):
     """A copy of the demo's dataset that a test may change; returns its YAML."""
     shutil.copytree(DEMO_DATA.with_suffix(""), folder / "demo")
     return Path(shutil.copy(DEMO_DATA, folder))
+
+
+def model_options(**settings):
+    return Settings(**settings).part(ModelOptions)

@@ -4,10 +4,10 @@ import cv2
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
+from support import model_options
 
 from yolo_eval.backends.converted.exported import open_exported
 from yolo_eval.backends.protocol import Streams
-from yolo_eval.core.settings import Settings
 from yolo_eval.ops.heads import join_rows
 
 
@@ -68,7 +68,7 @@ class Edit:
 
 
 def open_model(path, class_count=None, **settings):
-    return open_exported(path, Settings(**settings), Streams(1, 1), lambda: class_count)
+    return open_exported(path, model_options(**settings), Streams(1, 1), lambda: class_count)
 
 
 def predict(backend, images):

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 from converted_support import Edit, all_rows, assert_same_rows, open_model
 from onnx import TensorProto, helper
+from support import model_options
 
 from yolo_eval.backends.feeding import Feeder, ImageInput
 from yolo_eval.backends.metadata import Metadata, parse_metadata
 from yolo_eval.backends.protocol import Fit
 from yolo_eval.backends.runtimes.protocol import TensorSpec
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.settings import Settings
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (2, 16, 24, 3), np.uint8)
 NCHW, NHWC = (None, 3, None, None), (None, None, None, 3)
@@ -171,7 +171,8 @@ def test_metadata_survives_being_written():
 
 
 def test_another_tools_keys_are_passed_over():
-    assert parse_metadata({"task": "image-classification", "head": "Detect", "license": "MIT"}) == Metadata()
+    stored = {"task": "image-classification", "head": "Detect", "license": "MIT"}
+    assert parse_metadata(stored) == Metadata(task="image-classification")
 
 
 def test_metadata_is_never_evaluated(tmp_path):
@@ -201,7 +202,7 @@ def test_bad_metadata_names_its_key(stored):
 
 
 def test_a_flag_overrides_metadata_aloud(capsys):
-    settings = Settings(pixel_format="bgr", mean=[1], resize="stretch")
+    settings = model_options(pixel_format="bgr", mean=[1], resize="stretch")
     metadata = parse_metadata({"pixel_format": "rgb", "mean": "unreadable", "resize": "stretch"}, settings)
     assert metadata == Metadata(pixel_format="bgr", mean=(1.0,), resize="stretch")
     assert capsys.readouterr().err == "WARNING: --pixel-format overrides the model's own pixel_format, rgb\n"

@@ -13,6 +13,7 @@ import cv2
 import numpy as np
 import pytest
 from converted_support import all_rows, assert_same_rows, open_model, photos, predict
+from support import model_options
 
 from yolo_eval.backends.converted.exported import open_exported
 from yolo_eval.backends.protocol import Streams
@@ -21,7 +22,6 @@ from yolo_eval.backends.runtimes.pool import RuntimePool
 from yolo_eval.backends.runtimes.registry import open_runtime
 from yolo_eval.backends.runtimes.torchscript import frozen_without_tf32
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.settings import Settings
 from yolo_eval.core.threads import ordered_map
 from yolo_eval.network.load import load_network
 from yolo_eval.network.to_onnx import to_onnx
@@ -88,7 +88,7 @@ def test_a_checkpoint_as_bytes(shared, images, engine):
     graph, batch = load_network(shared / "weights/yolov5n.pt").graph, images.transpose(0, 3, 1, 2) / np.float32(255)
     with torch.no_grad():
         expected = to_torch(graph)(torch.from_numpy(batch))
-    found = open_runtime(engine, to_onnx(graph), Settings(), 1).run(np.ascontiguousarray(batch))
+    found = open_runtime(engine, to_onnx(graph), model_options(), 1).run(np.ascontiguousarray(batch))
     for ours, theirs in zip(found, expected, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-3)
 
@@ -182,7 +182,7 @@ def test_tflite_quantised_with_appended_metadata(shared, square, tmp_path):
 
 @pytest.mark.parametrize("engine", ["onnxruntime", "opencv", OPENVINO])
 def test_streams_do_not_see_each_others_images(exports, images, torch_rows, engine):
-    backend = open_exported(exports / "detect.onnx", Settings(engine=engine), Streams(3, 1))
+    backend = open_exported(exports / "detect.onnx", model_options(engine=engine), Streams(3, 1))
     found = ordered_map(lambda index: all_rows(backend, images[None, index])[0], [0, 1, 2] * 3, threads=3)
     assert_same_rows(np.stack(list(found)), np.tile(torch_rows, (3, 1, 1)), 320)
 
@@ -191,7 +191,7 @@ def test_a_finished_thread_leaves_its_runtime_to_the_next(exports):
     opened = []
 
     def open_one():
-        opened.append(open_runtime("opencv", exports / "segment.onnx", Settings(), 1))
+        opened.append(open_runtime("opencv", exports / "segment.onnx", model_options(), 1))
         return opened[-1]
 
     cv2.setNumThreads(2)
@@ -262,8 +262,9 @@ def test_no_telemetry_and_no_needless_imports(shared, tmp_path, file, engine, un
     script = f"""
 import sys
 from pathlib import Path
-from yolo_eval.backends.converted.exported import Settings, Streams, open_exported
-open_exported(Path(sys.argv[1]), Settings(engine={engine!r}), Streams(1, 1))
+from yolo_eval.backends.converted.exported import ModelOptions, Streams, open_exported
+from yolo_eval.core.settings import Settings
+open_exported(Path(sys.argv[1]), Settings(engine={engine!r}).part(ModelOptions), Streams(1, 1))
 print(*(name for name in {unwanted.split()} if name in sys.modules))
 """
     # Both libraries keep quiet by themselves where `CI` is set.

@@ -3,11 +3,11 @@
 import numpy as np
 import onnx
 import pytest
+from support import model_options
 
 from yolo_eval.backends.runtimes.onnx_file import at_shape
 from yolo_eval.backends.runtimes.onnx_folding import fold_constants
 from yolo_eval.backends.runtimes.onnx_runtime import OnnxRuntime
-from yolo_eval.core.settings import Settings
 
 
 @pytest.mark.parametrize("file", ["detect.onnx", "dynamic.onnx"])
@@ -16,7 +16,7 @@ def test_the_references_exports(exports, images, file):
     folded = fold_constants(at_shape(onnx.load(exports / file), "images", batch.shape))
     assert not {node.op_type for node in folded.graph.node} & {"Shape", "Floor", "Cast", "Range", "Where"}
     before, after = (
-        OnnxRuntime(source, Settings(device="cpu"), threads=1).run(batch)[0]
+        OnnxRuntime(source, model_options(device="cpu"), threads=1).run(batch)[0]
         for source in (exports / file, folded.SerializeToString())
     )
     np.testing.assert_allclose(after, before, rtol=1e-5, atol=1e-4)

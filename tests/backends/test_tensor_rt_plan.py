@@ -6,13 +6,12 @@ import numpy as np
 import onnx
 import pytest
 from converted_support import all_rows, assert_same_rows, open_model
-from support import DEMO_WEIGHTS
+from support import DEMO_WEIGHTS, model_options
 
 from yolo_eval.backends.runtimes.onnx_file import OnnxHeader
 from yolo_eval.backends.runtimes.protocol import TensorSpec
 from yolo_eval.backends.runtimes.tensor_rt_plan import model_to_build, plan_precision, profile_shapes, split_metadata
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.settings import Settings
 from yolo_eval.network.load import load_network
 from yolo_eval.network.to_onnx import to_onnx
 
@@ -33,7 +32,7 @@ FREE, ROWS, LOGITS = (None, 3, None, None), (None, None, 85), (None, 1000)
 )
 def test_the_profile_holds_every_input_of_the_run(image, output, stride, settings, least, largest):
     header = OnnxHeader(TensorSpec("x", image, "f4"), [TensorSpec("y", output, "f4")], {"stride": str(stride)})
-    low, usual, high = profile_shapes(header, Settings(**settings))
+    low, usual, high = profile_shapes(header, model_options(**settings))
     assert (low, high) == (least, largest)
     assert np.all(np.less_equal(low, usual) & np.less_equal(usual, high))
 
@@ -55,13 +54,13 @@ def convolution_types(serialised):
     ],
 )
 def test_a_checkpoint_is_built_in_the_precision_that_was_asked_for(settings, precision, element):
-    model, recorded = model_to_build(to_onnx(load_network(DEMO_WEIGHTS).graph), Settings(**settings))
+    model, recorded = model_to_build(to_onnx(load_network(DEMO_WEIGHTS).graph), model_options(**settings))
     assert (recorded, convolution_types(model)) == (precision, {element})
 
 
 @pytest.mark.parametrize("file", ["detect.onnx", "dynamic.onnx"])
 def test_an_export_in_float16_gives_the_same_rows(exports, images, torch_rows, tmp_path, file):
-    model, precision = model_to_build(exports / file, Settings(half=True))
+    model, precision = model_to_build(exports / file, model_options(half=True))
     assert (precision, convolution_types(model)) == ("fp16", {onnx.TensorProto.FLOAT16})
     (tmp_path / file).write_bytes(model)
     rows = all_rows(open_model(tmp_path / file, imgsz=320), images[:2])
@@ -70,9 +69,9 @@ def test_an_export_in_float16_gives_the_same_rows(exports, images, torch_rows, t
 
 def test_a_float16_file_is_recorded_as_that(shared):
     path = shared / "weights/yolov5n-fp16.onnx"
-    assert model_to_build(path, Settings())[1] == "fp16"
+    assert model_to_build(path, model_options())[1] == "fp16"
     with pytest.raises(InputError, match="in fp16, not --precision fp32"):
-        model_to_build(path, Settings(precision="fp32"))
+        model_to_build(path, model_options(precision="fp32"))
 
 
 def inspection(key, *types):

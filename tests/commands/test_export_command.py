@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from conversions import DEMO, compared, demo_export, saved
-from support import ROOT, run_command
+from support import ROOT, model_options, run_command
 
 from yolo_eval.backends.metadata import parse_metadata
 from yolo_eval.backends.runtimes.registry import open_runtime
@@ -21,7 +21,7 @@ from yolo_eval.engine.validation import validate
 
 def outputs(path, shape, engine="onnxruntime"):
     images = np.random.default_rng(0).random(shape, np.float32)
-    return open_runtime(engine, path, Settings(), 1).run(images)
+    return open_runtime(engine, path, model_options(), 1).run(images)
 
 
 def axes(value):

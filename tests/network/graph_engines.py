@@ -3,15 +3,15 @@
 import cv2
 import numpy as np
 import torch
+from support import model_options
 
 from yolo_eval.backends.runtimes.onnx_runtime import OnnxRuntime
-from yolo_eval.core.settings import Settings
 from yolo_eval.network.to_onnx import to_onnx
 from yolo_eval.network.to_torch import to_torch
 
 
 def on_onnxruntime(graph, images):
-    return OnnxRuntime(to_onnx(graph), Settings(device="cpu"), threads=1).run(images)
+    return OnnxRuntime(to_onnx(graph), model_options(device="cpu"), threads=1).run(images)
 
 
 def on_torch(graph, images, packed=False):

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from yolo_eval.backends.kinds import KINDS
 from yolo_eval.backends.protocol import Backend, Wrapper
 from yolo_eval.core.errors import InputError
 from yolo_eval.ops.heads import Prediction
@@ -16,7 +17,7 @@ class Ensemble(Wrapper):
         super().__init__(members[0])
         self._members = members
         for member, label in zip(members, labels, strict=True):
-            if member.info.kind != "detect":
+            if not KINDS[member.info.kind].mergeable:
                 raise InputError(f"only detectors form an ensemble, and {label} is a model to {member.info.kind}")
             if member.info.class_count != self.info.class_count or _reordered(member.info.names, self.info.names):
                 raise InputError(

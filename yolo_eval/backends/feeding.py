@@ -9,8 +9,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from yolo_eval.backends.kinds import IMAGENET_MEAN, IMAGENET_SCALE, KINDS
 from yolo_eval.backends.metadata import Metadata
-from yolo_eval.backends.protocol import IMAGENET_MEAN, IMAGENET_SCALE, Fit
+from yolo_eval.backends.protocol import Fit
 from yolo_eval.backends.runtimes.protocol import TensorSpec
 from yolo_eval.core.console import warn
 from yolo_eval.core.errors import InputError
@@ -73,7 +74,7 @@ class Feeder:
         # Dividing by 255 and multiplying by its inverse round differently, and YOLOv5 divides.
         self._deviation = (1 / self._per_channel(scale, "--scale")).astype(np.float32)
         # YOLOv5 truncates into its uint8 TFLite files, which lowers about half of the levels and moves the score.
-        self._truncates = tflite and self._dtype == np.uint8 and kind != "classify" and not metadata.scale
+        self._truncates = tflite and self._dtype == np.uint8 and not (metadata.scale or KINDS[kind].imagenet_input)
         # An 8-bit image has 256 levels, so the arithmetic is done once for each, not for every pixel.
         levels = np.arange(256, dtype=np.float32)[:, None]
         self._table = np.ascontiguousarray(self._convert(levels).T)
@@ -130,7 +131,7 @@ class Feeder:
             raise InputError("a mean needs --scale too: the input is (pixel - mean) * scale, with pixels in 0-255")
         if self._dtype.kind != "f" and not self._input.spec.scale:
             return (0,), (1,)  # plain integers: the model normalises for itself
-        if kind != "classify":
+        if not KINDS[kind].imagenet_input:
             return (0,), (1 / 255,)
         if self._pixel_format == "gray":
             raise InputError("a classifier of grey images needs --mean and --scale")
@@ -155,8 +156,8 @@ class Feeder:
 
 def fit_of(metadata: Metadata, kind: Kind) -> Fit:
     """The resize rule: what was said, else YOLOv5's for this kind of model."""
-    rule = metadata.resize or ("crop" if kind == "classify" else "letterbox")
-    if rule == "crop" and kind != "classify":
+    rule = metadata.resize or KINDS[kind].resize_rules[0]
+    if rule not in KINDS[kind].resize_rules:
         raise InputError("--resize crop would cut labelled objects off; a detector takes letterbox or stretch")
     said = {key: getattr(metadata, key) for key in ("crop_fraction", "interpolation", "pad_value")}
     return Fit(rule, **{key: value for key, value in said.items() if value is not None})

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from yolo_eval.backends.options import ModelOptions
 from yolo_eval.backends.runtimes.onnx_file import external_data, require_local_weights
 from yolo_eval.backends.runtimes.registry import BUILT_IN, engine_suffixes, plugins
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.settings import Settings
 from yolo_eval.network.checkpoint import failed_download
 
 # How the names of formats without a built-in runtime end.
@@ -25,7 +25,7 @@ FORMAT_NAMES = {".torchscript": "jit"}  # YOLOv5's name, where it is not the suf
 
 
 def is_checkpoint(path: Path) -> bool:
-    return path.suffix.lower() in CHECKPOINT_SUFFIXES
+    return path.suffix.lower() in (".pt", ".pth")
 
 
 def model_file(path: Path) -> Path:
@@ -75,7 +75,7 @@ def engines_for(path: Path, with_plugins: bool = True) -> list[str]:
     return [engine for engine in (*built_in, *others) if name.endswith(engine_suffixes(engine))]
 
 
-def choose_engine(path: Path, settings: Settings) -> str:
+def choose_engine(path: Path, settings: ModelOptions) -> str:
     """The engine that was asked for, else the format's own. Whether another is installed plays no part."""
     wanted = settings.engine
     if settings.dnn and path.suffix.lower() == ".onnx":
@@ -110,6 +110,3 @@ def _why_unopened(path: Path) -> str:
 def _refused(path: Path) -> str | None:
     name = "saved_model.pb" if (path / "saved_model.pb").is_file() else path.name.lower()
     return next((what for ending, what in REFUSED.items() if name.endswith(ending)), None)
-
-
-CHECKPOINT_SUFFIXES = (".pt", ".pth")

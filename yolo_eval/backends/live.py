@@ -1,6 +1,7 @@
 """A caller's own torch module: the model of a training loop, or a fork's under `--trust-code`."""
 
 import copy
+import dataclasses
 import inspect
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,12 +11,13 @@ from typing import Any
 import torch
 
 from yolo_eval.backends.feeding import fit_of
+from yolo_eval.backends.kinds import KINDS
 from yolo_eval.backends.live_rows import LiveRows, recognise_live_rows
 from yolo_eval.backends.metadata import Metadata
-from yolo_eval.backends.protocol import ModelInfo
+from yolo_eval.backends.protocol import ENGINE_SETTINGS, ModelInfo
 from yolo_eval.backends.torch_backend import TORCH_VERSIONS, WHOLE_BATCH, TorchBackend, without_tf32
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.settings import Kind, Settings
+from yolo_eval.core.settings import Kind
 from yolo_eval.network.trusted import head_class_count, load_trusted_module
 from yolo_eval.ops.arrays import to_host
 from yolo_eval.ops.heads import DecodedRows, Prediction
@@ -62,7 +64,20 @@ class LiveModel(TorchBackend):
         fit = fit_of(Metadata(), kind)
         device = str(device_of(module))
         super().__init__(
-            ModelInfo(kind, class_count, names, "pt", "torch", device, precision, stride, None, fit, TORCH_VERSIONS)
+            ModelInfo(
+                kind,
+                class_count,
+                names,
+                "pt",
+                "torch",
+                device,
+                precision,
+                stride,
+                None,
+                fit,
+                TORCH_VERSIONS,
+                options=frozenset({"precision"}),
+            )
         )
         self.images_per_call = CPU_IMAGES_PER_CALL if self.device.type == "cpu" else WHOLE_BATCH
         if augment and not {"augment", "kwargs"} & inspect.signature(module.forward).parameters.keys():
@@ -111,13 +126,14 @@ class _Fork(LiveModel):
     ) -> None:
         super().__init__(module, kind, classes, precision, augment)
         self._module, self._rows = self.placed(self._module), rows
+        self.info = dataclasses.replace(self.info, options=ENGINE_SETTINGS)
 
     def infer(self, inputs: torch.Tensor) -> Prediction:
         with without_tf32():
             return super().infer(inputs)
 
 
-def open_fork(path: Path, folder: Path, device: str, precision: str, settings: Settings) -> LiveModel:
+def open_fork(path: Path, folder: Path, device: str, precision: str, augment: bool) -> LiveModel:
     """A checkpoint run by the code in `folder`. The shapes of its outputs tell what kind of model it is."""
     module = load_trusted_module(path, folder)
     side = max(2 * int(torch.as_tensor(module.stride).max()), FORK_PROBE_SIDE)
@@ -127,7 +143,7 @@ def open_fork(path: Path, folder: Path, device: str, precision: str, settings: S
     kind = _kind_of(outputs, "segment")
     rows = None if kind == "classify" else _rows_of(module, outputs, kind, blank, None, names_of(module))
     class_count = rows.class_count if rows else outputs[0].shape[-1]
-    return _Fork(module.to(device), kind, class_count, precision, settings.augment and kind == "detect", rows)
+    return _Fork(module.to(device), kind, class_count, precision, augment and KINDS[kind].mergeable, rows)
 
 
 def _rows_of(

@@ -1,5 +1,6 @@
 """From weights files and settings to the backend that runs them."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -7,39 +8,48 @@ from yolo_eval.backends.augment import Augmented
 from yolo_eval.backends.checkpoints.on_runtime import CheckpointOnRuntime
 from yolo_eval.backends.devices import MAX_STREAMS, MAX_TORCH_STREAMS, plan_streams, torch_device
 from yolo_eval.backends.ensemble import Ensemble
-from yolo_eval.backends.formats import CHECKPOINT_SUFFIXES
-from yolo_eval.backends.protocol import Backend, Streams
+from yolo_eval.backends.formats import is_checkpoint
+from yolo_eval.backends.kinds import KINDS
+from yolo_eval.backends.options import ModelOptions
+from yolo_eval.backends.protocol import Backend, ModelInfo, Streams
 from yolo_eval.backends.runtimes.registry import is_installed
 from yolo_eval.core.console import notice, warn
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.settings import Settings
 from yolo_eval.network.graph import Network
 from yolo_eval.network.load import UnknownBlockError, load_network
 
-CPU_PIXELS_PER_CALL = 250_000  # a classifier's images are so small that one would not pay for its call
+TORCH_ENGINES = ("auto", "torch")  # the values of --engine under which a checkpoint may run on torch
 
 
 def open_backend(
-    paths: Sequence[Path], settings: Settings, class_count: Callable[[], int | None] = lambda: None
+    paths: Sequence[Path], settings: ModelOptions, class_count: Callable[[], int | None] = lambda: None
 ) -> Backend:
     """The model in `paths`, which the caller closes. `class_count` gives the dataset's, for a file without names."""
     streams = plan_streams(1 if settings.alone else settings.batch_size if settings.timed else MAX_STREAMS)
-    converted = [path for path in paths if path.suffix.lower() not in CHECKPOINT_SUFFIXES]
+    converted = [path for path in paths if not is_checkpoint(path)]
     if converted and len(paths) > 1:
         raise InputError(f"only .pt files form an ensemble, and {converted[0]} is not one; see `yolo-eval compare`")
     if converted:
-        from yolo_eval.backends.converted.exported import open_exported
+        from yolo_eval.backends.converted.exported import open_exported  # a checkpoint starts sooner without it
 
         members = [open_exported(converted[0], settings, streams, class_count)]
     else:
         members = _open_checkpoints(paths, settings, streams)
     backend = members[0] if len(members) == 1 else Ensemble(members, [str(path) for path in paths])
-    if settings.augment and (converted or backend.info.kind != "detect"):
+    if settings.augment and (converted or not KINDS[backend.info.kind].mergeable):
         warn("--augment applies to a detector's .pt file only, so this model runs without it", code="augment-unused")
+    if not converted:
+        backend.info = dataclasses.replace(backend.info, options=_checkpoint_options(backend.info, settings))
     return backend
 
 
-def choose_precision(settings: Settings, device: str) -> str:
+def _checkpoint_options(info: ModelInfo, settings: ModelOptions) -> frozenset[str]:
+    """A checkpoint honours what its engine does, except a precision that it has had to replace."""
+    options = info.options | {"trust_code"} if settings.engine in TORCH_ENGINES else info.options
+    return options if settings.precision in (None, info.precision) else options - {"precision"}
+
+
+def choose_precision(settings: ModelOptions, device: str) -> str:
     """FP16 on a CPU is slower than FP32 and less exact, so there it means FP32."""
     precision = settings.precision or ("fp16" if settings.half else "fp32")
     if precision != "fp16" or device != "cpu":
@@ -49,8 +59,8 @@ def choose_precision(settings: Settings, device: str) -> str:
     return "fp32"
 
 
-def _open_checkpoints(paths: Sequence[Path], settings: Settings, streams: Streams) -> list[Backend]:
-    fork = settings.trusted_code if settings.engine in ("auto", "torch") else None
+def _open_checkpoints(paths: Sequence[Path], settings: ModelOptions, streams: Streams) -> list[Backend]:
+    fork = settings.trusted_code if settings.engine in TORCH_ENGINES else None
     # A fork may change what a block does without renaming it, so where its code is at hand it has the last word.
     if fork is None or not (fork / "models").is_dir():
         try:
@@ -64,20 +74,21 @@ def _open_checkpoints(paths: Sequence[Path], settings: Settings, streams: Stream
     from yolo_eval.backends.live import open_fork
 
     device = torch_device(settings.device)
-    return [open_fork(path, fork, device, choose_precision(settings, device), settings) for path in paths]
+    return [open_fork(path, fork, device, choose_precision(settings, device), settings.augment) for path in paths]
 
 
-def _open_network(network: Network, settings: Settings, streams: Streams) -> Backend:
+def _open_network(network: Network, settings: ModelOptions, streams: Streams) -> Backend:
     backend = _on_engine(network, settings, streams)
-    if network.kind == "classify" and backend.info.device == "cpu":
-        backend.images_per_call = max(1, CPU_PIXELS_PER_CALL // settings.for_kind("classify").imgsz ** 2)
-    if settings.augment and network.kind == "detect":
+    traits = KINDS[network.kind]
+    if traits.cpu_pixels_per_call and backend.info.device == "cpu":
+        backend.images_per_call = max(1, traits.cpu_pixels_per_call // settings.for_kind(network.kind).imgsz ** 2)
+    if settings.augment and traits.mergeable:
         return Augmented(backend, int(max(level.stride for level in network.levels)), settings.conf_thres)
     return backend
 
 
-def _on_engine(network: Network, settings: Settings, streams: Streams) -> Backend:
-    if settings.engine not in ("auto", "torch"):
+def _on_engine(network: Network, settings: ModelOptions, streams: Streams) -> Backend:
+    if settings.engine not in TORCH_ENGINES:
         return CheckpointOnRuntime(network, settings.engine, settings, streams)
     device = torch_device(settings.device)
     precision = choose_precision(settings, device)

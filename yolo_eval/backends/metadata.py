@@ -9,19 +9,24 @@ import dataclasses
 import json
 import math
 import re
-from collections.abc import Callable, Mapping
+import zipfile
+from collections.abc import Callable, Mapping, Sequence, Sized
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, get_args
+from pathlib import Path
+from typing import Any
 
+from yolo_eval.backends.kinds import KINDS
+from yolo_eval.backends.options import ModelOptions
+from yolo_eval.backends.protocol import LEAST_STRIDE
 from yolo_eval.core.console import warn
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.settings import Kind, Settings, flag_name
+from yolo_eval.core.settings import Settings, flag_name
 
 MAX_METADATA_BYTES = 8 << 20  # ImageNet-21k's names take a tenth of this
 # Width, height in pixels, at strides 8, 16 and 32.
 YOLOV5_ANCHORS = (10, 13, 16, 30, 33, 23, 30, 61, 62, 45, 59, 119, 116, 90, 156, 198, 373, 326)
-TASKS = get_args(Kind)
+MOST_ZIP_MEMBERS = 16  # the number of members of a zip that are searched for metadata
 _FLAGS = {setting.name: setting for setting in dataclasses.fields(Settings)}
 
 
@@ -32,6 +37,19 @@ def literal(value: Any) -> Any:
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 return parse(value)
     return value
+
+
+def zipped_metadata(path: Path, endings: tuple[str, ...]) -> Mapping[str, Any]:
+    """The first mapping in a zip member with one of `endings`. TorchScript is a zip, and TFLite may end in one."""
+    if not zipfile.is_zipfile(path):
+        return {}
+    with zipfile.ZipFile(path) as archive:
+        for name in [name for name in archive.namelist() if name.endswith(endings)][:MOST_ZIP_MEMBERS]:
+            with archive.open(name) as member:
+                stored = literal(member.read(MAX_METADATA_BYTES).decode(errors="replace"))
+            if isinstance(stored, Mapping):
+                return stored
+    return {}
 
 
 def _names(value: Any) -> list[str]:
@@ -113,13 +131,17 @@ class Metadata:
     pad_value: int | None = _key(_largest(0, 255, int))
     precision: str | None = _key(str)  # a label for the results
 
+    @property
+    def largest_stride(self) -> int:
+        return max(LEAST_STRIDE, self.stride or 0)
+
     def as_text(self) -> dict[str, str]:
         """What an exporter stores. Names are a Python mapping, which YOLOv5 reads too."""
         values = {**vars(self), "names": self.names and ascii(dict(enumerate(self.names)))}
         return {key: v if isinstance(v, str) else json.dumps(v) for key, v in values.items() if v is not None}
 
 
-def parse_metadata(stored: Mapping[str, Any], settings: Settings | None = None) -> Metadata:
+def parse_metadata(stored: Mapping[str, Any], settings: ModelOptions | None = None) -> Metadata:
     """The keys of `stored` that are understood, with the flags of `settings` in front."""
     stored = _translated(stored)
     values: dict[str, Any] = {}
@@ -140,6 +162,11 @@ def parse_metadata(stored: Mapping[str, Any], settings: Settings | None = None) 
     return Metadata(**values)
 
 
+def declares_classifier(metadata: Metadata, output_shapes: Sequence[Sized]) -> bool:
+    """Whether a file shows before its first run that it is a classifier, which has another default size."""
+    return metadata.task == "classify" or [len(shape) for shape in output_shapes] == [2]
+
+
 def _read(read: Callable[[Any], Any], value: Any, source: str) -> Any:
     try:
         return read(value)
@@ -153,8 +180,8 @@ def _translated(stored: Mapping[str, Any]) -> dict[str, Any]:
     implied: dict[str, Any] = {}
     task = str(stored.get("task")).lower()
     if stored.get("author") == "Ultralytics":
-        if task not in (*TASKS, "none") or stored.get("head") == "RTDETRDecoder":
-            what = "RT-DETR" if task in TASKS else task[:20]
+        if task not in (*KINDS, "none") or stored.get("head") == "RTDETRDecoder":
+            what = "RT-DETR" if task in KINDS else task[:20]
             raise InputError(f"Ultralytics' {what} models are not supported; `yolo-eval score` takes saved predictions")
         export_options = literal(stored.get("args"))
         with_nms = isinstance(export_options, Mapping) and str(export_options.get("nms")).lower() == "true"

@@ -15,9 +15,8 @@ from yolo_eval.core.records import Array, Pixels
 from yolo_eval.core.settings import Kind
 from yolo_eval.ops.heads import Prediction
 
-# YOLOv5's classifiers take (pixel - mean) * scale with ImageNet's statistics.
-IMAGENET_MEAN = (0.485 * 255, 0.456 * 255, 0.406 * 255)
-IMAGENET_SCALE = (1 / (0.229 * 255), 1 / (0.224 * 255), 1 / (0.225 * 255))
+LEAST_STRIDE = 32
+ENGINE_SETTINGS = frozenset({"engine", "device", "precision"})  # every engine applies these, or raises an error
 
 
 @dataclass(frozen=True)
@@ -44,12 +43,13 @@ class ModelInfo:
     engine: str
     device: str = "cpu"
     precision: str = "fp32"
-    stride: int = 32  # the largest, at least 32
+    stride: int = LEAST_STRIDE
     input_size: tuple[int, int] | None = None  # height, width where the file fixes them
     fit: Fit = Fit()
     versions: Mapping[str, str] = field(default_factory=dict)  # of the libraries that run it
     task: str | None = None  # the task that its metadata names, which may be any word
     selects_detections: bool = False  # it lists finished boxes, so it may have dropped those below some confidence
+    options: frozenset[str] = frozenset()  # the names of the model-side settings that this opened model honours
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,7 @@ class Backend(ABC):
     info: ModelInfo
     streams: int = 1
     images_per_call: int = 1  # the most that one call should get; it may get fewer
+    fixed_batch: int | None = None  # the batch size, where the file fixes it
 
     def allocate(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         """Memory for a batch of canvases, of the kind that `upload` reads fastest."""

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from numpy.typing import DTypeLike, NDArray
 
-from yolo_eval.backends.protocol import IMAGENET_MEAN, IMAGENET_SCALE, Backend, ModelInfo
+from yolo_eval.backends.kinds import IMAGENET_MEAN, IMAGENET_SCALE, KINDS
+from yolo_eval.backends.protocol import Backend, ModelInfo
 from yolo_eval.core.records import Array
 from yolo_eval.ops.arrays import to_host
 
@@ -68,7 +69,7 @@ class TorchBackend(Backend):
     def prepare(self, images: Array) -> torch.Tensor:
         """NCHW. Where the device allows, it stays channels-last in memory, as the pixels already are."""
         pixels = torch.as_tensor(images).to(self.device, non_blocking=True).permute(0, 3, 1, 2)
-        if self.info.kind == "classify":
+        if KINDS[self.info.kind].imagenet_input:
             return ((pixels - self._mean) * self._scale).to(self.dtype).contiguous(memory_format=self.memory_format)
         return pixels.to(self.dtype, memory_format=self.memory_format, copy=True).div_(255)
 

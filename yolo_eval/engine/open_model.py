@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from yolo_eval.backends.load import open_backend
+from yolo_eval.backends.options import ModelOptions
 from yolo_eval.backends.protocol import Backend
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.files import BUNDLED_DATA, replacing
@@ -22,7 +23,7 @@ _OFFICIAL_WEIGHTS = re.compile(r"yolov5[nsmlx](6|-seg|-cls)?\.pt")
 def open_model(settings: Settings) -> Backend:
     """The backend of `settings.weights`, fetching official ones that are missing."""
     paths = [find_weights(name, settings.root) for name in settings.weights]
-    return open_backend(paths, settings, lambda: len(load_dataset(settings).names))
+    return open_backend(paths, settings.part(ModelOptions), lambda: len(load_dataset(settings).names))
 
 
 def find_weights(name: str, root: Path) -> Path:

@@ -1,6 +1,7 @@
 """From a checkpoint file to a `Network`, running nothing in the file."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +19,13 @@ from yolo_eval.network.tensors import Tensor, as_list
 
 __all__ = ["UnknownBlockError", "load_network"]
 
+HeadOutputs = tuple[list[str], tuple[Level, ...]]  # the names of its tensors, and how to decode its levels
+
 INPUT = "images"
 MAX_CLASSES = 100_000
 MAX_SOURCES = 64  # of one layer
 MAX_VALUES_PER_PIXEL = 256  # of any tensor; YOLOv3's first layer has 32
 _ROOTS = ("Model", "DetectionModel", "SegmentationModel", "ClassificationModel")
-_HEADS: dict[str, Kind] = {"Detect": "detect", "Segment": "segment", "Classify": "classify"}
 _PARALLEL_WRAPPERS = ("DataParallel", "DistributedDataParallel")
 
 
@@ -79,29 +81,40 @@ def _describe(root: Module) -> Network:
         results.append(_run_layer(builder, layer, _sources(layer, results)))
     if head.block not in _HEADS:
         head.refuse("where a Detect, Segment or Classify head belongs")
-    kind, sources = _HEADS[head.block], _sources(head, results)
-    if kind == "classify":
-        outputs = [_run_layer(builder, head, sources)]
-    elif len(sources) != len(list(head["m"])):
-        head.refuse("without one convolution for each input")
-    else:
-        outputs = [_run_level(builder, conv, source) for source, conv in zip(sources, head["m"], strict=True)]
-    if kind == "segment":
-        outputs.append(builder.run(sources[0], head["proto"]))
-    levels = () if kind == "classify" else _levels(head, len(sources))
+    kind, run_head = _HEADS[head.block]
+    outputs, levels = run_head(builder, head, _sources(head, results))
     root.disregard("stride", "class_weights")
     root.check_all_used()
 
     graph = Graph(INPUT, tuple(builder.nodes), tuple(outputs))
     stride = int(max([32, *_strides(root), *(level.stride for level in levels)]))
     channels = _checked_output_channels(graph, stride)
-    coefficients = channels[-1] if kind == "segment" else 0
-    class_count = channels[0] if kind == "classify" else head.integer("nc", MAX_CLASSES)
+    coefficients = channels[-1] if 0 < len(levels) < len(outputs) else 0  # prototypes follow the levels
+    class_count = head.integer("nc", MAX_CLASSES) if levels else channels[0]
     for level, found in zip(levels, channels, strict=False):
         if found != len(level.anchors) * (5 + class_count + coefficients):
             head.refuse(f"whose {found} channels are not a box, objectness and {class_count} classes for each anchor")
     names = class_names(root.settings.get("names"), class_count)
     return Network(kind, graph.with_outputs(outputs), names, class_count, stride, levels, coefficients)
+
+
+def _detect(builder: Builder, head: Module, sources: list[str]) -> HeadOutputs:
+    if len(sources) != len(list(head["m"])):
+        head.refuse("without one convolution for each input")
+    outputs = [_run_level(builder, conv, source) for source, conv in zip(sources, head["m"], strict=True)]
+    return outputs, _levels(head, len(sources))
+
+
+def _segment(builder: Builder, head: Module, sources: list[str]) -> HeadOutputs:
+    outputs, levels = _detect(builder, head, sources)
+    return [*outputs, builder.run(sources[0], head["proto"])], levels
+
+
+_HEADS: dict[str, tuple[Kind, Callable[[Builder, Module, list[str]], HeadOutputs]]] = {
+    "Detect": ("detect", _detect),
+    "Segment": ("segment", _segment),
+    "Classify": ("classify", lambda builder, head, sources: ([_run_layer(builder, head, sources)], ())),
+}
 
 
 def _sources(layer: Module, results: list[str]) -> list[str]:

@@ -12,6 +12,7 @@ import torch
 
 from yolo_eval.backends.live import LiveModel, device_of, padded_names
 from yolo_eval.backends.load import choose_precision
+from yolo_eval.backends.options import ModelOptions
 from yolo_eval.core.console import progress, warn
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Array, Instances, Sample
@@ -39,7 +40,7 @@ def validate_live_classifier(
     settings: Settings, model: torch.nn.Module, dataloader: Iterable[Any], criterion: Any
 ) -> tuple[float, float, float]:
     """Top-1, top-5 and the mean loss over batches, on this rank alone. Classes match by index."""
-    precision = choose_precision(settings, device_of(model).type)
+    precision = choose_precision(settings.part(ModelOptions), device_of(model).type)
     try:
         with closing(_LiveClassifier(model, "classify", 0, precision, augment=False)) as backend, torch.no_grad():
             return _validate(settings, backend, dataloader, criterion)

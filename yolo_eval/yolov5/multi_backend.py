@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 
-from yolo_eval.backends.protocol import IMAGENET_MEAN, IMAGENET_SCALE, Backend
+from yolo_eval.backends.kinds import IMAGENET_MEAN, IMAGENET_SCALE, KINDS
+from yolo_eval.backends.protocol import Backend
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.load import load_dataset
-from yolo_eval.engine.validation import open_model
+from yolo_eval.engine.open_model import open_model
 from yolo_eval.ops.heads import join_rows
 
 
@@ -55,7 +56,7 @@ class DetectMultiBackend(torch.nn.Module):
         """
         backend = self._backend(augment)
         pixels = im.detach().permute(0, 2, 3, 1).float()
-        if backend.info.kind == "classify":
+        if KINDS[backend.info.kind].imagenet_input:
             pixels = pixels / pixels.new_tensor(IMAGENET_SCALE) + pixels.new_tensor(IMAGENET_MEAN)
         else:
             pixels = pixels * 255

@@ -13,6 +13,7 @@ import torch
 
 from yolo_eval.backends.live import LiveModel, device_of, listed_names, names_of, padded_names
 from yolo_eval.backends.load import choose_precision
+from yolo_eval.backends.options import ModelOptions
 from yolo_eval.core.console import progress, warn
 from yolo_eval.core.errors import InputError, OutputError
 from yolo_eval.core.records import ImageRecord
@@ -72,7 +73,7 @@ class _Epoch:
     def __init__(self, kind: Kind, settings: Settings, model: Any, callbacks: Any, compute_loss: Any) -> None:
         self.kind, self.settings, self.model, self.compute_loss = kind, settings, model, compute_loss
         self.names = _class_names(settings, names_of(model))
-        self.backend = self._open(choose_precision(settings, device_of(model).type))
+        self.backend = self._open(choose_precision(settings.part(ModelOptions), device_of(model).type))
         self.task = task_class(kind)(settings, self.backend.info, None)
         self.memory = HostMemory()
         self.hooks = Hooks(callbacks, self.backend.info.names or self.names, self.backend.device, self.memory)

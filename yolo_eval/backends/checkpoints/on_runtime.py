@@ -1,15 +1,16 @@
 """A checkpoint's graph on a runtime that takes ONNX, and what its outputs mean on any engine."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from yolo_eval.backends.feeding import Feeder, ImageInput, fit_of
 from yolo_eval.backends.metadata import Metadata
-from yolo_eval.backends.protocol import Backend, ModelInfo, Streams
+from yolo_eval.backends.options import ModelOptions
+from yolo_eval.backends.protocol import ENGINE_SETTINGS, Backend, ModelInfo, Streams
 from yolo_eval.backends.runtimes.pool import RuntimePool
-from yolo_eval.backends.runtimes.registry import open_runtime
+from yolo_eval.backends.runtimes.registry import open_runtime, runtime_class
 from yolo_eval.core.records import Array, Floats
-from yolo_eval.core.settings import Settings
 from yolo_eval.network.graph import Network
 from yolo_eval.network.optimise import for_cpu
 from yolo_eval.network.to_onnx import to_onnx
@@ -29,12 +30,13 @@ def describe(network: Network, engine: str, device: str, precision: str, version
         stride=network.stride,
         fit=fit_of(Metadata(), network.kind),
         versions=versions,
+        options=ENGINE_SETTINGS,
     )
 
 
 def read_outputs(network: Network, outputs: Sequence[Array], anchors: Sequence[Array], sparse: bool) -> Prediction:
     """The outputs of the network's own graph or, if `sparse`, of `for_cpu`'s. `anchors` are on their device."""
-    if network.kind == "classify":
+    if not network.levels:
         return Prediction(logits=outputs[0])
     xp, remaining, heads = namespace(outputs[0]), iter(outputs), []
     columns = 5 + network.class_count + network.coefficients
@@ -48,14 +50,15 @@ def read_outputs(network: Network, outputs: Sequence[Array], anchors: Sequence[A
 
 
 class CheckpointOnRuntime(Backend):
-    def __init__(self, network: Network, engine: str, settings: Settings, streams: Streams) -> None:
+    def __init__(self, network: Network, engine: str, settings: ModelOptions, streams: Streams) -> None:
         self._network = network
-        self._sparse = engine == "onnxruntime" and not settings.providers and settings.device in ("", "cpu")
+        self._sparse = runtime_class(engine).takes_sparse_head(settings)
         graph = for_cpu(network, settings.conf_thres) if self._sparse else network.graph
         model = to_onnx(graph, metadata={"stride": str(network.stride)})
         self._pool = RuntimePool(lambda: open_runtime(engine, model, settings, streams.threads), streams)
         runtime = self._pool.first
-        self.info = describe(network, engine, runtime.device, runtime.precision, runtime.versions)
+        info = describe(network, engine, runtime.device, runtime.precision, runtime.versions)
+        self.info = dataclasses.replace(info, options=info.options.union(runtime.honoured_settings))
         self.streams, self.images_per_call = self._pool.streams, self._pool.images_per_call(settings.batch_size)
         self._feeder = Feeder(ImageInput.of(runtime.input), Metadata(), network.kind)
 

@@ -4,10 +4,10 @@ import torch
 
 from yolo_eval.backends.checkpoints.cuda_graphs import CudaGraphs
 from yolo_eval.backends.checkpoints.on_runtime import describe, read_outputs
+from yolo_eval.backends.options import ModelOptions
 from yolo_eval.backends.protocol import Streams
 from yolo_eval.backends.torch_backend import TORCH_VERSIONS, WHOLE_BATCH, TorchBackend, without_tf32
 from yolo_eval.core.records import Array
-from yolo_eval.core.settings import Settings
 from yolo_eval.network.graph import Network
 from yolo_eval.network.optimise import for_cpu
 from yolo_eval.network.to_torch import to_torch
@@ -32,7 +32,7 @@ class CheckpointOnTorch(TorchBackend):
 class CheckpointOnTorchCpu(TorchBackend):
     """An image per call on each of several streams, through the graph that is tuned for a CPU."""
 
-    def __init__(self, network: Network, precision: str, settings: Settings, streams: Streams) -> None:
+    def __init__(self, network: Network, precision: str, settings: ModelOptions, streams: Streams) -> None:
         super().__init__(describe(network, "torch", "cpu", precision, TORCH_VERSIONS))
         self.streams = streams.count
         self._network = network

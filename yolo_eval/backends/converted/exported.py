@@ -18,21 +18,21 @@ from yolo_eval.backends.converted.probe import Probe
 from yolo_eval.backends.converted.recognition import recognise
 from yolo_eval.backends.feeding import Feeder, ImageInput, describe_shape, fit_of
 from yolo_eval.backends.formats import choose_engine, format_name, is_checkpoint, model_file, require_readable
-from yolo_eval.backends.metadata import Metadata, parse_metadata
-from yolo_eval.backends.protocol import Backend, ModelInfo, Streams, whole_strides
+from yolo_eval.backends.metadata import Metadata, declares_classifier, parse_metadata
+from yolo_eval.backends.options import ModelOptions
+from yolo_eval.backends.protocol import ENGINE_SETTINGS, Backend, ModelInfo, Streams, whole_strides
 from yolo_eval.backends.row_evidence import Canvas
 from yolo_eval.backends.runtimes.onnx_file import mentions, read_header
 from yolo_eval.backends.runtimes.pool import RuntimePool
 from yolo_eval.backends.runtimes.protocol import Runtime, TensorSpec
 from yolo_eval.backends.runtimes.registry import one_line, open_runtime
-from yolo_eval.core.console import warn
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Array, Pixels
-from yolo_eval.core.settings import Settings
 from yolo_eval.network.load import UnknownBlockError, load_network
 from yolo_eval.ops.heads import Prediction
 
-LEAST_STRIDE = 32
+# Every converted model honours these, whatever its runtime and layout.
+CONVERTED_SETTINGS = ("mean", "scale", "pixel_format", "resize", "interpolation", "output_layout")
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,12 @@ class ExportedBackend(Backend):
     """Feeds the model as it says, and reads its outputs as one call on a blank canvas shows them to be."""
 
     def __init__(
-        self, pool: RuntimePool, path: Path, settings: Settings, class_count: Callable[[], int | None]
+        self, pool: RuntimePool, path: Path, settings: ModelOptions, class_count: Callable[[], int | None]
     ) -> None:
         self._pool = pool
         runtime, format = pool.first, format_name(path)
-        metadata = parse_metadata(runtime.metadata, _with_anchors_of_checkpoint(settings))
+        settings_with_anchors = _with_anchors_of_checkpoint(settings)
+        metadata = parse_metadata(runtime.metadata, settings_with_anchors)
         input_spec, specs = _specs(runtime, path)
         image_input = ImageInput.of(input_spec)
         canvas = _first_canvas(image_input, runtime, metadata, settings)
@@ -60,13 +61,17 @@ class ExportedBackend(Backend):
         probe = Probe(outputs, specs, len(blank), canvas, image_input.channels_first, metadata, class_count)
         self._layout = recognise(probe)
         self._path, self._metadata = path, metadata
-        if settings.anchors and not isinstance(self._layout, Raw):
-            warn(f"--anchors applies to raw heads only, so {path.name} is read without it")
         kind = self._layout.kind
         self._feed = Feeder(image_input, metadata, kind, tflite=format == "tflite")
         self.streams = pool.streams
         self.fixed_batch = image_input.batch
         self.images_per_call = self.fixed_batch or pool.images_per_call(settings.for_kind(kind).batch_size)
+        fit = fit_of(metadata, kind)
+        options = ENGINE_SETTINGS.union(CONVERTED_SETTINGS, runtime.honoured_settings, self._layout.honoured_settings)
+        if fit.rule == "crop":
+            options |= {"crop_fraction"}
+        if "anchors" in options and settings_with_anchors is not settings:  # a fork's checkpoint needs its code
+            options |= {"trust_code"}
         self.info = ModelInfo(
             kind=kind,
             class_count=self._layout.class_count,
@@ -75,11 +80,12 @@ class ExportedBackend(Backend):
             engine=runtime.engine,
             device=runtime.device,
             precision=metadata.precision or _precision(runtime, path),
-            stride=max(LEAST_STRIDE, metadata.stride or 0, self._layout.stride),
+            stride=max(metadata.largest_stride, self._layout.stride),
             input_size=canvas if image_input.height or image_input.width else None,
-            fit=fit_of(metadata, kind),
+            fit=fit,
             versions=runtime.versions,
             task=metadata.task,
+            options=options,
             selects_detections=isinstance(self._layout, Listed) and not self._layout.anchors_per_cell,
         )
 
@@ -127,7 +133,7 @@ class ExportedBackend(Backend):
             ) from error
 
 
-def _with_anchors_of_checkpoint(settings: Settings) -> Settings:
+def _with_anchors_of_checkpoint(settings: ModelOptions) -> ModelOptions:
     """`--anchors MODEL.pt` as that model's anchors."""
     if len(settings.anchors) != 1 or not is_checkpoint(path := Path(settings.anchors[0])):
         return settings
@@ -141,7 +147,7 @@ def _with_anchors_of_checkpoint(settings: Settings) -> Settings:
         anchors = anchors_of(load_trusted_module(path, settings.trusted_code))
     if not anchors:
         raise InputError(f"--anchors {path} is a classifier or an anchor-free model, which has none")
-    return settings.replace(anchors=anchors)
+    return settings.replace(anchors=tuple(map(str, anchors)))
 
 
 def _specs(runtime: Runtime, path: Path) -> tuple[TensorSpec, Sequence[TensorSpec]]:
@@ -160,18 +166,17 @@ def _precision(runtime: Runtime, path: Path) -> str:
     return runtime.precision
 
 
-def _first_canvas(image_input: ImageInput, runtime: Runtime, metadata: Metadata, settings: Settings) -> Canvas:
+def _first_canvas(image_input: ImageInput, runtime: Runtime, metadata: Metadata, settings: ModelOptions) -> Canvas:
     """The model's own size, with --imgsz on each axis that it leaves open."""
-    if metadata.task == "classify" or [len(output.shape) for output in runtime.outputs] == [2]:
+    if declares_classifier(metadata, [output.shape for output in runtime.outputs]):
         side = settings.for_kind("classify").imgsz
     else:
-        stride = max(LEAST_STRIDE, metadata.stride or 0)
-        side = whole_strides(settings.imgsz, stride)
+        side = whole_strides(settings.imgsz, metadata.largest_stride)
     return image_input.height or side, image_input.width or side
 
 
 def open_exported(
-    path: Path, settings: Settings, streams: Streams, class_count: Callable[[], int | None] = lambda: None
+    path: Path, settings: ModelOptions, streams: Streams, class_count: Callable[[], int | None] = lambda: None
 ) -> Backend:
     """Any model but a checkpoint. `class_count` gives the dataset's, and is asked only if the model leaves a doubt."""
     path = model_file(path)

@@ -4,7 +4,7 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,8 @@ Outputs = Sequence[NDArray[Any]]
 
 @dataclass(frozen=True, kw_only=True)
 class Layout(ABC):
+    honoured_settings: ClassVar[tuple[str, ...]] = ()  # those that only some layouts use
+
     specs: Sequence[TensorSpec]
     class_count: int
 
@@ -74,6 +76,8 @@ class Detector(Layout):
 
 @dataclass(frozen=True, kw_only=True)
 class Table(Detector):
+    honoured_settings = ("box_units",)
+
     output: int
     transposed: bool  # (B, columns, N)
 
@@ -114,6 +118,8 @@ class Listed(Table):
 
 @dataclass(frozen=True, kw_only=True)
 class Raw(Detector):
+    honoured_settings = ("anchors",)
+
     levels: SeparateLevels | JoinedLevels
     anchors: Floats  # (levels, anchors, 2)
     squashed: bool

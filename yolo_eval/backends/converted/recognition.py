@@ -15,13 +15,13 @@ from yolo_eval.backends.converted.layouts import ClassScores, Layout
 from yolo_eval.backends.converted.probe import Probe
 from yolo_eval.backends.converted.raw_recognition import RAW_LAYOUTS, recognise_levels
 from yolo_eval.backends.converted.table_recognition import recognise_table
-from yolo_eval.backends.metadata import TASKS
+from yolo_eval.backends.kinds import KINDS
 from yolo_eval.backends.row_evidence import LISTED_COLUMNS, lists_classes, within
 
 
 def recognise(probe: Probe) -> Layout:
     layout = _layout(probe)
-    if probe.metadata.task in TASKS and probe.metadata.task != layout.kind:
+    if probe.metadata.task in KINDS and probe.metadata.task != layout.kind:
         raise probe.refusal(f"those are outputs of the task {layout.kind}, but its metadata says {probe.metadata.task}")
     if layout.class_count < 1 or probe.named_classes not in (None, layout.class_count):
         named = f", but its metadata names {probe.named_classes}" if probe.named_classes else ""

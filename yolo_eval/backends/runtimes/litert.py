@@ -1,22 +1,23 @@
 """TFLite files on LiteRT."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ai_edge_litert.interpreter import Interpreter
 from numpy.typing import NDArray
 
-from yolo_eval.backends.runtimes.archives import zipped_metadata
+from yolo_eval.backends.metadata import zipped_metadata
+from yolo_eval.backends.options import ModelOptions
 from yolo_eval.backends.runtimes.options import only_input, require_cpu, require_precision
-from yolo_eval.backends.runtimes.protocol import Runtime, Source, TensorSpec
-from yolo_eval.core.settings import Settings
+from yolo_eval.backends.runtimes.protocol import Runtime, Source, Target, TensorSpec
 
 
 class LiteRt(Runtime):
     engine = "litert"
+    honoured_settings = ()
 
-    def __init__(self, source: Source, settings: Settings, threads: int) -> None:
+    def __init__(self, source: Source, settings: ModelOptions, threads: int) -> None:
         from ai_edge_litert import __version__
 
         assert isinstance(source, Path), "only a file can hold a TFLite model"
@@ -42,6 +43,10 @@ class LiteRt(Runtime):
         self._interpreter.set_tensor(self._input_index, batch)
         self._interpreter.invoke()
         return [self._interpreter.get_tensor(index) for index in self._output_indices]
+
+    @classmethod
+    def bench_targets(cls, model: Path, device: str, precisions: Sequence[str]) -> Iterator[Target]:
+        yield Target("cpu", {})
 
 
 def _spec(details: Mapping[str, Any]) -> TensorSpec:

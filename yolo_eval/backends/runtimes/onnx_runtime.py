@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from yolo_eval.backends.devices import gpu_count
-from yolo_eval.backends.runtimes.options import cuda_index, float_precision, only_input, require_precision
-from yolo_eval.backends.runtimes.protocol import Runtime, Source, TensorSpec
+from yolo_eval.backends.options import ModelOptions
+from yolo_eval.backends.runtimes.options import cuda_index, float_precision, named_gpu, only_input, require_precision
+from yolo_eval.backends.runtimes.protocol import Runtime, Source, Target, TensorSpec
 from yolo_eval.backends.runtimes.registry import importing
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.settings import Settings
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 PROVIDERS_ON_CUDA = (CUDA, "TensorrtExecutionProvider")
@@ -39,8 +39,9 @@ def import_onnxruntime() -> ModuleType:
 
 class OnnxRuntime(Runtime):
     engine = "onnxruntime"
+    honoured_settings = ("providers",)
 
-    def __init__(self, source: Source, settings: Settings, threads: int) -> None:
+    def __init__(self, source: Source, settings: ModelOptions, threads: int) -> None:
         ort = import_onnxruntime()
         available, gpu = ort.get_available_providers(), cuda_index(settings, self.engine)
         if not (settings.device or settings.providers) and CUDA in available and gpu_count():
@@ -75,18 +76,26 @@ class OnnxRuntime(Runtime):
     def run(self, batch: NDArray[Any]) -> Sequence[NDArray[Any]]:
         return self._session.run(None, {self.input.name: batch})
 
+    @classmethod
+    def bench_targets(cls, model: Path, device: str, precisions: Sequence[str]) -> Iterator[Target]:
+        # Naming the provider also gives a checkpoint its whole graph, which is what the other engines are timed on.
+        for provider in dict.fromkeys([CPU, *import_onnxruntime().get_available_providers()]):
+            name, gpu = _short_name(provider), named_gpu(device)
+            if provider in PROVIDERS_ON_CUDA:
+                yield Target(f"{gpu} {name}", {"providers": (name,), "device": gpu})
+            elif provider != REMOTE:
+                yield Target(name, {"providers": (name,)})
 
-def available_providers() -> dict[str, bool]:
-    """The providers that compute on this machine, by short name and with the CPU first, and whether each uses CUDA."""
-    names = [CPU, *import_onnxruntime().get_available_providers()]
-    return {_short_name(name): name in PROVIDERS_ON_CUDA for name in names if name != REMOTE}
+    @classmethod
+    def takes_sparse_head(cls, settings: ModelOptions) -> bool:
+        return not settings.providers and settings.device in ("", "cpu")
 
 
 def _short_name(provider: str) -> str:
     return provider.lower().removesuffix("executionprovider")
 
 
-def _providers(settings: Settings, gpu: int | None, available: Sequence[str]) -> list[str]:
+def _providers(settings: ModelOptions, gpu: int | None, available: Sequence[str]) -> list[str]:
     """The execution providers that the settings ask for, by their full names."""
     by_short_name = {_short_name(name): name for name in available}
     wanted = [_short_name(name) for name in settings.providers] or ["cpu" if gpu is None else "cuda"]

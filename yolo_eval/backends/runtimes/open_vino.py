@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -12,12 +12,12 @@ from typing import Any
 from numpy.typing import NDArray
 
 from yolo_eval.backends.metadata import MAX_METADATA_BYTES
+from yolo_eval.backends.options import ModelOptions
 from yolo_eval.backends.runtimes.onnx_file import read_header
 from yolo_eval.backends.runtimes.options import only_input, require_cpu, require_precision
-from yolo_eval.backends.runtimes.protocol import Runtime, Source, TensorSpec
+from yolo_eval.backends.runtimes.protocol import Runtime, Source, Target, TensorSpec
 from yolo_eval.backends.runtimes.registry import importing
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.settings import Settings
 from yolo_eval.core.text import decode_text
 
 TELEMETRY = "openvino_telemetry"
@@ -51,8 +51,9 @@ def available_precisions() -> list[str]:
 
 class OpenVino(Runtime):
     engine = "openvino"
+    honoured_settings = ()
 
-    def __init__(self, source: Source, settings: Settings, threads: int) -> None:
+    def __init__(self, source: Source, settings: ModelOptions, threads: int) -> None:
         require_cpu(settings, self.engine)
         openvino = import_openvino()
         core = openvino.Core()
@@ -77,6 +78,11 @@ class OpenVino(Runtime):
 
     def run(self, batch: NDArray[Any]) -> Sequence[NDArray[Any]]:
         return self._request.infer([batch], share_inputs=True, share_outputs=True).to_tuple()
+
+    @classmethod
+    def bench_targets(cls, model: Path, device: str, precisions: Sequence[str]) -> Iterator[Target]:
+        possible = [*available_precisions(), "bf16"]  # if bf16 was asked for and the CPU lacks it, its row says so
+        return (Target("cpu", {"precision": precision}) for precision in precisions if precision in possible)
 
 
 def _spec(port: Any) -> TensorSpec:

@@ -1,18 +1,19 @@
 """ONNX files on OpenCV's DNN module."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from yolo_eval.backends.options import ModelOptions
 from yolo_eval.backends.runtimes.onnx_file import at_shape, load_with_weights, read_header
 from yolo_eval.backends.runtimes.onnx_folding import fold_constants
 from yolo_eval.backends.runtimes.options import require_cpu, require_precision
-from yolo_eval.backends.runtimes.protocol import Runtime, Source
+from yolo_eval.backends.runtimes.protocol import Runtime, Source, Target
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.settings import Settings
 
 OPENCV_4 = cv2.__version__.startswith("4.")
 
@@ -33,8 +34,9 @@ def available_targets() -> dict[str, list[str]]:
 
 class OpenCvDnn(Runtime):
     engine = "opencv"
+    honoured_settings = ("dnn_backend", "dnn_target")
 
-    def __init__(self, source: Source, settings: Settings, threads: int) -> None:
+    def __init__(self, source: Source, settings: ModelOptions, threads: int) -> None:
         require_cpu(settings, self.engine, "; choose with --dnn-backend and --dnn-target")
         backend, target = settings.dnn_backend.lower(), settings.dnn_target.lower()
         available = available_targets()
@@ -42,7 +44,7 @@ class OpenCvDnn(Runtime):
             choices = "; ".join(f"{name}: {', '.join(targets)}" for name, targets in available.items())
             raise InputError(f"this OpenCV has no --dnn-backend {backend} with --dnn-target {target}, only {choices}")
         self.device = target.removesuffix("_fp16")
-        self.precision = "fp16" if target.endswith("_fp16") else "fp32"
+        self.precision = _precision_of(target)
         self.versions = {"opencv": cv2.__version__}
         require_precision(settings, self.engine, self.precision)
 
@@ -76,3 +78,17 @@ class OpenCvDnn(Runtime):
 
     def close(self) -> None:
         cv2.setNumThreads(self._previous_threads)
+
+    @classmethod
+    def bench_targets(cls, model: Path, device: str, precisions: Sequence[str]) -> Iterator[Target]:
+        for backend, targets in available_targets().items():
+            for target in targets:
+                if backend != "default" and _precision_of(target) in precisions:
+                    name = target if backend == "opencv" else f"{target} {backend}"
+                    yield Target(
+                        name, {"dnn_backend": backend, "dnn_target": target, "precision": _precision_of(target)}
+                    )
+
+
+def _precision_of(target: str) -> str:
+    return "fp16" if target.endswith("_fp16") else "fp32"

@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from yolo_eval.backends.devices import parse_devices
+from yolo_eval.backends.options import ModelOptions
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.settings import TRUST_CODE_VARIABLE, Settings
+from yolo_eval.core.settings import TRUST_CODE_VARIABLE
 
 Tensor = TypeVar("Tensor")
 
 
-def cuda_index(settings: Settings, engine: str) -> int | None:
+def cuda_index(settings: ModelOptions, engine: str) -> int | None:
     """The GPU that --device names; None for the CPU, or for no choice."""
     device = parse_devices(settings.device)[0]
     if device == "mps":
@@ -22,7 +23,12 @@ def cuda_index(settings: Settings, engine: str) -> int | None:
     return int(device.removeprefix("cuda:")) if device.startswith("cuda") else None
 
 
-def require_cpu(settings: Settings, engine: str, instead: str = "") -> None:
+def named_gpu(device: str) -> str:
+    """The first GPU that --device names, or else the machine's first."""
+    return next((each for each in parse_devices(device) if each.startswith("cuda")), "cuda:0")
+
+
+def require_cpu(settings: ModelOptions, engine: str, instead: str = "") -> None:
     if parse_devices(settings.device)[0] not in ("", "cpu"):
         raise InputError(f"the {engine} engine does not take --device {settings.device}{instead}")
 
@@ -32,12 +38,12 @@ def float_precision(input_type: DTypeLike) -> str:
     return "fp16" if input_type == np.float16 else "fp32"
 
 
-def wants_half(settings: Settings) -> bool:
+def wants_half(settings: ModelOptions) -> bool:
     """--precision has the last word over --half."""
     return settings.precision == "fp16" if settings.precision else settings.half
 
 
-def require_precision(settings: Settings, engine: str, *possible: str) -> None:
+def require_precision(settings: ModelOptions, engine: str, *possible: str) -> None:
     if settings.precision not in (None, *possible):
         fix = "; export it in float32" if settings.precision == "fp32" else ""
         raise InputError(
@@ -45,7 +51,7 @@ def require_precision(settings: Settings, engine: str, *possible: str) -> None:
         )
 
 
-def require_trust(settings: Settings, file: Path, what: str) -> None:
+def require_trust(settings: ModelOptions, file: Path, what: str) -> None:
     if settings.trusted_code is None:
         raise InputError(
             f"{file} is {what}, which holds code. "

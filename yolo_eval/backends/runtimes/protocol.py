@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from numpy.typing import DTypeLike, NDArray
 
-if TYPE_CHECKING:
-    from yolo_eval.core.settings import Settings
+from yolo_eval.backends.options import ModelOptions
 
 Source: TypeAlias = Path | bytes  # a model file, or an ONNX model made from a checkpoint
 
@@ -24,6 +23,13 @@ class TensorSpec:
     dtype: DTypeLike
     scale: float = 0.0  # of a quantised tensor: real = (stored - zero_point) * scale
     zero_point: int = 0
+
+
+class Target(NamedTuple):
+    """One way to run a model, which `bench` times."""
+
+    name: str  # such as `cpu` or `cuda:0`
+    settings: Mapping[str, Any]  # the settings that select it
 
 
 class Runtime(ABC):
@@ -41,9 +47,11 @@ class Runtime(ABC):
     precision: str = "fp32"  # of the floating-point arithmetic
     quantised: bool = False  # some of it is in integers
     versions: Mapping[str, str] = MappingProxyType({})
+    # Besides --engine, --device and --precision. Any other of these settings is refused for its models.
+    honoured_settings: Collection[str] = ("providers", "dnn_backend", "dnn_target", "trust_code")
 
     @abstractmethod
-    def __init__(self, source: Source, settings: Settings, threads: int) -> None:
+    def __init__(self, source: Source, settings: ModelOptions, threads: int) -> None:
         """Open `source` for calls on `threads` threads. A setting that it cannot honour is an `InputError`."""
 
     @abstractmethod
@@ -52,3 +60,13 @@ class Runtime(ABC):
 
     def close(self) -> None:  # noqa: B027 - most runtimes change nothing
         """Undo whatever opening changed in the process."""
+
+    @classmethod
+    def bench_targets(cls, model: Path, device: str, precisions: Sequence[str]) -> Iterator[Target]:
+        """The ways in which this machine can run `model`, in any of `precisions`. `device` is the user's --device."""
+        yield Target(device or "default", {"device": device})
+
+    @classmethod
+    def takes_sparse_head(cls, settings: ModelOptions) -> bool:
+        """Whether it may get a checkpoint as `network.optimise.for_cpu` rewrites it, with shapes that vary by image."""
+        return False

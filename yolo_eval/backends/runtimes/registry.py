@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from yolo_eval.backends.options import ModelOptions
 from yolo_eval.backends.runtimes.protocol import Runtime, Source
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.settings import Settings
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -100,7 +100,7 @@ def engine_suffixes(engine: str) -> tuple[str, ...]:
     return BUILT_IN[engine].suffixes if engine in BUILT_IN else tuple(runtime_class(engine).suffixes)
 
 
-def open_runtime(engine: str, source: Source, settings: Settings, threads: int) -> Runtime:
+def open_runtime(engine: str, source: Source, settings: ModelOptions, threads: int) -> Runtime:
     """`source` on `engine`, and on no other. A library's refusal of the file becomes an `InputError`."""
     runtime = runtime_class(engine)
     try:

@@ -5,7 +5,7 @@ It has not been run on a GPU. torch holds the device memory and the stream.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,10 @@ import torch
 from numpy.typing import NDArray
 
 from yolo_eval.backends.devices import torch_device
+from yolo_eval.backends.options import ModelOptions
 from yolo_eval.backends.runtimes.onnx_file import OnnxHeader, read_header
-from yolo_eval.backends.runtimes.options import only_input, require_precision, require_trust
-from yolo_eval.backends.runtimes.protocol import Runtime, Source, TensorSpec
+from yolo_eval.backends.runtimes.options import named_gpu, only_input, require_precision, require_trust
+from yolo_eval.backends.runtimes.protocol import Runtime, Source, Target, TensorSpec
 from yolo_eval.backends.runtimes.tensor_rt_plan import (
     UNKNOWN,
     model_to_build,
@@ -27,15 +28,15 @@ from yolo_eval.backends.runtimes.tensor_rt_plan import (
 )
 from yolo_eval.core.console import notice, warn
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.settings import Settings
 
 LOGGER = trt.Logger(trt.Logger.WARNING)  # must outlive everything that TensorRT makes
 
 
 class TensorRt(Runtime):
     engine = "tensorrt"
+    honoured_settings: tuple[str, ...] = ()
 
-    def __init__(self, source: Source, settings: Settings, threads: int) -> None:
+    def __init__(self, source: Source, settings: ModelOptions, threads: int) -> None:
         self.device = torch_device(settings.device)
         if not self.device.startswith("cuda"):
             raise InputError("the tensorrt engine needs a CUDA device that torch can see")
@@ -48,6 +49,7 @@ class TensorRt(Runtime):
             trt.init_libnvinfer_plugins(LOGGER, "")
             if isinstance(source, Path) and source.suffix.lower() == ".engine":
                 require_trust(settings, source, "a TensorRT engine")  # NVIDIA calls them executable artifacts
+                self.honoured_settings = ("trust_code",)
                 self.metadata, plan = split_metadata(source.read_bytes())
             else:
                 header = read_header(source)
@@ -76,7 +78,7 @@ class TensorRt(Runtime):
         self.precision = built_precision or self._inspected_precision(settings)
         self.versions = {"tensorrt": trt.__version__, "torch": str(torch.__version__)}
 
-    def _inspected_precision(self, settings: Settings) -> str:
+    def _inspected_precision(self, settings: ModelOptions) -> str:
         inspection = self._engine.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.JSON)
         precision, self.quantised = plan_precision(inspection, self.metadata, self.input.dtype == np.float16)
         if settings.precision and precision == UNKNOWN:
@@ -109,8 +111,15 @@ class TensorRt(Runtime):
             self._stream.synchronize()
             return [tensors[output.name].cpu().numpy() for output in self.outputs]
 
+    @classmethod
+    def bench_targets(cls, model: Path, device: str, precisions: Sequence[str]) -> Iterator[Target]:
+        gpu = named_gpu(device)
+        yield Target(gpu, {"device": gpu})
+        if "fp16" in precisions and model.suffix.lower() != ".engine":
+            yield Target(gpu, {"device": gpu, "precision": "fp16"})
 
-def _build(model: bytes, header: OnnxHeader, settings: Settings) -> Any:
+
+def _build(model: bytes, header: OnnxHeader, settings: ModelOptions) -> Any:
     """A plan in the model's own types, for every canvas of the run."""
     notice("Building a TensorRT engine, which can take minutes")
     try:

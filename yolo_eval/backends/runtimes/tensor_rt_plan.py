@@ -5,20 +5,20 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from yolo_eval.backends.metadata import MAX_METADATA_BYTES, parse_metadata
+from yolo_eval.backends.metadata import MAX_METADATA_BYTES, declares_classifier, parse_metadata
+from yolo_eval.backends.options import ModelOptions
 from yolo_eval.backends.protocol import whole_strides
 from yolo_eval.backends.runtimes.onnx_file import OnnxHeader, load_with_weights
 from yolo_eval.backends.runtimes.onnx_half import convert_to_half, weight_precision
 from yolo_eval.backends.runtimes.options import require_precision, wants_half
 from yolo_eval.backends.runtimes.protocol import Source
-from yolo_eval.core.settings import Settings
 
 UNKNOWN = "unknown"
 # How the inspector spells each type: alone, or within a format such as "Row major linear FP16 format".
 _SPELLINGS = {"fp16": "fp16|half", "bf16": "bf16|bfloat16", "fp32": "fp32|float", "int8": "int8"}
 
 
-def model_to_build(source: Source, settings: Settings) -> tuple[bytes, str]:
+def model_to_build(source: Source, settings: ModelOptions) -> tuple[bytes, str]:
     """The serialised ONNX model and its precision. TensorRT 11 has no FP16 switch: it follows the model's types."""
     model = load_with_weights(source)
     if wants_half(settings):
@@ -28,12 +28,12 @@ def model_to_build(source: Source, settings: Settings) -> tuple[bytes, str]:
     return model.SerializeToString(), precision
 
 
-def profile_shapes(header: OnnxHeader, settings: Settings) -> list[list[int]]:
+def profile_shapes(header: OnnxHeader, settings: ModelOptions) -> list[list[int]]:
     """The least, the usual and the largest input of the run. A canvas may be one stride larger than its image."""
     metadata = parse_metadata(header.metadata)
-    if metadata.task == "classify" or [len(output.shape) for output in header.outputs] == [2]:
+    if declares_classifier(metadata, [output.shape for output in header.outputs]):
         settings = settings.for_kind("classify")
-    stride = max(32, metadata.stride or 0)
+    stride = metadata.largest_stride
     # A converted model is first tried at --imgsz, in a study too.
     side = whole_strides(max([settings.imgsz, *(settings.study_sizes if settings.task == "study" else ())]), stride)
     bounds = ((1, stride), (settings.batch_size, side), (settings.batch_size, side + stride))
@@ -65,5 +65,6 @@ def plan_precision(inspection: str, metadata: Mapping[str, Any], half_input: boo
     types = [name for name, spelling in _SPELLINGS.items() if re.search(rf"\b({spelling})\b", str(stated), re.I)]
     if not types:
         exported_with = metadata.get("args") or {}
-        types = ["fp16"] * bool(half_input or exported_with.get("half")) + ["int8"] * bool(exported_with.get("int8"))
+        hints = {"fp16": half_input or exported_with.get("half"), "int8": exported_with.get("int8")}
+        types = [name for name, hinted in hints.items() if hinted]
     return next((name for name in types if name != "int8"), UNKNOWN), "int8" in types

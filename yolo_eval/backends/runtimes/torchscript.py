@@ -1,5 +1,6 @@
 """TorchScript files on torch. They hold code, so they open only when that is trusted."""
 
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
@@ -9,18 +10,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from yolo_eval.backends.devices import torch_device
-from yolo_eval.backends.runtimes.archives import zipped_metadata
-from yolo_eval.backends.runtimes.options import require_precision, require_trust, wants_half
-from yolo_eval.backends.runtimes.protocol import Runtime, Source, TensorSpec
-from yolo_eval.core.settings import Settings
+from yolo_eval.backends.devices import gpu_count, torch_device
+from yolo_eval.backends.metadata import zipped_metadata
+from yolo_eval.backends.options import ModelOptions
+from yolo_eval.backends.runtimes.options import named_gpu, require_precision, require_trust, wants_half
+from yolo_eval.backends.runtimes.protocol import Runtime, Source, Target, TensorSpec
 
 
 class TorchScript(Runtime):
     engine = "torch"
+    honoured_settings = ("trust_code",)
     shareable = True
 
-    def __init__(self, source: Source, settings: Settings, threads: int) -> None:
+    def __init__(self, source: Source, settings: ModelOptions, threads: int) -> None:
         assert isinstance(source, Path), "only a file can hold TorchScript"
         require_trust(settings, source, "TorchScript")
         import torch
@@ -57,6 +59,17 @@ class TorchScript(Runtime):
         import torch
 
         torch.set_num_threads(self._previous_threads)
+
+    @classmethod
+    def bench_targets(cls, model: Path, device: str, precisions: Sequence[str]) -> Iterator[Target]:
+        """These serve a checkpoint too, which can also run in bf16 on the CPU."""
+        possible = {"cpu": ("fp32",) if model.suffix.lower() == ".torchscript" else ("fp32", "bf16")}
+        if gpu_count():
+            possible[named_gpu(device)] = ("fp32", "fp16")
+        elif sys.platform == "darwin":
+            possible["mps"] = ("fp32", "fp16")
+        for name, own in possible.items():
+            yield from (Target(name, {"device": name, "precision": each}) for each in precisions if each in own)
 
 
 def frozen_without_tf32(module: Any) -> Any:

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from yolo_eval.backends.devices import gpu_count, parse_devices
+from yolo_eval.backends.devices import parse_devices
 from yolo_eval.backends.formats import (
     choose_engine,
     engines_for,
@@ -19,9 +17,8 @@ from yolo_eval.backends.formats import (
     require_readable,
     size_on_disk,
 )
-from yolo_eval.backends.runtimes.onnx_runtime import available_providers
-from yolo_eval.backends.runtimes.open_vino import available_precisions
-from yolo_eval.backends.runtimes.opencv_dnn import available_targets
+from yolo_eval.backends.options import ModelOptions
+from yolo_eval.backends.runtimes.protocol import Runtime, Target
 from yolo_eval.backends.runtimes.registry import installed_engines, runtime_class
 from yolo_eval.commands.bench.onnx_size import onnx_size
 from yolo_eval.commands.bench.result import Bench, ModelSize, Trial, Workload
@@ -35,7 +32,6 @@ from yolo_eval.engine.open_model import find_weights
 from yolo_eval.network.load import load_network
 from yolo_eval.network.shapes import count_flops, count_parameters
 
-Target = tuple[str, dict[str, Any]]  # its name, and the settings that choose it
 PRECISIONS = ("fp32", "fp16", "bf16")  # --precision names the last that is tried
 FLOAT32_TORCH = {"engine": "torch", "device": "cpu", "precision": "fp32"}
 
@@ -48,12 +44,13 @@ def bench(settings: Settings, workload: Workload, checkpoint: str | None = None)
         raise InputError(f"--reference takes the .pt file that the model was made from, not {original}")
     network = load_network(original) if original else None
     read_image(workload.image)
-    engines, installed = _engines(path, settings), installed_engines()
+    options = settings.part(ModelOptions)
+    engines, installed = _engines(path, options), installed_engines()
     candidates = [
-        (engine, name, settings.replace(**{"engine": engine, "device": "", "precision": None, **chosen}))
+        (engine, name, options.replace(**{"engine": engine, "device": "", "precision": None, **chosen}))
         for engine in engines
         if engine in installed
-        for name, chosen in _targets_or_default(engine, settings, path)
+        for name, chosen in _targets(engine, options, path)
         if _on_device(name, settings)
     ]
     if not candidates:
@@ -74,7 +71,7 @@ def bench(settings: Settings, workload: Workload, checkpoint: str | None = None)
     reference = first
     if original and (original != path or (first.trial.engine, first.trial.target) != ("torch", "cpu")):
         once = dataclasses.replace(workload, batch_size=1, warm_up=0, runs=1)
-        job = Job(Trial("torch", "cpu", "fp32"), original, settings.replace(**FLOAT32_TORCH), once, canvas, first.fit)
+        job = Job(Trial("torch", "cpu", "fp32"), original, options.replace(**FLOAT32_TORCH), once, canvas, first.fit)
         if (reference := in_own_process(job)).trial.failure:
             raise InputError(f"the reference cannot run: {reference.trial.failure}")
 
@@ -93,7 +90,7 @@ def bench(settings: Settings, workload: Workload, checkpoint: str | None = None)
     )
 
 
-def _engines(path: Path, settings: Settings) -> list[str]:
+def _engines(path: Path, settings: ModelOptions) -> list[str]:
     """Every engine that could run `path`, or the one that was asked for."""
     if is_checkpoint(path):
         engines = ["torch", *engines_for(path.with_suffix(".onnx"), with_plugins=False)]
@@ -109,43 +106,13 @@ def _engines(path: Path, settings: Settings) -> list[str]:
     return engines
 
 
-def _targets_or_default(engine: str, settings: Settings, path: Path) -> list[Target]:
+def _targets(engine: str, settings: ModelOptions, path: Path) -> list[Target]:
     """An engine whose libraries do not load cannot list its targets. It gets one row, which fails with the reason."""
-    try:
-        return list(_targets(engine, settings, path))
-    except InputError:
-        return [(settings.device or "default", {"device": settings.device})]
-
-
-def _targets(engine: str, settings: Settings, path: Path) -> Iterator[Target]:
-    """What `engine` can use on this machine. bf16 joins only when it is asked for."""
     precisions = PRECISIONS[: PRECISIONS.index(settings.precision or "fp16") + 1]
-    gpu = next((device for device in parse_devices(settings.device) if device.startswith("cuda")), "cuda:0")
-    if engine == "torch":
-        on_cpu = ("fp32", "bf16") if is_checkpoint(path) else ("fp32",)
-        yield from (("cpu", {"device": "cpu", "precision": each}) for each in precisions if each in on_cpu)
-        for device in [gpu] if gpu_count() else ["mps"] if sys.platform == "darwin" else []:
-            yield from ((device, {"device": device, "precision": each}) for each in precisions if each != "bf16")
-    elif engine == "onnxruntime":
-        # Naming the provider also gives a checkpoint its whole graph, as the other engines get it.
-        for name, on_cuda in available_providers().items():
-            yield f"{gpu} {name}" if on_cuda else name, {"providers": (name,), "device": gpu if on_cuda else ""}
-    elif engine == "opencv":
-        for backend, targets in available_targets().items():
-            for target in targets if backend != "default" else ():
-                precision = "fp16" if target.endswith("_fp16") else "fp32"
-                if precision in precisions:
-                    name = target if backend == "opencv" else f"{target} {backend}"
-                    yield name, {"dnn_backend": backend, "dnn_target": target, "precision": precision}
-    elif engine == "openvino":
-        possible = [*available_precisions(), "bf16"]  # where it was asked for in vain, its row says so
-        yield from (("cpu", {"precision": each}) for each in precisions if each in possible)
-    elif engine == "tensorrt":
-        yield gpu, {"device": gpu}
-        if "fp16" in precisions and path.suffix.lower() != ".engine":
-            yield gpu, {"device": gpu, "precision": "fp16"}
-    else:
-        yield ("cpu", {}) if engine == "litert" else (settings.device or "default", {"device": settings.device})
+    try:
+        return list(runtime_class(engine).bench_targets(path, settings.device, precisions))
+    except InputError:
+        return list(Runtime.bench_targets(path, settings.device, precisions))
 
 
 def _on_device(target: str, settings: Settings) -> bool:

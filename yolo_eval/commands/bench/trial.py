@@ -16,15 +16,15 @@ from pathlib import Path
 import numpy as np
 
 from yolo_eval.backends.checkpoints.on_runtime import CheckpointOnRuntime
-from yolo_eval.backends.converted.exported import ExportedBackend, open_exported
+from yolo_eval.backends.converted.exported import open_exported
 from yolo_eval.backends.formats import is_checkpoint
+from yolo_eval.backends.options import ModelOptions
 from yolo_eval.backends.protocol import Backend, Fit, Streams, whole_strides
 from yolo_eval.backends.runtimes.registry import one_line
 from yolo_eval.commands.bench.result import Figures, Trial, Workload
 from yolo_eval.commands.single_calls import output_parts, timed_call
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Floats
-from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.batches.letterbox import fit_image
 from yolo_eval.datasets.files.images import read_image
 from yolo_eval.engine.children import CHILD_COMMAND, child_input
@@ -35,7 +35,7 @@ from yolo_eval.network.load import load_network
 class Job:
     trial: Trial
     path: Path
-    settings: Settings
+    settings: ModelOptions
     workload: Workload
     # In place of the model's own, so that a reference sees the same pixels.
     canvas: tuple[int, int] | None = None
@@ -90,8 +90,7 @@ def _measure(job: Job) -> Outcome:
         info = backend.info
         side = whole_strides(job.settings.for_kind(info.kind).imgsz, info.stride)
         height, width = job.canvas or info.input_size or (side, side)
-        fixed_batch = backend.fixed_batch if isinstance(backend, ExportedBackend) else None
-        images = np.empty((fixed_batch or workload.batch_size, height, width, 3), np.uint8)
+        images = np.empty((backend.fixed_batch or workload.batch_size, height, width, 3), np.uint8)
         fit_image(read_image(workload.image), images[0], max(height, width), job.fit or info.fit)
         images[1:] = images[0]
         inputs = backend.prepare(backend.upload(images))

@@ -13,6 +13,7 @@ from itertools import pairwise
 import onnx
 from onnx import TensorProto, helper
 
+from yolo_eval.backends.options import ModelOptions
 from yolo_eval.backends.runtimes.onnx_file import at_shape, inferred_shapes
 from yolo_eval.backends.runtimes.protocol import Runtime
 from yolo_eval.backends.runtimes.registry import open_runtime
@@ -131,7 +132,9 @@ class Inspected:
             else:
                 model.graph.node.append(helper.make_node("Cast", [tap.tensor], [name], to=TensorProto.FLOAT))
             model.graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, None))
-        return open_runtime("onnxruntime", model.SerializeToString(), Settings(device="cpu"), usable_cores())
+        return open_runtime(
+            "onnxruntime", model.SerializeToString(), Settings(device="cpu").part(ModelOptions), usable_cores()
+        )
 
 
 def shared_tensors(original: Inspected, converted: Inspected, layers_only: bool) -> dict[str, tuple[str, str]]:

@@ -10,10 +10,10 @@ from pathlib import Path
 import onnx
 
 from yolo_eval import __version__
-from yolo_eval.backends.feeding import fit_of
 from yolo_eval.backends.formats import is_checkpoint
+from yolo_eval.backends.kinds import IMAGENET_MEAN, IMAGENET_SCALE, KINDS
 from yolo_eval.backends.metadata import Metadata
-from yolo_eval.backends.protocol import IMAGENET_MEAN, IMAGENET_SCALE, whole_strides
+from yolo_eval.backends.protocol import whole_strides
 from yolo_eval.commands.export.quantise import Calibration, quantise
 from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
@@ -56,7 +56,7 @@ def export(
     `size` is height and width. `int8` calibrates on `settings.count` images of `split` in `settings.data`.
     """
     source = find_weights(settings.weights[0], settings.root)
-    output = output or source.with_name(f"{source.stem}{'-int8' * int8}.onnx")
+    output = output or source.with_name(f"{source.stem}-int8.onnx" if int8 else f"{source.stem}.onnx")
     network = _load(source)
     _check_output(output, settings.exist_ok)
     shape = InputShape(batch, *_fitted(size or (settings.for_kind(network.kind).imgsz,) * 2, network), dynamic)
@@ -114,15 +114,15 @@ def _fitted(size: tuple[int, int], network: Network) -> tuple[int, int]:
 
 
 def _metadata(network: Network) -> Metadata:
-    classifier = network.kind == "classify"
+    traits = KINDS[network.kind]
     return Metadata(
         task=network.kind,
         names=network.names,
         stride=network.stride,
-        output_layout="logits" if classifier else "rows",
-        box_units=None if classifier else "pixels",
-        mean=IMAGENET_MEAN if classifier else (0, 0, 0),
-        scale=IMAGENET_SCALE if classifier else (1 / 255,) * 3,
+        output_layout=traits.export_layout,
+        box_units=traits.export_box_units,
+        mean=IMAGENET_MEAN if traits.imagenet_input else (0, 0, 0),
+        scale=IMAGENET_SCALE if traits.imagenet_input else (1 / 255,) * 3,
         pixel_format="rgb",
-        resize=fit_of(Metadata(), network.kind).rule,
+        resize=traits.resize_rules[0],
     )

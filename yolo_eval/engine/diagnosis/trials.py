@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from yolo_eval.backends.formats import is_checkpoint
-from yolo_eval.backends.protocol import IMAGENET_MEAN, IMAGENET_SCALE, Backend, Wrapper
+from yolo_eval.backends.kinds import IMAGENET_MEAN, IMAGENET_SCALE
+from yolo_eval.backends.protocol import Backend, Wrapper
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.findings import Cause
 from yolo_eval.core.records import ClassRecord, Floats, ImageRecord, Instances
