@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from yolo_eval import classify, metrics, segment
+    from yolo_eval.commands.api import compare, score
+    from yolo_eval.commands.compare.result import Comparison
     from yolo_eval.core.errors import InputError
     from yolo_eval.core.result import Result
     from yolo_eval.engine.evaluate import evaluate
@@ -13,20 +15,24 @@ if TYPE_CHECKING:
     from yolo_eval.yolov5.run import run
 
 __version__ = "0.1.0"
-__all__ = ["DetectMultiBackend", "InputError", "Loader", "Result", "classify", "evaluate", "metrics", "run", "segment"]
+__all__ = ["Comparison", "DetectMultiBackend", "InputError", "Loader", "Result", "compare", "evaluate", "run", "score"]
+__all__ += ["classify", "metrics", "segment"]
 
 _HOMES = {
+    "Comparison": "commands.compare.result",
     "DetectMultiBackend": "yolov5.multi_backend",
     "InputError": "core.errors",
     "Loader": "yolov5.loader",
     "Result": "core.result",
+    "compare": "commands.api",
     "evaluate": "engine.evaluate",
     "run": "yolov5.run",
+    "score": "commands.api",
 }
 
 
 def __getattr__(name: str) -> Any:
-    """Each name is imported when first used, so that none pays for another's libraries."""
+    """Import each name when it is first used, so that `import yolo_eval` loads no heavy library."""
     if name in _HOMES:
         return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
     if name in __all__:

@@ -1,4 +1,4 @@
-"""What a copy of val.py needs to stand in for YOLOv5's. Copies live in users' trees, so this stays as it is."""
+"""What our val.py needs to stand in for YOLOv5's. Users keep copies of val.py, so this interface must not change."""
 
 import argparse
 import functools

@@ -1,16 +1,19 @@
 """Flags as people type them, and the messages for those they mistype."""
 
 import inspect
+import json
+import re
 import subprocess
 import sys
 
 import pytest
+import yaml
 from support import DEMO_DATA, DEMO_FLAGS, DEMO_WEIGHTS, ROOT, run_command
 
 import yolo_eval
 from yolo_eval.backends.devices import parse_devices
 from yolo_eval.cli.flags import settings_from
-from yolo_eval.cli.val import parse_options
+from yolo_eval.cli.val import OTHER_COMMANDS, parse_options
 
 
 def parsed(line, kind="detect"):
@@ -136,6 +139,28 @@ def imported_by(*arguments, cwd=ROOT):
 @pytest.mark.parametrize("command", [[], ["score"], ["compare"], ["bench"], ["export"], ["model-eval"]])
 def test_help_loads_no_heavy_library(command):
     assert not imported_by("val.py", *command, "--help") & {"numpy", "cv2", "torch"}
+
+
+@pytest.mark.parametrize("command", ["val", *OTHER_COMMANDS])
+def test_help_opens_with_examples_and_groups_the_flags(command, tmp_path):
+    text = run_command(command, "--help", cwd=tmp_path).stdout
+    opening = text[: text.index("\noptions:")]
+    assert re.search(r"^examples:\n  yolo-eval ", opening, re.M)
+    assert len(opening.splitlines()) < 20
+    assert command != "val" or all(f"\n  {name} " in opening for name in OTHER_COMMANDS)
+    assert max(section.count("\n  -") for section in text.split("\n\n")) <= 11
+
+
+def test_val_names_the_default_command(tmp_path):
+    flags = [*DEMO_FLAGS, "--count", 4, "--no-plots", "--json"]
+    named, default = (json.loads(run_command(*words, *flags, cwd=tmp_path).stdout) for words in (["val"], []))
+    assert (named["settings"], named["metrics"]) == (default["settings"], default["metrics"])
+
+
+def test_the_options_can_be_saved_as_yaml():
+    options = vars(parse_options(["--data", "coco.yaml"], "detect"))
+    assert yaml.safe_load(yaml.safe_dump(options)) == options
+    assert "save_json: true" in yaml.safe_dump(options)
 
 
 def test_a_cpu_run_needs_no_torch(tmp_path):

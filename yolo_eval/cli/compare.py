@@ -1,74 +1,38 @@
-"""`yolo-eval compare`: what converting or quantising a model cost, and where."""
+"""Score models on the same pixels, and explain how each differs from the first.
 
-import argparse
-import sys
+examples:
+  yolo-eval compare best.pt best.onnx --data data.yaml
+  yolo-eval compare best.pt best-int8.onnx --data data.yaml --layers --max-drop 0.01
+"""
+
 from collections.abc import Sequence
-from contextlib import nullcontext, redirect_stdout, suppress
 
-from yolo_eval.cli.flags import FLAGS, Parser, make_parser, settings_from
-from yolo_eval.cli.val import GATE_FAILED, add_json_flag
-from yolo_eval.core.settings import DefaultStr
-from yolo_eval.report.text import print_lines, printed_first
-
-# Flags that write one model's files, or that would make the models' work differ; and those that are redefined below.
-_LEFT_OUT = {"augment", "study_sizes", "eval_ious", "fail_under", "plots", "weights", "task", "project"}
-
-
-def _tolerance(text: str) -> tuple[float, float]:
-    with suppress(ValueError):
-        cosine, euclidean = map(float, text.split(","))
-        if -1 <= cosine <= 1 and -1 <= euclidean <= 1:
-            return cosine, euclidean
-    raise argparse.ArgumentTypeError(f"expected two numbers up to 1, such as 0.99,0.99, not {text!r}")
-
-
-def _drop(text: str) -> tuple[str | None, float]:
-    metric, _, number = text.rpartition("=")
-    with suppress(ValueError):
-        if 0 <= float(number) < 1:
-            return metric or None, float(number)
-    raise argparse.ArgumentTypeError(f"expected a number from 0 to below 1, such as 0.01 or map50=0.01, not {text!r}")
-
-
-def _parser() -> Parser:
-    names = [name for name in FLAGS if name not in _LEFT_OUT and not name.startswith("save_")]
-    parser = make_parser("yolo-eval compare", "Score models on the same pixels, and explain the differences.", names)
-    add = parser.add_argument
-    add("models", nargs="*", metavar="MODEL", help="the original, then one or more made from it")
-    add("--weights", nargs="+", default=[], metavar="FILE", help="the same, as YOLOv5 spells it")
-    add("--layers", action="store_true", help="also compare every tensor that the models share")
-    tolerance = "exit with status 1 if a tensor is less alike: 0.99,0.99 suits float, 0.85,0.45 INT8; implies --layers"
-    add("--tolerance", type=_tolerance, metavar="COSINE,EUCLIDEAN", help=tolerance)
-    drop = "exit with status 1 if mAP50-95 or top-1 falls by more than X, or the METRIC that is named; may be repeated"
-    add("--max-drop", type=_drop, action="append", default=[], metavar="[METRIC=]X", help=drop)
-    add("--task", choices=("train", "val", "test"), default="val", help="the split (default: val)")
-    add("--project", default=DefaultStr("runs/compare"), metavar="DIR", help="folder that holds the run folders")
-    add_json_flag(parser)
-    return parser
+from yolo_eval.cli.flags import make_parser
+from yolo_eval.cli.results import conclude
+from yolo_eval.commands.api import COMPARE_DEFAULTS, COMPARE_OPTIONS, SPLITS, compare
 
 
 def main(arguments: Sequence[str]) -> int:
-    parser = _parser()
+    parser = make_parser(
+        "yolo-eval compare",
+        __doc__,
+        COMPARE_OPTIONS,
+        weights={"default": (), "help": "another way to name the models"},
+        task={"choices": SPLITS, "help": "the split of --data"},
+        project={"default": COMPARE_DEFAULTS["project"]},
+    )
+    parser.usage = "%(prog)s MODEL MODEL ... [options]"
+    add = parser.add_argument
+    add("models", nargs="*", metavar="MODEL", help="the original, then one or more models made from it")
+    add("--layers", action="store_true", help="also compare every tensor that the models share")
+    tolerance = "exit with status 1 if a layer is less similar than this: try 0.99,0.99 for float, 0.85,0.45 for INT8"
+    add("--tolerance", metavar="COSINE,EUCLIDEAN", help=tolerance)
+    drop = "exit with status 1 if mAP50-95, top-1 or the METRIC that you name falls by more than X; may be repeated"
+    add("--max-drop", action="append", metavar="[METRIC=]X", help=drop)
+    parser.add_json_flag()
     options = parser.parse_intermixed_args(arguments)
-    models = [*options.models, *options.weights]
-    if len(models) < 2:
-        parser.error("name at least two models: the original, then what was made from it")
-    settings = settings_from(options, weights=models)
+    options.weights = [*options.models, *options.weights]
+    keywords = {name: getattr(options, name) for name in (*COMPARE_OPTIONS, "layers", "tolerance", "max_drop")}
+    from yolo_eval.commands.compare.files import comparison_as_json
 
-    from yolo_eval.commands.compare.files import comparison_as_json, save_comparison
-    from yolo_eval.commands.compare.result import Tolerance
-    from yolo_eval.commands.compare.run import compare
-    from yolo_eval.commands.compare.tables import print_comparison
-    from yolo_eval.report.files.run_folder import create_run_folder
-
-    as_json = getattr(options, "json", False)
-    with redirect_stdout(sys.stderr) if as_json else nullcontext():
-        tolerance = options.tolerance and Tolerance(*options.tolerance)
-        comparison = compare(settings, layers=options.layers, tolerance=tolerance, max_drops=options.max_drop)
-        with printed_first(lambda: print_comparison(comparison)):
-            folder = create_run_folder(settings)
-            save_comparison(comparison, folder)
-        print_lines([f"Results saved to {folder}", *([f"Report: {folder / 'report.html'}"] if settings.report else [])])
-    if as_json:
-        print(comparison_as_json(comparison))
-    return 0 if comparison.passed else GATE_FAILED
+    return conclude(options, lambda: [compare(**keywords)], comparison_as_json)

@@ -24,9 +24,9 @@ _NATIVE_EXIT = b"error: a native library ended the process, most likely because 
 
 
 def exit_failed(error: BaseException, leave: Callable[[int], NoReturn] = os._exit) -> NoReturn:
-    """Say what went wrong, and `leave`: by default at once, since a normal exit would wait for every thread."""
+    """Say what went wrong, and call `leave`. The default exits at once, without waiting for other threads."""
     status = FAILED
-    with suppress(Exception):  # without memory or a stderr, the status alone must do
+    with suppress(Exception):  # without memory or a stderr, we can still exit with the status
         status, message = _explained(error)
         discard_unfinished()
         if message:

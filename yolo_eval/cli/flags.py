@@ -1,33 +1,66 @@
-"""A parser made from `Settings`, so that flags, defaults and help are written once."""
+"""A parser made from `Settings`, so that each flag, its default and its help are written once."""
 
 import argparse
 import dataclasses
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NoReturn
 
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.settings import Settings, flag_name
+from yolo_eval.core.settings import FLAGS, SCORE_FLAGS, VALIDATION_FLAGS, YOLOV5_FLAGS, Settings, flag_name
 
-FLAGS = {setting.name: setting for setting in dataclasses.fields(Settings) if setting.metadata}
-_NAMES = list(FLAGS)
-YOLOV5_SETTINGS = _NAMES[: _NAMES.index("dnn") + 1]
+CONVERTED_MODEL_FLAGS = VALIDATION_FLAGS[VALIDATION_FLAGS.index("mean") :]
+# The sections of --help. A command's own flags come before them, under "options".
+_SECTIONS = {
+    "data": ("data", "task", "annotations", "label_file", "count", "classes", "single_cls", "match_classes", "strict"),
+    "model and images": ("weights", "trust_code", "imgsz", "batch_size", "rect", "augment", "study_sizes"),
+    "detections": ("conf_thres", "iou_thres", "max_det"),
+    "scores": ("mask_resolution", "coco_engine", "coco_max_det", "at_conf", "at_iou", "eval_ious", "fail_under"),
+    "printing and pictures": ("verbose", "report", "plots"),
+    "files": ("project", "name", "exist_ok", "save_txt", "save_hybrid", "save_conf", "save_json"),
+    "hardware": ("device", "workers", "half", "precision", "engine", "providers", "dnn", "dnn_backend", "dnn_target"),
+    "formats, where a file does not state its own": (*CONVERTED_MODEL_FLAGS, *SCORE_FLAGS),
+}
 
 
 class Parser(argparse.ArgumentParser):
-    """Reports a wrong flag as one line, and resolves an abbreviation among YOLOv5's flags before ours."""
+    """Reports a wrong flag in one line, and resolves an abbreviation among YOLOv5's flags before ours."""
 
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        self.yolov5_flags: list[list[str]] = []  # each setting's spellings
-        self.all_flags: set[str] = set()
-        super().__init__(*arguments, **options)
+    def __init__(self, prog: str, introduction: str | None) -> None:
+        """`introduction` opens --help, with its lines as they are written."""
+        layout = argparse.RawDescriptionHelpFormatter
+        super().__init__(prog, "%(prog)s [options]", introduction, formatter_class=layout)
+        self._yolov5_spellings: list[list[str]] = []
+        sections = {title: self.add_argument_group(title) for title in _SECTIONS}
+        self._section_of = {name: sections[title] for title, names in _SECTIONS.items() for name in names}
 
-    def add_argument(self, *names: str, **options: Any) -> argparse.Action:
-        self.all_flags.update(names)
-        return super().add_argument(*names, **options)
+    def add_setting(self, name: str, **changes: Any) -> None:
+        """Add the flag of a setting. `changes` replace its default, its help or other arguments of `add_argument`."""
+        argument = {"default": FLAGS[name].default, **FLAGS[name].metadata, **changes}
+        default = argument["default"]
+        flags = [flag_name(f"no_{name}" if default is True else name), *argument.pop("aliases", ())]
+        if isinstance(default, bool):
+            argument["action"] = "store_false" if default else "store_true"
+        elif default and "(default" not in argument["help"]:
+            argument["help"] += f" (default: {' '.join(map(str, default)) if isinstance(default, tuple) else default})"
+        if isinstance(default, tuple):
+            argument["default"] = list(default)
+        self._section_of.get(name, self).add_argument(*flags, dest=name, **argument)
+        if name in YOLOV5_FLAGS:
+            self._yolov5_spellings.append(flags)
+
+    def add_json_flag(self) -> None:
+        help = "print only the result on stdout, as JSON"
+        self.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help=help)
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see {self.prog} --help)")
+
+    def refuse(self, *mistakes: tuple[object, str]) -> None:
+        """Each mistake is a condition and its message. Report the first whose condition is true."""
+        for made, message in mistakes:
+            if made:
+                self.error(message)
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         words: Sequence[str] = sys.argv[1:] if args is None else args
@@ -35,28 +68,19 @@ class Parser(argparse.ArgumentParser):
 
     def _spelled_out(self, word: str) -> str:
         prefix, equals, value = word.partition("=")
-        if not prefix.startswith("--") or prefix in self.all_flags:
+        if not prefix.startswith("--") or prefix in self._option_string_actions:
             return word
-        matches = [flags[0] for flags in self.yolov5_flags if any(flag.startswith(prefix) for flag in flags)]
+        matches = [flags[0] for flags in self._yolov5_spellings if any(flag.startswith(prefix) for flag in flags)]
         return matches[0] + equals + value if len(matches) == 1 else word
 
 
-def make_parser(prog: str, description: str, setting_names: Collection[str] = FLAGS, **options: Any) -> Parser:
-    """A parser with the flags of `setting_names`, to which a command may add its own."""
-    parser = Parser(prog=prog, description=description, **options)
-    for name in setting_names:
-        default, argument = FLAGS[name].default, dict(FLAGS[name].metadata)
-        flags = [flag_name(f"no_{name}" if default is True else name), *argument.pop("aliases", ())]
-        if isinstance(default, bool):
-            argument["action"] = "store_false" if default else "store_true"
-        elif default:
-            shown = " ".join(map(str, default)) if isinstance(default, tuple) else default
-            argument["help"] += f" (default: {shown})"
-        if isinstance(default, tuple):
-            default = list(default)
-        parser.add_argument(*flags, dest=name, default=default, **argument)
-        if name in YOLOV5_SETTINGS:
-            parser.yolov5_flags.append(flags)
+def make_parser(
+    prog: str, introduction: str | None, names: Collection[str] = VALIDATION_FLAGS, **changes: Mapping[str, Any]
+) -> Parser:
+    """A parser with the flags of the settings in `names`. `changes` holds, by setting, those of `add_setting`."""
+    parser = Parser(prog, introduction)
+    for name in names:
+        parser.add_setting(name, **changes.get(name, {}))
     return parser
 
 

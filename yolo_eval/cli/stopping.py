@@ -1,4 +1,4 @@
-"""Ctrl-C, SIGTERM and SIGHUP: the run unwinds, its temporary files go, and the status names the signal."""
+"""On Ctrl-C, SIGTERM or SIGHUP, stops the run, removes its temporary files, and exits with the signal's status."""
 
 import os
 import signal
@@ -19,11 +19,11 @@ _exiting = threading.Lock()
 
 @contextmanager
 def stopping_on(signals: Iterable[signal.Signals]) -> Iterator[None]:
-    """End the process cleanly on these signals. One that `nohup` ignores or a script handles is left as it is."""
+    """End the process cleanly on these signals. A signal that `nohup` ignores or a script handles is left alone."""
     received: list[int] = []
 
     def unwind(number: int, _: object) -> None:
-        """Unwind as usual, but not for long: a thread that is being waited for may be deep in a library."""
+        """Raise as Ctrl-C does, but set a deadline: the run may be waiting for a thread that is inside a library."""
         if not received:  # a second signal must not break off the cleaning up
             received.append(number)
             threading.Timer(CLEAN_UP_SECONDS, _exit_stopped, [number]).start()
@@ -42,7 +42,7 @@ def stopping_on(signals: Iterable[signal.Signals]) -> Iterator[None]:
 
 
 def discard_temporary_folders_on_failure() -> None:
-    """Take note of every folder that `tempfile` makes, also for a library: there may be no time to unwind to it."""
+    """Record every folder that `tempfile` makes, even for a library, whose own clean-up may not get time to run."""
 
     def on_event(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "tempfile.mkdtemp":

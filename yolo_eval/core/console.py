@@ -1,4 +1,4 @@
-"""Results go to stdout; notices and progress go to stderr."""
+"""Notices, warnings and progress bars. They go to stderr, so that stdout holds only results."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from yolo_eval.core.findings import Finding, record_finding
+from yolo_eval.core.notices import is_quiet, is_shown
 
 if TYPE_CHECKING:
     from tqdm import tqdm
@@ -22,19 +23,20 @@ class _CurrentStderr(logging.Handler):
 
 LOGGER = logging.getLogger("yolo_eval")
 LOGGER.addHandler(_CurrentStderr())
+LOGGER.addFilter(lambda record: is_shown(record.getMessage()))
 LOGGER.setLevel(logging.INFO)
 LOGGER.propagate = False
 
 
 def notice(message: str, *, code: str | None = None) -> None:
-    """Tell the user of a choice made on their behalf. One that bears on the score has the `code` of a finding."""
+    """Tell the user of a choice made on their behalf. With a `code`, it is also recorded as a finding."""
     LOGGER.info(message)
     if code:
         record_finding(Finding(code, message, shown=True))
 
 
 def warn(message: str, *, code: str | None = None) -> None:
-    """Tell the user of something that they may not expect. What bears on the score has the `code` of a finding."""
+    """Tell the user of something that they may not expect. With a `code`, it is also recorded as a finding."""
     LOGGER.warning("WARNING: %s", message)
     if code:
         record_finding(Finding(code, message, shown=True))
@@ -47,5 +49,5 @@ def progress(total: int | None, description: str, unit: str = "image", **options
     class Bar(tqdm):
         monitor_interval = 0  # tqdm's watchdog thread would outlive the run
 
-    hidden = not (sys.stderr.isatty() and LOGGER.isEnabledFor(logging.INFO))
+    hidden = is_quiet() or not (sys.stderr.isatty() and LOGGER.isEnabledFor(logging.INFO))
     return Bar(total=total, desc=description, unit=unit, leave=False, disable=hidden, **options)

@@ -1,4 +1,4 @@
-"""Every setting of a run, with its default and its help. The parser and `run()` both read them from here."""
+"""Every setting of a run, with its default and its help. The commands and the Python functions all read them here."""
 
 from __future__ import annotations
 
@@ -37,7 +37,8 @@ class DefaultFloat(Default, float):
     """A `float` that the user did not choose."""
 
 
-IMPLIED = DefaultInt(True)  # `save_json` where only the name coco.yaml asks for it, which holds for detectors alone
+# A dataset named coco.yaml turns `save_json` on, but only for a detector. Until the model is known, it has this value.
+IMPLIED = DefaultInt(True)
 KIND_DEFAULTS: dict[Kind, dict[str, Any]] = {
     "detect": {"save_json": True},
     "segment": {"save_json": False, "project": DefaultStr("runs/val-seg")},
@@ -51,119 +52,141 @@ KIND_DEFAULTS: dict[Kind, dict[str, Any]] = {
 
 
 def _flag(default: Any, help: str, **argparse_options: Any) -> Any:
-    """A setting that is also a flag. `argparse_options` are `add_argument`'s, plus `aliases`."""
+    """A setting that is also a flag. `argparse_options` are those of `add_argument`, plus `aliases`.
+
+    `help` starts with a verb and says what the flag is for, because the message that refuses the flag quotes it.
+    """
     return field(default=default, metadata={"help": help, **argparse_options})
 
 
-def _several(help: str, type: type, metavar: str, default: tuple[Any, ...] = ()) -> Any:
-    return _flag(default, help, type=type, nargs="+", metavar=metavar)
+def _number(default: float | None, help: str, **argparse_options: Any) -> Any:
+    as_typed = {"type": int, "metavar": "N"} if isinstance(default, int) else {"type": float, "metavar": "X"}
+    return _flag(default, help, **as_typed | argparse_options)
+
+
+def _several(help: str, metavar: str, type: type = str, default: tuple[Any, ...] = (), **argparse_options: Any) -> Any:
+    return _flag(default, help, type=type, nargs="+", metavar=metavar, **argparse_options)
+
+
+def _choice(choices: str, help: str, default: str | None = None) -> Any:
+    return _flag(default, help, choices=choices.split())
 
 
 @dataclass(frozen=True)
 class Settings:
-    """What to validate and how. Lists, single values and paths are accepted where a field holds a tuple or a `str`."""
+    """What to validate and how. A field that holds a tuple also accepts a list or one value, and a `str` a path."""
 
-    # YOLOv5's flags.
+    # The flags of YOLOv5's val.py. As there, one that does not apply to a run is ignored.
     data: str | Mapping[str, Any] = _flag(
-        DefaultStr("data/coco128.yaml"), "dataset YAML, archive, or folder of images or classes", metavar="PATH"
+        DefaultStr("data/coco128.yaml"), "a dataset YAML, an archive, or a folder of images or classes", metavar="PATH"
     )
     weights: tuple[str, ...] = _several(
-        "model; several .pt files form an ensemble", str, "FILE", (DEFAULT_WEIGHTS["detect"],)
+        "the model; several .pt files form an ensemble", "FILE", default=(DEFAULT_WEIGHTS["detect"],)
     )
-    batch_size: int = _flag(DefaultInt(32), "images that share a canvas (classifiers: 128)", type=int, metavar="N")
-    imgsz: int = _flag(
-        DefaultInt(640), "image size (classifiers: 224)", type=int, metavar="PIXELS", aliases=("--img", "--img-size")
+    batch_size: int = _number(DefaultInt(32), "pad this many images to a shared canvas; classifiers use 128")
+    imgsz: int = _number(
+        DefaultInt(640), "the image size; classifiers use 224", metavar="PIXELS", aliases=("--img", "--img-size")
     )
-    conf_thres: float = _flag(DefaultFloat(0.001), "lowest confidence kept", type=float, metavar="X")
-    iou_thres: float = _flag(DefaultFloat(0.6), "IoU above which NMS suppresses", type=float, metavar="X")
-    max_det: int = _flag(DefaultInt(300), "most detections per image; rises in dense scenes", type=int, metavar="N")
-    task: str = _flag("val", "a split, or a timing task", choices=("train", "val", "test", "speed", "study"))
+    conf_thres: float = _number(DefaultFloat(0.001), "keep the detections above this confidence")
+    iou_thres: float = _number(DefaultFloat(0.6), "let NMS suppress boxes that overlap by more than this IoU")
+    max_det: int = _number(DefaultInt(300), "keep at most N detections per image; the default rises in dense scenes")
+    task: str = _choice("train val test speed study", "the split to score, or a timing task", "val")
     device: str = _flag("", "cpu, 0, cuda:0, 0,1 or mps (default: the first GPU, else the CPU)")
-    workers: int = _flag(DefaultInt(8), "most threads that load images", type=int, metavar="N")
+    workers: int = _number(DefaultInt(8), "load images on at most N threads")
     single_cls: bool = _flag(False, "treat all classes as one")
-    augment: bool = _flag(False, "test-time augmentation")
-    verbose: bool = _flag(False, "a table row for every class")
-    save_txt: bool = _flag(False, "write detections to labels/*.txt")
-    save_hybrid: bool = _flag(False, "write labels and detections together to labels/*.txt")
+    augment: bool = _flag(False, "use test-time augmentation")
+    verbose: bool = _flag(False, "print a table row for every class")
+    save_txt: bool = _flag(False, "write the detections to labels/*.txt")
+    save_hybrid: bool = _flag(False, "write the labels and the detections together to labels/*.txt")
     save_conf: bool = _flag(False, "add confidences to the txt files")
-    save_json: bool = _flag(False, "write detections as COCO JSON and print all COCO figures")
-    project: str = _flag(DefaultStr("runs/val"), "folder that holds the run folders", metavar="DIR")
-    name: str = _flag("exp", "name of the run folder")
+    save_json: bool = _flag(False, "write the detections as COCO JSON, and print all COCO figures")
+    project: str = _flag(DefaultStr("runs/val"), "choose the folder that holds the run folders", metavar="DIR")
+    name: str = _flag("exp", "name the run folder")
     exist_ok: bool = _flag(False, "reuse the run folder instead of numbering a new one")
-    half: bool = _flag(False, "FP16 on a GPU")
+    half: bool = _flag(False, "use FP16 on a GPU")
     dnn: bool = _flag(False, "run ONNX files with OpenCV DNN")
 
+    # Our own flags start here. One that does not apply to a run is refused: see engine/applicability.py.
     # What is scored.
-    annotations: str | None = _flag(None, "COCO JSON with the truth", metavar="FILE")
-    label_file: str | None = _flag(None, "a classifier's truth: lines of `name id`, or of `id`", metavar="FILE")
-    count: int = _flag(0, "score only the first N images (0: all)", type=int, metavar="N")
-    classes: tuple[str, ...] = _several("score only these classes, by name or index", str, "CLASS")
-    match_classes: str | None = _flag(None, "how the model's classes map to the data's", choices=("name", "index"))
-    strict: bool = _flag(False, "a bad image or label is an error instead of being left out")
-    rect: str = _flag("batch", "whose shape decides an image's canvas", choices=("batch", "image", "square"))
-    mask_resolution: str | None = _flag(
-        None, "where masks are scored (default: input with --save-json, else proto)", choices=("proto", "input")
+    annotations: str | None = _flag(None, "read the true boxes and masks from this COCO JSON", metavar="FILE")
+    label_file: str | None = _flag(None, "read a classifier's labels from lines of `name id` or `id`", metavar="FILE")
+    count: int = _number(0, "score only the first N images of --data (default: all)")
+    classes: tuple[str, ...] = _several("score only these classes of --data, given by name or index", "CLASS")
+    match_classes: str | None = _choice("name index", "say how the predicted classes map to those of the dataset")
+    strict: bool = _flag(False, "stop at a bad image or label in --data instead of leaving it out")
+    rect: str = _choice("batch image square", "choose the canvas of a .pt detector or segmenter", "batch")
+    mask_resolution: str | None = _choice(
+        "proto input", "choose the size at which a segmenter's masks are scored (default: proto; --save-json: input)"
     )
-    coco_engine: str = _flag("hotcoco", "library that runs the COCO protocol", choices=("hotcoco", "pycocotools"))
-    coco_max_det: int = _flag(
-        DefaultInt(100), "detections per image and class that the COCO figures count; rises too", type=int, metavar="N"
+    coco_engine: str = _choice("hotcoco pycocotools", "choose the library that computes the COCO figures", "hotcoco")
+    coco_max_det: int = _number(
+        DefaultInt(100), "count N detections per image and class in the COCO figures; the default rises in dense scenes"
     )
-    study_sizes: tuple[int, ...] = _several("image sizes of --task study", int, "PIXELS", tuple(range(256, 1537, 128)))
+    study_sizes: tuple[int, ...] = _several(
+        "list the image sizes for the command's --task study", "PIXELS", int, tuple(range(256, 1537, 128))
+    )
 
     # What is reported.
-    at_conf: float | None = _flag(None, "confidence of the counts and the confusion matrix", type=float, metavar="X")
-    at_iou: float | None = _flag(None, "IoU of the counts and the confusion matrix", type=float, metavar="X")
-    eval_ious: tuple[float, ...] = _several("also give mAP at these IoU thresholds", float, "X")
-    fail_under: tuple[str, ...] = _flag(
-        (),
-        "exit with status 1 below a score: map50=0.5, or person:recall=0.8",
-        type=str,
-        nargs="+",
-        action="extend",
-        metavar="GATE",
+    at_conf: float | None = _number(None, "count true and false detections above this confidence")
+    at_iou: float | None = _number(None, "count true and false detections at this IoU")
+    eval_ious: tuple[float, ...] = _several("also report mAP at these IoU thresholds", "X", float)
+    fail_under: tuple[str, ...] = _several(
+        "fail the run, with status 1, below a score such as map50=0.5 or person:recall=0.8", "GATE", action="extend"
     )
-    report: bool = _flag(False, "write report.html")
-    plots: bool = _flag(True, "skip the pictures")
+    report: bool = _flag(False, "write report.html into the run folder")
+    plots: bool = _flag(True, "skip the pictures")  # the flag is --no-plots
 
     # How the model runs.
-    engine: str = _flag("auto", "auto, torch, onnxruntime, openvino, opencv, tensorrt, litert, or a plug-in's name")
-    precision: str | None = _flag(None, "arithmetic; bf16 is for CPUs that have it", choices=("fp32", "fp16", "bf16"))
-    providers: tuple[str, ...] = _several("ONNX Runtime execution providers, in order", str, "NAME")
-    dnn_backend: str = _flag("default", "OpenCV DNN backend: opencv, cuda, vkcom ...", metavar="NAME")
-    dnn_target: str = _flag("cpu", "OpenCV DNN target: cpu, opencl, cuda_fp16 ...", metavar="NAME")
+    engine: str = _flag("auto", "run a file on torch, onnxruntime, openvino, opencv, tensorrt, litert or a plug-in")
+    precision: str | None = _choice("fp32 fp16 bf16", "choose the arithmetic; bf16 needs a CPU that has it")
+    providers: tuple[str, ...] = _several("list ONNX Runtime's execution providers, in order of preference", "NAME")
+    dnn_backend: str = _flag("default", "choose the backend of --engine opencv, such as cuda or vkcom", metavar="NAME")
+    dnn_target: str = _flag("cpu", "choose the target of --engine opencv, such as opencl or cuda_fp16", metavar="NAME")
     trust_code: str | None = _flag(
-        None, "run the code that a model needs, importing a fork from DIR", nargs="?", const="", metavar="DIR"
+        None, "run the code that a model file needs, importing a fork from DIR", nargs="?", const="", metavar="DIR"
     )
 
     # How a converted model is fed and read, where its metadata does not say.
-    mean: tuple[str, ...] = _several("input = (pixel - mean) * scale, with pixels in 0-255", str, "X")
-    scale: tuple[str, ...] = _several("see --mean; 1/255 may be written so", str, "X")
-    pixel_format: str | None = _flag(None, "channel order of the input", choices=("rgb", "bgr", "gray"))
-    resize: str | None = _flag(None, "how an image is fitted to the input", choices=("letterbox", "stretch", "crop"))
-    anchors: tuple[str, ...] = _several("of raw heads: their .pt file, yolov5, or pixels: 10,13,16,30 ...", str, "W,H")
-    output_layout: str | None = _flag(
-        None,
-        "what the outputs hold",
-        choices=("rows", "anchor-free", "corners", "end-to-end", "raw", "raw-sigmoid", "logits", "probabilities"),
+    mean: tuple[str, ...] = _several("feed a converted model (pixel - mean) * scale, with pixels in 0-255", "X")
+    scale: tuple[str, ...] = _several("scale a converted model's input, as in --mean; 1/255 is a valid number", "X")
+    pixel_format: str | None = _choice("rgb bgr gray", "give the channel order of a converted model's input")
+    resize: str | None = _choice("letterbox stretch crop", "choose how images are fitted to a converted model's input")
+    anchors: tuple[str, ...] = _several(
+        "decode a converted model's raw heads with these anchors: a .pt file, yolov5, or pixels like 10,13,16,30", "W,H"
     )
-    box_units: str | None = _flag(None, "units of decoded boxes", choices=("pixels", "normalised"))
-    crop_fraction: float | None = _flag(None, "share of the short side that a crop keeps", type=float, metavar="X")
-    interpolation: str | None = _flag(None, "resize filter", choices=("linear", "pil-bilinear", "pil-bicubic"))
+    output_layout: str | None = _choice(
+        "rows anchor-free corners end-to-end raw raw-sigmoid logits probabilities",
+        "say what a converted model's outputs hold",
+    )
+    box_units: str | None = _choice("pixels normalised", "give the units of a converted model's boxes")
+    crop_fraction: float | None = _number(None, "keep this share of the short side in a converted classifier's crop")
+    interpolation: str | None = _choice("linear pil-bilinear pil-bicubic", "choose a converted model's resize filter")
 
-    # Not flags.
-    root: Path = field(default_factory=Path.cwd)  # where default weights, runs/ and a relative dataset `path` start
-    timed: bool = False  # the speed is the point: warm up, and keep no more images in flight than `batch_size`
-    alone: bool = False  # only the caller's own thread runs the model, so one call gets all the cores
-    keep_logits: bool = False  # a classifier's records hold all its logits, for a loss
-    iou_type: tuple[str, ...] = ()  # what `score` scores beside boxes
-    sigmas: tuple[float, ...] = ()  # its keypoints' spreads
-    match_images: str | None = None  # how `score` reads a JSON's image ids
-    category_ids: str | None = None  # how it reads the category ids
-    columns: str | None = None  # and the numbers of a box
-    credit_cut_curves: bool = False  # a command that cuts the curves by default keeps YOLOv5's AP for any model
-    protocol: str = "yolov5"  # the rules of scoring; see metrics/detection/protocols
-    overlap: bool = False  # smaller true masks cover larger ones
-    mask_downsample_ratio: int = 1
+    # Flags of `score` alone, which say how to read saved predictions.
+    iou_type: tuple[str, ...] = _several(
+        "choose which saved predictions to score, besides boxes (default: all that the truth has too)",
+        "{bbox,segm,keypoints}",
+        choices=("bbox", "segm", "keypoints"),
+    )
+    sigmas: tuple[float, ...] = _several("give each saved keypoint's spread (default: COCO's 17)", "X", float)
+    match_images: str | None = _choice("id name", "match saved predictions to images by id, or by file name or stem")
+    category_ids: str | None = _choice(
+        "annotations index from-1 coco", "say how saved predictions number their classes; index counts from 0"
+    )
+    columns: str | None = _flag(None, "name the numbers of a saved box, as in class,conf,cx,cy,w,h", metavar="NAMES")
+
+    # Arguments of YOLOv5's segment.val.run(), which has no flags for them.
+    overlap: bool = False  # Smaller true masks cover larger ones.
+    mask_downsample_ratio: int = 1  # True masks are drawn this many times smaller than the canvas.
+
+    # The program sets the rest itself.
+    root: Path = field(default_factory=Path.cwd)  # Default weights, runs/ and a dataset's relative `path` start here.
+    protocol: str = "yolov5"  # The rules of scoring: see metrics/detection/protocols.
+    timed: bool = False  # The run measures speed, so it warms up and has at most `batch_size` images in flight.
+    alone: bool = False  # Only the caller's thread runs the model, so each call gets all the cores.
+    keep_logits: bool = False  # A classifier's records keep all its logits, so that a loss can be computed.
+    credit_cut_curves: bool = False  # Use YOLOv5's AP even for a model that drops its unconfident detections.
+    drop_unused: bool = False  # An option that does not apply is dropped instead of refused, as when replaying a run.
 
     def __post_init__(self) -> None:
         for setting in dataclasses.fields(self):
@@ -190,13 +213,13 @@ class Settings:
 
     def part(self, group: type[Group]) -> Group:
         """The settings that one part of the program needs, as the small dataclass `group` that names them."""
-        return group(**{each.name: getattr(self, each.name) for each in dataclasses.fields(group)})  # type: ignore[arg-type]
+        names = [each.name for each in dataclasses.fields(group)]  # type: ignore[arg-type]
+        return group(**{name: getattr(self, name) for name in names})
 
     def with_defaults(self, defaults: Mapping[str, Any]) -> Settings:
         """These settings with a task's or a protocol's own defaults wherever the user chose nothing."""
-        return self.replace(
-            **{name: each for name, each in defaults.items() if isinstance(getattr(self, name), Default)}
-        )
+        unchosen = [name for name in defaults if isinstance(getattr(self, name), Default)]
+        return self.replace(**{name: defaults[name] for name in unchosen})
 
     def for_kind(self, kind: Kind) -> Settings:
         return self.with_defaults(KIND_DEFAULTS[kind])
@@ -232,6 +255,12 @@ class Settings:
         return self.root / self.project if isinstance(self.project, Default) else Path(self.project).expanduser()
 
 
+FLAGS = {setting.name: setting for setting in dataclasses.fields(Settings) if setting.metadata}
+YOLOV5_FLAGS = list(FLAGS)[: list(FLAGS).index("dnn") + 1]
+SCORE_FLAGS = list(FLAGS)[list(FLAGS).index("iou_type") :]
+VALIDATION_FLAGS = [name for name in FLAGS if name not in SCORE_FLAGS]
+
+
 def flag_name(setting: str) -> str:
     return "--" + setting.replace("_", "-")
 
@@ -245,18 +274,16 @@ def _normalised(setting: dataclasses.Field[Any], value: Any) -> Any:
         return setting.default
     if setting.name == "trust_code" and isinstance(value, bool):
         return "" if value else None
-    if not options and isinstance(setting.default, tuple):
-        return tuple(value)
     if not options or value is None or isinstance(value, Default | Mapping):
         return value
     convert = bool if isinstance(setting.default, bool) else options.get("type", str)
+    holds_several = isinstance(setting.default, tuple)
+    given = value if holds_several and isinstance(value, Iterable) and not isinstance(value, str) else [value]
     try:
-        if options.get("nargs") == "+":
-            several = isinstance(value, Iterable) and not isinstance(value, str)
-            return tuple(map(convert, value if several else [value])) or setting.default
-        value = convert(value)
+        values = tuple(map(convert, given))
     except (TypeError, ValueError):
         raise InputError(f"{flag} must be of type {convert.__name__}, not {value!r}") from None
-    if value not in options.get("choices", (value,)):
-        raise InputError(f"{flag} must be one of {', '.join(options['choices'])}, not {value!r}")
-    return value
+    for each in values:
+        if each not in options.get("choices", values):
+            raise InputError(f"{flag} must be one of {', '.join(options['choices'])}, not {each!r}")
+    return (values or setting.default) if holds_several else values[0]

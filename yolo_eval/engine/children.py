@@ -1,4 +1,4 @@
-"""Child processes that run one of our functions. Not multiprocessing, whose children run the caller's script again."""
+"""Runs one of our functions in a child process. `multiprocessing` would run the caller's script again in each child."""
 
 import os
 import pickle
@@ -14,12 +14,12 @@ _WATCH_SECONDS = 0.1
 
 
 def child_input(function: Callable[..., None], *arguments: Any) -> bytes:
-    """What `CHILD_COMMAND` needs on its stdin to call `function`. Our search path comes first, to find the function."""
+    """The stdin that makes `CHILD_COMMAND` call `function`. It starts with `sys.path`, so the child can import it."""
     return pickle.dumps(sys.path) + pickle.dumps((_while_parent_lives, (os.getpid(), function, *arguments)))
 
 
 def _while_parent_lives(parent: int, function: Callable[..., None], *arguments: Any) -> None:
-    """A parent that is killed, or leaves in a hurry, cannot stop its children."""
+    """Call `function`, but exit if the parent ends: a parent that is killed cannot stop its children itself."""
 
     def watch() -> None:
         while os.getppid() == parent:

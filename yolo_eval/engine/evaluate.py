@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 import difflib
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from yolo_eval.core.inputs import protecting_inputs
+from yolo_eval.core.notices import quietly
 from yolo_eval.core.settings import Settings
+from yolo_eval.engine.applicability import refuse_options
 
 if TYPE_CHECKING:
     from yolo_eval.core.result import Result
@@ -17,27 +21,45 @@ if TYPE_CHECKING:
 Data: TypeAlias = str | Path | Mapping[str, Any]
 Weights: TypeAlias = str | Path | Sequence[str | Path] | None
 
+_ALL_SETTINGS = [setting.name for setting in dataclasses.fields(Settings)]
+_FILE_OPTIONS = ("save_txt", "save_hybrid", "save_conf", "save_json", "report", "project", "name", "exist_ok")
+# Every results.json records these settings, which the program sets itself. A call that gives them all is a replay.
+_ONLY_IN_A_REPLAY = {"root", "timed", "alone", "keep_logits"}
 
-def evaluate(data: Data, weights: Weights = None, **options: Any) -> Result:
+
+def evaluate(data: Data, weights: Weights = None, *, quiet: bool = False, save: bool = True, **options: Any) -> Result:
     """Validate a detector, segmenter or classifier as the command does: print the table and write a run folder.
 
-    `options` are the command's flags with underscores: `imgsz=1280`, `plots=False`, `classes=["person"]`.
-    Bad input raises `InputError`.
+    `quiet=True` prints nothing, and `save=False` writes no run folder. `options` are the command's flags with
+    underscores, such as `imgsz=1280` or `classes=["person"]`. Bad input raises `InputError`.
     """
-    return run_standalone(settings_of_call({"data": data, "weights": weights, **options}))
+    return run_standalone(settings_of_call({"data": data, "weights": weights, **options}), quiet=quiet, save=save)
 
 
-def settings_of_call(given: Mapping[str, Any]) -> Settings:
-    known = [setting.name for setting in dataclasses.fields(Settings)]
-    for name in given.keys() - known:
+def settings_of_call(given: Mapping[str, Any], known: Collection[str] = _ALL_SETTINGS) -> Settings:
+    """The settings for a function's keyword arguments, which must all be `known`."""
+    for name in given.keys() - set(known):
         hint = "".join(f"; did you mean {close!r}?" for close in difflib.get_close_matches(name, known, 1))
         raise TypeError(f"unexpected keyword argument {name!r}{hint}")
-    return Settings(**given)
+    settings = Settings(**given)
+    return settings.replace(drop_unused=True) if given.keys() >= _ONLY_IN_A_REPLAY else settings
 
 
-def run_standalone(settings: Settings) -> Result:
+@contextmanager
+def controlling_output(settings: Settings, quiet: bool, save: bool) -> Iterator[Settings]:
+    """Apply a public function's `quiet` and `save` to the block, and yield the settings to run with."""
+    with quietly(quiet), protecting_inputs(settings.exist_ok):  # a new folder holds no input
+        if quiet:
+            settings = refuse_options(settings, ["verbose"], "a run with quiet=True")
+        if not save:
+            settings = refuse_options(settings, _FILE_OPTIONS, "a run with save=False").replace(plots=False)
+        yield settings
+
+
+def run_standalone(settings: Settings, *, quiet: bool = False, save: bool = True) -> Result:
+    """Validate a weights file, as opposed to a training loop's live model."""
     from yolo_eval.engine.launch import launch
     from yolo_eval.engine.publish import run_once
 
-    with protecting_inputs(settings.exist_ok):  # a new folder holds no input
-        return launch(run_once, settings)[0]
+    with controlling_output(settings, quiet, save) as settings:
+        return launch(functools.partial(run_once, save=save), settings)[0]

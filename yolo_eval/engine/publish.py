@@ -1,8 +1,9 @@
-"""A result as users get it: the table, then a run folder with the files."""
+"""Hands a result to the user: prints its table, then writes its run folder."""
 
 import dataclasses
 from pathlib import Path
 
+from yolo_eval.core.notices import unless_quiet
 from yolo_eval.core.result import Result
 from yolo_eval.core.settings import Settings
 from yolo_eval.engine.ranks import Ranks
@@ -13,15 +14,17 @@ from yolo_eval.report.table import print_result, print_saved
 from yolo_eval.report.text import printed_first
 
 
-def publish(result: Result, folder: Path | None = None) -> Result:
-    """Print the table, and write into `folder` or a new run folder."""
-    with printed_first(lambda: print_result(result)):
+def publish(result: Result, folder: Path | None = None, *, save: bool = True) -> Result:
+    """Print the table. With `save`, write the files into `folder`, or else into a new run folder."""
+    with printed_first(lambda: unless_quiet(print_result, result)):
+        if not save:
+            return result
         result = dataclasses.replace(result, save_dir=folder or create_run_folder(result.settings))
         save_result(result)
-    print_saved(result)
+    unless_quiet(print_saved, result)
     return result
 
 
-def run_once(settings: Settings, ranks: Ranks) -> list[Result]:
-    """Rank 0 gets the one result."""
-    return [publish(result) for result in validate_sizes(settings, (), ranks)]
+def run_once(settings: Settings, ranks: Ranks, *, save: bool = True) -> list[Result]:
+    """Validate and publish. The list holds the one result on rank 0, and is empty on the other ranks."""
+    return [publish(result, save=save) for result in validate_sizes(settings, (), ranks)]

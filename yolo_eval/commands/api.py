@@ -1,0 +1,113 @@
+"""`score()` and `compare()` for Python, which the two commands call too. Importing this loads no heavy library."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.notices import unless_quiet
+from yolo_eval.core.settings import SCORE_FLAGS, VALIDATION_FLAGS, Default, DefaultStr, Settings
+from yolo_eval.engine.evaluate import Data, controlling_output, settings_of_call
+from yolo_eval.report.text import print_lines, printed_first
+
+if TYPE_CHECKING:
+    from yolo_eval.commands.compare.result import Comparison
+    from yolo_eval.core.result import Result
+
+SPLITS = ("train", "val", "test")
+SCORE_OPTIONS = (
+    *("data", "annotations", "task", "count", "classes", "single_cls", "match_classes", "strict", "imgsz", "box_units"),
+    *("conf_thres", "max_det", "coco_engine", "coco_max_det", "at_conf", "at_iou", "eval_ious", "fail_under", "report"),
+    *("plots", "verbose", "save_txt", "save_conf", "save_json", "project", "name", "exist_ok", *SCORE_FLAGS),
+)
+SCORE_DEFAULTS = {"data": DefaultStr(), "conf_thres": 0.0, "max_det": 2**31 - 1, "project": DefaultStr("runs/score")}
+# These would write or judge a single model's results, or would make the models do different work.
+_NOT_COMPARED = ("augment", "study_sizes", "eval_ious", "fail_under", "plots")
+COMPARE_OPTIONS = [name for name in VALIDATION_FLAGS if name not in _NOT_COMPARED and not name.startswith("save_")]
+COMPARE_DEFAULTS = {"project": DefaultStr("runs/compare")}
+
+
+def score(
+    predictions: str | Path, data: Data | None = None, *, quiet: bool = False, save: bool = True, **options: Any
+) -> Result:
+    """Score saved predictions against `data` or `annotations=`, as `yolo-eval score` does.
+
+    `options` are that command's flags with underscores. `quiet` and `save` are as in `evaluate`.
+    """
+    settings = _settings({"data": data, **options}, SCORE_OPTIONS, SCORE_DEFAULTS).replace(weights=predictions)
+    if str(settings.data).lower().endswith(".json") and not settings.annotations:
+        settings = settings.replace(data=SCORE_DEFAULTS["data"], annotations=settings.data)
+    if isinstance(settings.data, Default) and not settings.annotations:
+        raise InputError("give the truth as --data (a dataset YAML) or --annotations (a COCO JSON)")
+    from yolo_eval.commands.score.run import score_saved
+    from yolo_eval.engine.publish import publish
+
+    with controlling_output(settings, quiet, save) as settings:
+        return publish(score_saved(settings), save=save)
+
+
+def compare(
+    weights: Sequence[str | Path],
+    data: Data | None = None,
+    *,
+    layers: bool = False,
+    tolerance: str | tuple[float, float] | None = None,
+    max_drop: float | str | Sequence[float | str] | None = None,
+    quiet: bool = False,
+    save: bool = True,
+    **options: Any,
+) -> Comparison:
+    """Score each of `weights` on the same pixels, and compare it with the first, as `yolo-eval compare` does.
+
+    `tolerance` is the least cosine and Euclidean similarity of a layer. `max_drop` is like `0.01` or `"map50=0.01"`.
+    `options` are the command's other flags with underscores. `quiet` and `save` are as in `evaluate`.
+    """
+    settings = _settings({"weights": weights, "data": data, **options}, COMPARE_OPTIONS, COMPARE_DEFAULTS)
+    if len(settings.weights) < 2:
+        raise InputError("name at least two models: the original, then what was made from it")
+    drops = () if max_drop is None else [max_drop] if isinstance(max_drop, str | float | int) else max_drop
+    max_drops = [_parse_drop(str(drop)) for drop in drops]
+    similarities = None if tolerance is None else _parse_tolerance(tolerance)
+    from yolo_eval.commands.compare import run
+    from yolo_eval.commands.compare.files import save_comparison
+    from yolo_eval.commands.compare.result import Tolerance
+    from yolo_eval.commands.compare.tables import print_comparison
+    from yolo_eval.report.files.run_folder import create_run_folder
+
+    with controlling_output(settings, quiet, save) as settings:
+        least = similarities and Tolerance(*similarities)
+        comparison = run.compare(settings, layers=layers, tolerance=least, max_drops=max_drops)
+        with printed_first(lambda: unless_quiet(print_comparison, comparison)):
+            if not save:
+                return comparison
+            folder = create_run_folder(settings)
+            save_comparison(comparison, folder)
+        report = [f"Report: {folder / 'report.html'}"] if settings.report else []
+        unless_quiet(print_lines, [f"Results saved to {folder}", *report])
+        return comparison
+
+
+def _settings(given: dict[str, Any], known: Collection[str], defaults: dict[str, Any]) -> Settings:
+    settings = settings_of_call(given | {name: defaults[name] for name in defaults if given.get(name) is None}, known)
+    if settings.task not in SPLITS:
+        raise InputError(f"--task must be one of {', '.join(SPLITS)}, not {settings.task!r}")
+    return settings
+
+
+def _parse_tolerance(given: str | tuple[float, float]) -> tuple[float, float]:
+    with suppress(TypeError, ValueError):
+        cosine, euclidean = map(float, given.split(",") if isinstance(given, str) else given)
+        if -1 <= cosine <= 1 and -1 <= euclidean <= 1:
+            return cosine, euclidean
+    raise InputError(f"--tolerance must be two numbers up to 1, such as 0.99,0.99, not {given!r}")
+
+
+def _parse_drop(text: str) -> tuple[str | None, float]:
+    metric, _, number = text.rpartition("=")
+    with suppress(ValueError):
+        if 0 <= float(number) < 1:
+            return metric or None, float(number)
+    raise InputError(f"--max-drop must be a number from 0 to below 1, such as 0.01 or map50=0.01, not {text!r}")
