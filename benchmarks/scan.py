@@ -47,9 +47,10 @@ def scan(contender: str, folder: Path) -> None:
         from yolo_eval.core.settings import Settings
         from yolo_eval.datasets.batches.plans import plan_batches
         from yolo_eval.datasets.load import load_dataset
+        from yolo_eval.datasets.options import DataOptions
 
         start = time.perf_counter()
-        samples = load_dataset(Settings(data={"val": str(folder / "images"), "nc": 80})).samples
+        samples = load_dataset(Settings(data={"val": str(folder / "images"), "nc": 80}).part(DataOptions)).samples
         plan_batches(samples, 640, 32, 32)
         labels = [sample.labels.boxes for sample in samples]
     else:

@@ -9,6 +9,7 @@ from support import DEMO_WEIGHTS, demo_settings
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.findings import collecting_findings
 from yolo_eval.datasets.load import load_dataset
+from yolo_eval.datasets.options import DataOptions
 from yolo_eval.engine.examine import examine_model
 from yolo_eval.engine.validation import open_model, validate
 from yolo_eval.network.decoding import add_export_outputs
@@ -35,7 +36,7 @@ def demo(tmp_path_factory):
 def examined(path, **options):
     settings = demo_settings(weights=path, plots=False, **options)
     backend = open_model(settings)
-    examine_model(backend, load_dataset(settings).samples, SIDE)
+    examine_model(backend, load_dataset(settings.part(DataOptions)).samples, SIDE)
     return settings, backend
 
 

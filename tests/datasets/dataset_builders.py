@@ -8,6 +8,7 @@ import numpy as np
 
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.load import load_dataset
+from yolo_eval.datasets.options import DataOptions
 
 LABELS = {"a": "0 0.5 0.5 0.25 0.5\n1 0.25 0.75 0.125 0.25\n", "b": "1 0.5 0.25 0.5 0.25\n", "c": None}
 CLEAN = {"a": [[0, 0.5, 0.5, 0.25, 0.5], [1, 0.25, 0.75, 0.125, 0.25]], "b": [[1, 0.5, 0.25, 0.5, 0.25]], "c": []}
@@ -61,7 +62,7 @@ def put_json(path, document):
 
 
 def load(data, outlines=False, model_names=None, **settings):
-    return load_dataset(Settings(data=data, **settings), outlines=outlines, model_names=model_names)
+    return load_dataset(Settings(data=data, **settings).part(DataOptions), outlines=outlines, model_names=model_names)
 
 
 def rows_of(dataset):

@@ -9,13 +9,14 @@ from yolo_eval.core.errors import InputError
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.classes import map_classes, select_classes
 from yolo_eval.datasets.dataset import Dataset
+from yolo_eval.datasets.options import DataOptions
 
 
 def mapped(model, data, **options):
     settings, names = Settings(**options), data.split()
     dataset = Dataset(names, [], Path(), selected=select_classes(settings.classes, names))
     model_names, count = (None, model) if isinstance(model, int) else (model.split(), len(model.split()))
-    return map_classes(model_names, count, dataset, settings).tolist()
+    return map_classes(model_names, count, dataset, settings.part(DataOptions)).tolist()
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.classes import map_classes
 from yolo_eval.datasets.coco.truth import coco_truth
 from yolo_eval.datasets.load import load_annotations, load_dataset
+from yolo_eval.datasets.options import DataOptions
 from yolo_eval.datasets.outlines import checked_segmentation
 
 BOXES = {"a": [[0, 24, 8, 16, 16], [1, 12, 20, 8, 8]], "b": [[1, 16, 4, 32, 8]], "c": []}
@@ -22,7 +23,7 @@ UNLABELLED = dict.fromkeys(LABELS)
 
 def truth_of(data, masks=False, **options):
     settings = Settings(data=data, **options)
-    return coco_truth(load_dataset(settings, outlines=masks), settings, masks=masks)
+    return coco_truth(load_dataset(settings.part(DataOptions), outlines=masks), settings.part(DataOptions), masks=masks)
 
 
 def boxes_of(truth):
@@ -88,7 +89,7 @@ def test_a_jsons_order_of_categories_is_no_ambiguity(tmp_path):
     document["categories"].append({"id": 9, "name": "unused"})
     dataset = load(**json_dataset(tmp_path, document))
     assert dataset.names == ["dog", "cat", "unused"]
-    assert map_classes(["cat", "dog"], 2, dataset, Settings()).tolist() == [1, 0]
+    assert map_classes(["cat", "dog"], 2, dataset, Settings().part(DataOptions)).tolist() == [1, 0]
 
 
 def test_count_classes_and_single_cls_restrict_the_truth(tmp_path):
@@ -286,8 +287,8 @@ def test_a_json_alone_needs_no_images(tmp_path):
     document["annotations"][0]["keypoints"] = [1, 2, 2, 3, 4, 1]
     document["annotations"][1]["num_keypoints"] = 0
     settings = Settings(annotations=put_json(tmp_path / "x.json", document))
-    dataset = load_annotations(settings)
-    truth = coco_truth(dataset, settings, keypoints=True)
+    dataset = load_annotations(settings.part(DataOptions))
+    truth = coco_truth(dataset, settings.part(DataOptions), keypoints=True)
     assert (rows_of(dataset), boxes_of(truth)) == (CLEAN, BOXES)
     assert truth.instances["a"].keypoints.tolist() == [[[1, 2, 2], [3, 4, 1]], [[0, 0, 0], [0, 0, 0]]]
     assert truth.instances["a"].difficult.tolist() == [False, True]
@@ -299,8 +300,8 @@ def test_a_json_alone_may_lack_sizes_and_list_a_placeholder(tmp_path):
     document["categories"].insert(0, {"id": 0, "name": "__background__"})
     settings = Settings(annotations=put_json(tmp_path / "x.json", document))
     with pytest.raises(InputError, match="has no `width` and `height`"):
-        load_annotations(settings)
-    dataset = load_annotations(settings, unknown_side=100)
+        load_annotations(settings.part(DataOptions))
+    dataset = load_annotations(settings.part(DataOptions), unknown_side=100)
     assert ([sample.height for sample in dataset.samples], dataset.coco.placeholder_id) == ([100, 32, 32], 0)
 
 
@@ -321,4 +322,6 @@ def test_images_gathered_into_one_folder_are_found_by_name(tmp_path):
 
 def test_a_syntax_fault_is_shown_with_its_line(tmp_path):
     with pytest.raises(InputError, match=r"x\.json:2, at 'NaN.*not valid JSON"):
-        load_annotations(Settings(annotations=put(tmp_path / "x.json", '{"images": [],\n"categories": NaN}')))
+        load_annotations(
+            Settings(annotations=put(tmp_path / "x.json", '{"images": [],\n"categories": NaN}')).part(DataOptions)
+        )

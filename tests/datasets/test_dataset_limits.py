@@ -18,13 +18,14 @@ import resource, sys
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.load import load_dataset
+from yolo_eval.datasets.options import DataOptions
 
 in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (in_use + (200 << 20),) * 2)
 resource.setrlimit(resource.RLIMIT_FSIZE, (20 << 20,) * 2)
 resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
 try:
-    load_dataset(Settings(data=sys.argv[1], strict=True))
+    load_dataset(Settings(data=sys.argv[1], strict=True).part(DataOptions))
     print("loaded")
 except InputError as error:
     print(error)

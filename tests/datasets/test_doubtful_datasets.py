@@ -14,6 +14,7 @@ from yolo_eval.core.findings import collecting_findings
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.coco.truth import coco_truth
 from yolo_eval.datasets.load import load_annotations, load_dataset
+from yolo_eval.datasets.options import DataOptions
 from yolo_eval.engine.validation import validate
 
 NAMES = ["circle", "square", "triangle", "star", "cross"]
@@ -229,7 +230,10 @@ def test_empty_boxes_of_a_label_file_are_no_labels(tmp_path):
 def test_a_box_of_zeros_gives_way_to_the_objects_mask(tmp_path):
     document = coco_document()
     document["annotations"][0].update(bbox=[0, 0, 0, 0], segmentation=[[24, 8, 40, 8, 40, 24]])
-    assert rows_of(load_annotations(Settings(annotations=put_json(tmp_path / "t.json", document)))) == CLEAN
+    assert (
+        rows_of(load_annotations(Settings(annotations=put_json(tmp_path / "t.json", document)).part(DataOptions)))
+        == CLEAN
+    )
 
 
 @pytest.mark.parametrize(
@@ -247,7 +251,7 @@ def test_an_ignore_flag_that_has_no_effect_is_a_finding(tmp_path, marks, options
     document["annotations"][0].update(marks)
     settings = Settings(annotations=put_json(tmp_path / "t.json", document), **options)
     with collecting_findings() as findings:
-        truth = coco_truth(load_annotations(settings), settings)
+        truth = coco_truth(load_annotations(settings.part(DataOptions)), settings.part(DataOptions))
     assert [finding.code for finding in findings] == expected
     assert truth.instances["a"].crowd.sum() == marks.get("iscrowd", 0)
 
@@ -293,7 +297,7 @@ def test_a_lone_training_split_is_scored_only_if_it_is_everything(tmp_path):
 def test_real_datasets_get_no_finding(shared, name):
     settings = Settings(data=shared / f"datasets/{name}.yaml", strict=True)
     with collecting_findings() as findings:
-        coco_truth(load_dataset(settings), settings)
+        coco_truth(load_dataset(settings.part(DataOptions)), settings.part(DataOptions))
     assert findings == []
 
 

@@ -18,6 +18,7 @@ from yolo_eval.core.errors import InputError
 from yolo_eval.core.files import BUNDLED_DATA
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.load import load_dataset
+from yolo_eval.datasets.options import DataOptions
 from yolo_eval.engine.open_model import find_weights
 
 
@@ -88,7 +89,7 @@ def server(monkeypatch):
 
 def test_the_defaults_are_fetched_once_to_yolov5s_places(server, workplace):
     for _ in range(2):
-        dataset = load_dataset(Settings())
+        dataset = load_dataset(Settings().part(DataOptions))
         assert (rows_of(dataset), dataset.root) == (CLEAN, workplace / "datasets/coco128")
         assert find_weights("yolov5s.pt", Path.cwd()).read_bytes() == CHECKPOINT
     assert server.asked == ["coco128.zip", "yolov5s.pt"]
@@ -229,7 +230,10 @@ def test_offline_names_the_demo(monkeypatch):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         monkeypatch.setenv("YOLO_EVAL_MIRROR", f"http://127.0.0.1:{deaf.getsockname()[1]}")
-        for attempt in (lambda: load_dataset(Settings()), lambda: find_weights("yolov5s.pt", Path.cwd())):
+        for attempt in (
+            lambda: load_dataset(Settings().part(DataOptions)),
+            lambda: find_weights("yolov5s.pt", Path.cwd()),
+        ):
             with pytest.raises(InputError, match=r"(?s)offline.*--data demo\.yaml --weights data/demo\.pt"):
                 attempt()
 

@@ -10,6 +10,7 @@ from yolo_eval.core.errors import InputError
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.classes import map_classes
 from yolo_eval.datasets.classification.folders import load_class_dataset
+from yolo_eval.datasets.options import DataOptions
 
 NAMES = ["café", "œuf – 5 €"]
 
@@ -46,7 +47,7 @@ def test_a_classifiers_label_table(tmp_path, save):
     for name in ("thé.jpg", "b.jpg"):
         put(tmp_path / name, encoded())
     table = save(tmp_path / "labels.csv", f"filename;label\nthé.jpg;{NAMES[1]}\nb.jpg;{NAMES[0]}\n")
-    dataset = load_class_dataset(Settings(data=tmp_path, label_file=table, strict=True), NAMES, 2)
+    dataset = load_class_dataset(Settings(data=tmp_path, label_file=table, strict=True).part(DataOptions), NAMES, 2)
     assert {sample.key: sample.labels.classes.item() for sample in dataset.samples} == {"thé": 1, "b": 0}
 
 
@@ -60,4 +61,4 @@ def test_a_label_file_with_only_a_byte_order_mark_is_background(tmp_path, mark, 
 def test_names_in_another_code_page_do_not_hide_another_order(tmp_path, names, encoding):
     data = make_dataset(tmp_path, yaml=f"val: valid/images\nnames: [{', '.join(names)}]".encode(encoding))
     with pytest.raises(InputError, match="UTF-8"):
-        map_classes(names[::-1], 2, load(data), Settings())
+        map_classes(names[::-1], 2, load(data), Settings().part(DataOptions))

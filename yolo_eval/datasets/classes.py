@@ -9,9 +9,9 @@ import numpy as np
 from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Ints
-from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.files.reading import some
+from yolo_eval.datasets.options import DataOptions
 
 _NAMES_SHOWN = 100
 # Chinese, Korean or Russian text in its own code page is read as a run of accented letters and signs.
@@ -61,15 +61,15 @@ def _meant(word: str, names: Sequence[str]) -> list[int]:
 
 
 def map_classes(
-    model_names: Sequence[str] | None, model_class_count: int, dataset: Dataset, settings: Settings
+    model_names: Sequence[str] | None, model_class_count: int, dataset: Dataset, options: DataOptions
 ) -> Ints:
     """For each of the model's classes, the class that it is scored as, or -1 where it is dropped."""
-    if settings.single_cls and (dataset.selected is None or model_class_count == 1):
+    if options.single_cls and (dataset.selected is None or model_class_count == 1):
         return np.zeros(model_class_count, np.int64)
-    mapping = np.array(_match(model_names, model_class_count, dataset, settings.match_classes), np.int64)
+    mapping = np.array(_match(model_names, model_class_count, dataset, options.match_classes), np.int64)
     if dataset.selected is not None:
         mapping[~np.isin(mapping, list(dataset.selected))] = -1
-    return np.minimum(mapping, 0) if settings.single_cls else mapping
+    return np.minimum(mapping, 0) if options.single_cls else mapping
 
 
 def _match(model_names: Sequence[str] | None, count: int, dataset: Dataset, rule: str | None) -> list[int]:

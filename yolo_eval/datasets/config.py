@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Any
 
 import yaml
 
+from yolo_eval.core.class_names import MAX_CLASSES, parse_class_names
 from yolo_eval.core.console import warn
 from yolo_eval.core.errors import InputError
 from yolo_eval.datasets.files.reading import MIB, read_text, some
@@ -19,7 +20,6 @@ from yolo_eval.datasets.files.reading import MIB, read_text, some
 MAX_YAML_BYTES = 4 * MIB
 MAX_YAML_ALIASES = 1000
 MAX_YAML_DEPTH = 32
-MAX_CLASSES = 100_000
 
 USUAL_YAMLS = ("data.yaml", "dataset.yaml")
 SPLIT_NAMES = {"train": ("train",), "val": ("val", "valid", "validation"), "test": ("test",)}
@@ -168,15 +168,10 @@ def _names(given: Any, source: str, folder: Path) -> list[str] | None:
         return None
     if isinstance(given, str) and given.lower().endswith((".txt", ".names")):
         return read_names(folder / given)
-    if isinstance(given, Mapping):
-        by_index = {int(str(key)) if str(key).isdecimal() else None: name for key, name in given.items()}
-        if set(by_index) != set(range(len(given))):
-            raise InputError(f"{source}: `names` must be numbered from 0 without gaps, not {some(given, 20)}")
-        given = [by_index[index] for index in range(len(given))]
-    is_list = isinstance(given, Collection) and not isinstance(given, str)
-    if not is_list or any(isinstance(name, list | Mapping) for name in given):
-        raise InputError(f"{source}: `names` must be a list, like [cat, dog], or a mapping with lines like `0: cat`")
-    return [str(name).strip() or f"class{index}" for index, name in enumerate(given)] or None
+    try:
+        return parse_class_names(given) or None
+    except ValueError as expected:
+        raise InputError(f"{source}: `names` must be {expected}") from None
 
 
 def _class_count(given: Any, names: Sequence[str] | None, source: str) -> int | None:

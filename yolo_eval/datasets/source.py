@@ -9,13 +9,14 @@ from pathlib import Path
 from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.files import BUNDLED_DATA
-from yolo_eval.core.settings import Default, Settings
+from yolo_eval.core.settings import Default
 from yolo_eval.datasets.class_lists import find_class_names
 from yolo_eval.datasets.config import SPLIT_NAMES, USUAL_YAMLS, DataConfig, parse_config, read_config
 from yolo_eval.datasets.files.archives import is_archive, unpacked
 from yolo_eval.datasets.files.listing import is_clutter, is_image, is_image_list, list_images, walk_images
 from yolo_eval.datasets.files.locate import Locator, native, tidy
 from yolo_eval.datasets.files.reading import some, unreadable
+from yolo_eval.datasets.options import DataOptions
 from yolo_eval.datasets.splits import VALIDATION_SPLITS, image_folders, require_one_split, split_named
 
 
@@ -31,30 +32,30 @@ def find_data(name: str, root: Path) -> Path:
     raise InputError(f"--data {name}: no such file or folder. The bundled datasets are {bundled}")
 
 
-def open_source(settings: Settings) -> Locator:
+def open_source(options: DataOptions) -> Locator:
     """The description of the dataset, ready to have its paths resolved."""
-    root = settings.root.absolute()
-    if isinstance(settings.data, Mapping):
-        return _through_archive(Locator(parse_config(settings.data, "the data dict", root), root))
-    path = find_data(settings.data, root)
+    root = options.root.absolute()
+    if isinstance(options.data, Mapping):
+        return _through_archive(Locator(parse_config(options.data, "the data dict", root), root))
+    path = find_data(options.data, root)
     if path.is_dir():
-        file = None if settings.annotations else _own_yaml(_visible(path))
+        file = None if options.annotations else _own_yaml(_visible(path))
         # The folder is the root, so that `valid/images` cannot lead to another dataset's.
-        return _through_archive(Locator(read_config(file) if file else _folder_config(path, settings), path))
+        return _through_archive(Locator(read_config(file) if file else _folder_config(path, options), path))
     if path.suffix.lower() == ".json":
-        raise InputError(f"--data {settings.data}: a COCO JSON goes with its images: --data IMAGES --annotations JSON")
+        raise InputError(f"--data {options.data}: a COCO JSON goes with its images: --data IMAGES --annotations JSON")
     if path.suffix.lower() in (".rar", ".7z") or is_image(path.name):
-        raise InputError(f"--data {settings.data}: give a dataset's YAML, its folder, or a zip or tar archive of it")
+        raise InputError(f"--data {options.data}: give a dataset's YAML, its folder, or a zip or tar archive of it")
     if is_image_list(path):
-        return Locator(DataConfig(str(path), path.parent, {settings.split: [str(path)]}), root)
+        return Locator(DataConfig(str(path), path.parent, {options.split: [str(path)]}), root)
     if not is_archive(path.name):
         return _through_archive(Locator(read_config(path), root))
     inside = unpacked(path)
     folder = packed_folder(inside)
     below = (entry for child in _visible(folder) if child.is_dir() for entry in _visible(child))
     file = _own_yaml(_visible(folder)) or _own_yaml(below)
-    config = read_config(file) if file else _folder_config(folder, settings)
-    source = f"{file.name} in {settings.data}" if file else settings.data
+    config = read_config(file) if file else _folder_config(folder, options)
+    source = f"{file.name} in {options.data}" if file else options.data
     return Locator(dataclasses.replace(config, source=source, download=()), root, inside)
 
 
@@ -128,20 +129,20 @@ def _real_paths(paths: Iterable[str]) -> Iterator[str]:
     return (os.path.join(real_folder(folder), name) for folder, name in map(os.path.split, paths))
 
 
-def _folder_config(folder: Path, settings: Settings) -> DataConfig:
+def _folder_config(folder: Path, options: DataOptions) -> DataConfig:
     """A folder without a YAML: all its images, or one split's where it has the usual subfolders or lists."""
-    if settings.annotations:  # a JSON picks its own images, and names their classes
-        return DataConfig(str(folder), folder, {settings.split: [str(folder)]})
+    if options.annotations:  # a JSON picks its own images, and names their classes
+        return DataConfig(str(folder), folder, {options.split: [str(folder)]})
     whole = folder / "images" if (folder / "images").is_dir() else folder
     splits = _named_splits(folder) | (_named_splits(whole) if whole != folder else {})
-    if splits and settings.split == "val" and (sources := _validation_split(folder, splits)):
+    if splits and options.split == "val" and (sources := _validation_split(folder, splits)):
         splits["val"] = sources
-    if settings.split in splits:
-        notice(f"{settings.split}: using {some(splits[settings.split])}")
+    if options.split in splits:
+        notice(f"{options.split}: using {some(splits[options.split])}")
     if not splits:
         require_one_split(whole, image_folders(whole, walk_images(whole)))
-        splits = {settings.split: [whole]}
-    source = splits.get(settings.split, [whole])[0]
+        splits = {options.split: [whole]}
+    source = splits.get(options.split, [whole])[0]
     names = find_class_names(source if source.is_dir() else whole, folder)
     paths = {split: list(map(str, splits[split])) for split in SPLIT_NAMES if split in splits}
     return DataConfig(str(folder), folder, paths, names=names, class_count=len(names) if names else None)

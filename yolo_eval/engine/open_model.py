@@ -15,6 +15,7 @@ from yolo_eval.datasets.files.downloads import can_create
 from yolo_eval.datasets.files.fetch import DownloadError, fetch, is_url
 from yolo_eval.datasets.files.locate import native
 from yolo_eval.datasets.load import load_dataset
+from yolo_eval.datasets.options import DataOptions
 
 _WEIGHTS_URL = "https://github.com/ultralytics/yolov5/releases/download/v7.0/"
 _OFFICIAL_WEIGHTS = re.compile(r"yolov5[nsmlx](6|-seg|-cls)?\.pt")
@@ -23,7 +24,7 @@ _OFFICIAL_WEIGHTS = re.compile(r"yolov5[nsmlx](6|-seg|-cls)?\.pt")
 def open_model(settings: Settings) -> Backend:
     """The backend of `settings.weights`, fetching official ones that are missing."""
     paths = [find_weights(name, settings.root) for name in settings.weights]
-    return open_backend(paths, settings.part(ModelOptions), lambda: len(load_dataset(settings).names))
+    return open_backend(paths, settings.part(ModelOptions), lambda: len(load_dataset(settings.part(DataOptions)).names))
 
 
 def find_weights(name: str, root: Path) -> Path:

@@ -16,6 +16,7 @@ from yolo_eval.datasets.batches.batch import Batch
 from yolo_eval.datasets.classification.folders import load_class_dataset
 from yolo_eval.datasets.coco.truth import CocoTruth
 from yolo_eval.datasets.dataset import Dataset
+from yolo_eval.datasets.options import DataOptions
 from yolo_eval.metrics import Accuracy, SingleProcess
 from yolo_eval.ops.arrays import require_finite, to_host
 from yolo_eval.ops.heads import Prediction
@@ -35,7 +36,11 @@ class ClassificationTask(Task):
         if settings.single_cls or info.class_count < 2:
             cause = "--single-cls" if settings.single_cls else "a model with one output"
             raise InputError(f"with {cause}, every image would be right: accuracy needs two classes or more")
-        return load_class_dataset(settings, info.names, info.class_count), np.arange(info.class_count), None
+        return (
+            load_class_dataset(settings.part(DataOptions), info.names, info.class_count),
+            np.arange(info.class_count),
+            None,
+        )
 
     def select(self, prediction: Prediction, batch: Batch) -> Sequence[Ranking]:
         logits = require_finite(to_host(prediction.logits).astype(np.float32, copy=False))

@@ -17,6 +17,7 @@ from yolo_eval.datasets.classes import map_classes
 from yolo_eval.datasets.coco.truth import CocoTruth, coco_truth
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.load import load_dataset
+from yolo_eval.datasets.options import DataOptions
 from yolo_eval.metrics.detection.cut_curves import LOWEST_CUT, listing_of
 from yolo_eval.ops.arrays import to_host
 from yolo_eval.ops.boxes import canvas_to_image, centres_to_corners
@@ -50,9 +51,9 @@ class DetectionTask(Task):
 
     @classmethod
     def open_dataset(cls, settings: Settings, info: ModelInfo) -> tuple[Dataset, Ints, CocoTruth | None]:
-        dataset = load_dataset(settings, outlines=cls.with_masks, model_names=info.names)
-        class_map = map_classes(info.names, info.class_count, dataset, settings)
-        return dataset, class_map, coco_truth(dataset, settings, masks=cls.with_masks)
+        dataset = load_dataset(settings.part(DataOptions), outlines=cls.with_masks, model_names=info.names)
+        class_map = map_classes(info.names, info.class_count, dataset, settings.part(DataOptions))
+        return dataset, class_map, coco_truth(dataset, settings.part(DataOptions), masks=cls.with_masks)
 
     def select(self, prediction: Prediction, batch: Batch) -> Sequence[Selection]:
         count = len(batch.samples)

@@ -19,6 +19,7 @@ from yolo_eval.datasets.batches.batch import Batch, load_batch
 from yolo_eval.datasets.batches.plans import BatchPlan, plan_batches
 from yolo_eval.datasets.files.reading import MIB
 from yolo_eval.datasets.load import load_dataset
+from yolo_eval.datasets.options import DataOptions
 
 if TYPE_CHECKING:
     import torch
@@ -55,7 +56,7 @@ class Loader:
             single_cls=single_cls,
             workers=workers,
         )
-        self.dataset = load_dataset(settings)
+        self.dataset = load_dataset(settings.part(DataOptions))
         self.names = list(self.dataset.names)
         self.batch_size = settings.batch_size
         self.imgsz = whole_strides(settings.imgsz, int(stride))

@@ -11,6 +11,7 @@ from yolo_eval.backends.kinds import IMAGENET_MEAN, IMAGENET_SCALE, KINDS
 from yolo_eval.backends.protocol import Backend
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.load import load_dataset
+from yolo_eval.datasets.options import DataOptions
 from yolo_eval.engine.open_model import open_model
 from yolo_eval.ops.heads import join_rows
 
@@ -34,7 +35,7 @@ class DetectMultiBackend(torch.nn.Module):
         self._settings = Settings(**given, conf_thres=0, alone=True, **options)
         self._backends: dict[bool, Backend] = {}
         info = self._backend(augment=False).info
-        names = info.names or (data and load_dataset(self._settings).names)
+        names = info.names or (data and load_dataset(self._settings.part(DataOptions)).names)
         self.names = dict(enumerate(names or (f"class{index}" for index in range(info.class_count))))
         self.stride = info.stride
         self.device = torch.device(info.device if info.device.startswith(("cuda", "mps")) else "cpu")

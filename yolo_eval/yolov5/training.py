@@ -23,6 +23,7 @@ from yolo_eval.datasets.batches.batch import Batch
 from yolo_eval.datasets.coco.truth import CocoTruth, coco_truth
 from yolo_eval.datasets.files.listing import image_keys
 from yolo_eval.datasets.load import load_dataset
+from yolo_eval.datasets.options import DataOptions
 from yolo_eval.datasets.source import open_source
 from yolo_eval.engine.diagnosis.conclusion import concluded
 from yolo_eval.engine.step import Call, Stepper, Work
@@ -156,11 +157,11 @@ class _Epoch:
             return None
         masks = self.kind == "segment"
         try:
-            dataset = load_dataset(self.settings, outlines=masks, model_names=self.names)
+            dataset = load_dataset(self.settings.part(DataOptions), outlines=masks, model_names=self.names)
             by_key = {sample.key: sample for sample in dataset.samples}
             if missing := [record.sample.path for record in records if record.sample.key not in by_key]:
                 raise InputError(f"{missing[0]} is not in the {self.settings.split} split of `data`")
-            return coco_truth(dataset, self.settings, masks=masks)
+            return coco_truth(dataset, self.settings.part(DataOptions), masks=masks)
         except InputError as error:
             warn(f"no COCO figures, and the JSON's ids are file stems and class indices: {error}")
             return None
@@ -171,7 +172,7 @@ def _class_names(settings: Settings, model_names: Sequence[str] | None) -> list[
     data = settings.data if isinstance(settings.data, Mapping) else {}
     if not isinstance(settings.data, Mapping):
         with suppress(InputError):  # the loader is the caller's, so `data` need not even exist
-            data = {"names": open_source(settings).config.names}
+            data = {"names": open_source(settings.part(DataOptions)).config.names}
     names = list(model_names or ()) if data.get("names") is None else listed_names(data["names"])
     count = int(data.get("nc", len(names)))
     return padded_names(names, count)[:count]

@@ -12,6 +12,7 @@ from yolo_eval import InputError
 from yolo_eval.core.findings import collecting_findings
 from yolo_eval.datasets.coco.truth import COCO_CATEGORY_IDS
 from yolo_eval.datasets.load import load_dataset
+from yolo_eval.datasets.options import DataOptions
 from yolo_eval.engine.publish import publish
 from yolo_eval.engine.validation import validate
 
@@ -23,7 +24,7 @@ PERFECT = (3, 0, 0)
 
 @pytest.fixture(scope="module")
 def samples():
-    return {sample.key: sample for sample in load_dataset(demo_settings(count=COUNT)).samples}
+    return {sample.key: sample for sample in load_dataset(demo_settings(count=COUNT).part(DataOptions)).samples}
 
 
 @pytest.fixture(scope="module")

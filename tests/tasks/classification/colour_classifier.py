@@ -9,6 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.classification.folders import load_class_dataset
+from yolo_eval.datasets.options import DataOptions
 
 # In RGB order as binary digits, which is not the order of the names.
 NAMES = ["black", "blue", "green", "cyan", "red", "magenta", "yellow", "white"]
@@ -51,5 +52,5 @@ def make_images(root, *paths):
 
 def labels_of(root, names, count=None, **options):
     """By path under `root`, the class that each image is scored as."""
-    dataset = load_class_dataset(Settings(data=root, **options), names, count or len(names))
+    dataset = load_class_dataset(Settings(data=root, **options).part(DataOptions), names, count or len(names))
     return {sample.path[len(str(root)) + 1 :]: int(sample.labels.classes[0]) for sample in dataset.samples}

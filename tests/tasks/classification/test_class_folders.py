@@ -6,6 +6,7 @@ from colour_classifier import labels_of, make_images
 from yolo_eval import InputError
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.classification.folders import load_class_dataset
+from yolo_eval.datasets.options import DataOptions
 
 PETS = ["cat", "dog", "fox"]
 ELEVEN = [str(number) for number in range(11)]
@@ -93,7 +94,7 @@ def test_classes_are_chosen_before_the_count(tmp_path):
     expected = {"doggo/1.png": 1, "doggo/2.png": 1, "fox/1.png": 2}
     for classes in (["dog", "fox"], ["doggo", "2"]):
         assert labels_of(tmp_path, PETS, classes=classes) == expected | {"fox/2.png": 2}
-        dataset = load_class_dataset(Settings(data=tmp_path, classes=classes, count=3), PETS, 3)
+        dataset = load_class_dataset(Settings(data=tmp_path, classes=classes, count=3).part(DataOptions), PETS, 3)
         assert [sample.key for sample in dataset.samples] == ["doggo/1", "2", "fox/1"]
 
 
@@ -102,7 +103,7 @@ def test_classes_are_chosen_before_the_count(tmp_path):
 def test_an_archive(tmp_path, monkeypatch, kind, images):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     archive = shutil.make_archive(tmp_path / "pets", kind, make_images(tmp_path / "tree", *images))
-    samples = load_class_dataset(Settings(data=archive), PETS, 3).samples
+    samples = load_class_dataset(Settings(data=archive).part(DataOptions), PETS, 3).samples
     assert [sample.labels.classes[0] for sample in samples] == [0, 2][-len(images) :]
 
 
@@ -115,7 +116,7 @@ def test_data_that_is_not_a_classifiers(tmp_path):
         (tmp_path / "flat", "--label-file"),
     ):
         with pytest.raises(InputError, match=message):
-            load_class_dataset(Settings(data=data), PETS, 3)
+            load_class_dataset(Settings(data=data).part(DataOptions), PETS, 3)
 
 
 def test_an_empty_folder_with_a_classs_name_in_another_place_is_refused(tmp_path):

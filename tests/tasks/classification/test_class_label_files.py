@@ -4,6 +4,7 @@ from colour_classifier import labels_of, make_images
 from yolo_eval import InputError
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.classification.folders import load_class_dataset
+from yolo_eval.datasets.options import DataOptions
 
 NAMES = ["cat", "dog", "sea lion"]
 EXPECTED = {"images/a 1.jpg": 2, "images/b.png": 0}
@@ -76,9 +77,11 @@ def test_ids_alone_need_one_order(tmp_path):
 def test_a_missing_image_is_left_out_unless_strict(root):
     read(root, "gone.png 1\nb.png 0\n")
     settings = Settings(data=root, label_file="labels.txt")
-    assert "labels.txt:1: no image gone.png" in load_class_dataset(settings, NAMES, 3).skipped[0].cause
+    assert (
+        "labels.txt:1: no image gone.png" in load_class_dataset(settings.part(DataOptions), NAMES, 3).skipped[0].cause
+    )
     with pytest.raises(InputError, match=r"gone\.png"):
-        load_class_dataset(settings.replace(strict=True), NAMES, 3)
+        load_class_dataset(settings.replace(strict=True).part(DataOptions), NAMES, 3)
 
 
 def test_namesakes(tmp_path):

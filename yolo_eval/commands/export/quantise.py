@@ -26,6 +26,7 @@ from yolo_eval.datasets.batches.letterbox import fit_image
 from yolo_eval.datasets.files.downloads import find_or_download
 from yolo_eval.datasets.files.images import UnreadableImage, read_image
 from yolo_eval.datasets.files.listing import list_images
+from yolo_eval.datasets.options import DataOptions
 from yolo_eval.datasets.source import open_source
 
 
@@ -66,7 +67,7 @@ class Calibration:
 
 
 def _image_paths(settings: Settings) -> list[str]:
-    locator, sources = find_or_download(open_source(settings), settings.split)
+    locator, sources = find_or_download(open_source(settings.part(DataOptions)), settings.split)
     return list_images(sources, locator.config.folders, {})
 
 

@@ -7,9 +7,9 @@ import numpy as np
 from yolo_eval.commands.score.columns import FARTHEST, NOT_SCORED, SavedColumns
 from yolo_eval.commands.score.evidence import Landings, find_landings, is_outvoted, rows_to_examine
 from yolo_eval.commands.score.layout import Layout, usual_layouts
+from yolo_eval.commands.score.options import PredictionOptions
 from yolo_eval.core.console import warn
 from yolo_eval.core.records import Bools, Floats, Ints
-from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.files.reading import BadFile
 
@@ -51,7 +51,7 @@ def checked_boxes(saved: SavedColumns, layout: Layout) -> SavedColumns:
 
 
 def refuse_other_layouts(
-    saved: SavedColumns, places: Ints, layout: Layout, dataset: Dataset, settings: Settings
+    saved: SavedColumns, places: Ints, layout: Layout, dataset: Dataset, options: PredictionOptions
 ) -> None:
     """Corners, centres and fractions are valid boxes in any format, and would only score badly."""
     if saved.form != "json" and (saved.masks is not None or saved.keypoints is not None):
@@ -62,12 +62,12 @@ def refuse_other_layouts(
     numbers = saved.boxes[np.concatenate(list(examined.values()))]
     if np.isnan(numbers).all():
         return
-    if not (layout.normalised or settings.box_units) and np.nanmax(numbers) <= FARTHEST and (numbers % 1 > 0).any():
+    if not (layout.normalised or options.box_units) and np.nanmax(numbers) <= FARTHEST and (numbers % 1 > 0).any():
         raise BadFile(
             f"{saved.source}: the boxes seem to be normalised, but COCO's `bbox` is in pixels. "
             "Give --box-units normalised, or --box-units pixels if they are that small"
         )
-    if settings.columns:
+    if options.columns:
         return
     landings = {
         each: find_landings(saved, examined, places, each, dataset) for each in usual_layouts(saved, layout.normalised)

@@ -8,11 +8,11 @@ import numpy as np
 from yolo_eval.commands.score.columns import NOT_SCORED, SavedColumns
 from yolo_eval.commands.score.evidence import Landings, find_landings, is_outvoted, rows_to_examine
 from yolo_eval.commands.score.layout import Layout
+from yolo_eval.commands.score.options import PredictionOptions
 from yolo_eval.commands.score.truth import Reading, Truth
 from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Bools, Ints
-from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.classes import folded
 from yolo_eval.datasets.coco.document import Id, id_key
 from yolo_eval.datasets.coco.truth import COCO_CATEGORY_IDS
@@ -29,28 +29,30 @@ _MEANINGS = {
 class ClassJoin:
     """A class name in the file says which class is meant. Without one, one numbering must fit the file."""
 
-    def __init__(self, saved: SavedColumns, truth: Truth, places: Ints, layout: Layout, settings: Settings) -> None:
-        self._saved, self._truth, self._places, self._layout, self._settings = saved, truth, places, layout, settings
+    def __init__(
+        self, saved: SavedColumns, truth: Truth, places: Ints, layout: Layout, options: PredictionOptions
+    ) -> None:
+        self._saved, self._truth, self._places, self._layout, self._options = saved, truth, places, layout, options
         self._dataset, self._given = truth.dataset, saved.classes.values
         self._folded_names = list(map(folded, truth.dataset.names))
 
     def classes(self, *, uses_truths_ids: bool) -> Ints:
         """For each class code, the class that it is scored as, or `NOT_SCORED`."""
-        settings, numbering = self._settings, self._stated_numbering()
-        if settings.single_cls and (self._dataset.selected is None or self._is_from_single_cls_run(numbering)):
+        options, numbering = self._options, self._stated_numbering()
+        if options.single_cls and (self._dataset.selected is None or self._is_from_single_cls_run(numbering)):
             return np.zeros(len(self._given), np.int32)
         if self._saved.form == "masks":
             reading = self._known(list(map(self._class_of_mask, self._given)), "index")
         elif numbering:
             reading = self._known(self._numberings[numbering], numbering)
-        elif settings.match_classes == "name":
+        elif options.match_classes == "name":
             reading = self._on_request_by_name()
         else:
             reading = self._by_stated_names() or self._by_fitting_numbering(uses_truths_ids)
         return self._as_scored(reading)
 
     def _stated_numbering(self) -> str | None:
-        numbering, rule = self._settings.category_ids, self._settings.match_classes
+        numbering, rule = self._options.category_ids, self._options.match_classes
         if self._saved.form == "masks" and (numbering or rule):
             raise InputError("--category-ids and --match-classes do not apply to mask images; name them by class")
         # Beside --data, `--match-classes index` also pairs the annotation file's categories with the names.
@@ -68,7 +70,7 @@ class ClassJoin:
         classes = np.array([NOT_SCORED if index is None else index for index in reading], np.int32)
         if self._dataset.selected is not None:
             classes[~np.isin(classes, list(self._dataset.selected))] = NOT_SCORED
-        return np.minimum(classes, 0) if self._settings.single_cls else classes
+        return np.minimum(classes, 0) if self._options.single_cls else classes
 
     @cached_property
     def _usual(self) -> str:
@@ -84,7 +86,7 @@ class ClassJoin:
         numberings = {"index": self._read(range(count)), "from-1": self._read(range(1, count + 1))}
         if count == len(COCO_CATEGORY_IDS) and self._folded_names[0] == "person":
             # A model with 91 outputs, such as DETR, can predict the ids that COCO never annotated.
-            unused = range(92) if self._settings.category_ids == "coco" else ()
+            unused = range(92) if self._options.category_ids == "coco" else ()
             numberings["coco"] = self._read(COCO_CATEGORY_IDS, unused)
         if self._truth.ids.annotations:
             reading = self._read(self._truth.ids.categories)
@@ -233,7 +235,7 @@ class ClassJoin:
         if numbering in ("annotations", "coco"):
             ids = COCO_CATEGORY_IDS if numbering == "coco" else self._truth.ids.categories
             known = f"Its ids are {some(map(repr, ids), 15)}"
-        if "coco" in self._numberings and not self._settings.category_ids:
+        if "coco" in self._numberings and not self._options.category_ids:
             known += f"; give --category-ids coco if they are {_MEANINGS['coco']}, to leave out the unused ones"
         what = "category" if self._saved.form == "json" else "class"
         return self._truth.unknown(self._saved, what, self._given, reading, known)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from yolo_eval.commands.score.columns import SavedColumns
+from yolo_eval.commands.score.options import PredictionOptions
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Floats, Ints
-from yolo_eval.core.settings import Settings
 
 CENTRE, LEFT_TOP, CORNERS = ("cx", "cy", "w", "h"), ("x", "y", "w", "h"), ("x1", "y1", "x2", "y2")
 _TENSORFLOW_CORNERS = ("y1", "x1", "y2", "x2")
@@ -40,22 +40,22 @@ class Layout:
         return ",".join(["class", *names] if saved.form == "txt" else names)
 
 
-def stated_layout(saved: SavedColumns, settings: Settings) -> Layout:
+def stated_layout(saved: SavedColumns, options: PredictionOptions) -> Layout:
     """That of `--columns` and `--box-units`, else the one that the format prescribes."""
     is_txt = saved.form == "txt"
     has_shapes = saved.masks is not None or saved.keypoints is not None
-    if (settings.columns or settings.box_units) and saved.form != "json" and has_shapes:
+    if (options.columns or options.box_units) and saved.form != "json" and has_shapes:
         raise InputError(f"--columns and --box-units describe plain boxes, and {saved.source} holds masks or keypoints")
-    normalised = settings.box_units == "normalised" if settings.box_units else is_txt
+    normalised = options.box_units == "normalised" if options.box_units else is_txt
     usual = Layout((*(CENTRE if is_txt else LEFT_TOP), "conf"), normalised)
-    if not settings.columns or not len(saved):
+    if not options.columns or not len(saved):
         return usual
-    names = settings.columns.replace(",", " ").split()
+    names = options.columns.replace(",", " ").split()
     columns = (*names[is_txt:], *["conf"] * (not _has_confidence_column(saved)))
     known = (sorted([*form, "conf"]) for form in (CENTRE, LEFT_TOP, CORNERS))
     if sorted(columns) not in known or (is_txt and names[0] != "class"):
         raise InputError(
-            f"--columns {settings.columns}: name each number of a box in {saved.source}, as in "
+            f"--columns {options.columns}: name each number of a box in {saved.source}, as in "
             f"{usual.spelled(saved)}. A box is cx,cy,w,h or x,y,w,h or x1,y1,x2,y2, in any order"
         )
     return Layout(columns, normalised)

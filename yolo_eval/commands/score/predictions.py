@@ -14,13 +14,13 @@ from yolo_eval.commands.score.images import ImageJoin
 from yolo_eval.commands.score.json_file import read_saved_json
 from yolo_eval.commands.score.layout import stated_layout
 from yolo_eval.commands.score.mask_files import as_rle, read_mask_folder
+from yolo_eval.commands.score.options import PredictionOptions
 from yolo_eval.commands.score.truth import Truth
 from yolo_eval.commands.score.txt_files import read_saved_txt
 from yolo_eval.core.console import notice, warn
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Floats, Instances, Ints, Rle
 from yolo_eval.core.result import CocoIds
-from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.files.listing import is_clutter, is_image, walk_images
 from yolo_eval.datasets.files.locate import native
@@ -69,28 +69,28 @@ def _read_folder(folder: Path, iou_types: Collection[str]) -> SavedColumns:
 
 
 def join_predictions(
-    saved: SavedColumns, dataset: Dataset, ids: CocoIds, settings: Settings, iou_types: Collection[str]
+    saved: SavedColumns, dataset: Dataset, ids: CocoIds, options: PredictionOptions, iou_types: Collection[str]
 ) -> Joined:
     """Equal scores stay in the file's order, as in COCOeval; and images in the order of the run that saved them."""
-    truth, layout = Truth(dataset, ids), stated_layout(saved, settings)
+    truth, layout = Truth(dataset, ids), stated_layout(saved, options)
     if layout.normalised and not all(map(truth.has_size, dataset.samples)):
         raise InputError(f"normalised boxes need the `width` and `height` of every image in {truth.name}")
-    image_join = ImageJoin(saved, truth, layout, settings.match_images)
+    image_join = ImageJoin(saved, truth, layout, options.match_images)
     places = image_join.places()
-    refuse_other_layouts(saved, places, layout, dataset, settings)
-    class_join = ClassJoin(saved, truth, places, layout, settings)
+    refuse_other_layouts(saved, places, layout, dataset, options)
+    class_join = ClassJoin(saved, truth, places, layout, options)
     classes = class_join.classes(uses_truths_ids=image_join.uses_truths_ids(places))[saved.classes.codes]
     saved = checked_boxes(saved, layout)
     owners = places[saved.images.codes]
     if outside := np.count_nonzero(owners == NOT_SCORED):
         notice(
             f"{outside} predictions are for images that are not being scored, and are left out.",
-            code=None if settings.count else "predictions-left-out",
+            code=None if options.count else "predictions-left-out",
         )
     wanted = (owners != NOT_SCORED) & (classes != NOT_SCORED)
-    if settings.conf_thres:
-        wanted &= saved.scores > settings.conf_thres
-    images, counts, rows = _by_image(np.flatnonzero(wanted), owners, saved.scores, len(dataset), settings.max_det)
+    if options.conf_thres:
+        wanted &= saved.scores > options.conf_thres
+    images, counts, rows = _by_image(np.flatnonzero(wanted), owners, saved.scores, len(dataset), options.max_det)
 
     sizes = np.array([(dataset.samples[at].width, dataset.samples[at].height) for at in images.tolist()])
     boxes = saved.boxes.take(rows, axis=0)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from yolo_eval.commands.score.columns import SavedColumns
+from yolo_eval.commands.score.options import PredictionOptions
 from yolo_eval.commands.score.predictions import join_predictions, read_predictions
 from yolo_eval.commands.score.records import saved_records, with_previews
 from yolo_eval.commands.score.saved_run import following_its_run, refuse_unfinished
@@ -21,6 +22,7 @@ from yolo_eval.datasets.coco.truth import CocoTruth, coco_truth
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.files.reading import collector_paused
 from yolo_eval.datasets.load import load_annotations, load_dataset
+from yolo_eval.datasets.options import DataOptions
 from yolo_eval.engine.diagnosis.conclusion import concluded
 from yolo_eval.metrics.detection.coco_ap import PERSON_SIGMAS
 from yolo_eval.metrics.detection.cut_curves import find_cut, warn_of_conf_thres
@@ -53,7 +55,7 @@ def _score(settings: Settings) -> Result:
     validate_gates(settings.fail_under, "segment" if masks else "detect", names, settings.eval_ious)
     spreads = _keypoint_sigmas(saved, truth, settings.sigmas) if "keypoints" in iou_types else PERSON_SIGMAS
 
-    joined = join_predictions(saved, dataset, truth.ids, settings, iou_types)
+    joined = join_predictions(saved, dataset, truth.ids, settings.part(PredictionOptions), iou_types)
     samples = [dataset.samples[place] for place in joined.images.tolist()]
     records = saved_records(samples, joined.counts, joined.rows, _chosen_imgsz(settings))
     if settings.plots and dataset.sources:
@@ -93,10 +95,16 @@ def _open_truth(saved: SavedColumns, settings: Settings) -> tuple[Dataset, CocoT
         masks = "segm" in shapes
         if isinstance(settings.data, Default):
             needs_sizes = saved.form != "json" or saved.masks or settings.save_txt or _chosen_imgsz(settings)
-            dataset = load_annotations(settings, outlines=masks, unknown_side=0 if needs_sizes else _BEYOND_ANY_BOX)
+            dataset = load_annotations(
+                settings.part(DataOptions), outlines=masks, unknown_side=0 if needs_sizes else _BEYOND_ANY_BOX
+            )
         else:
-            dataset = load_dataset(settings, outlines=masks)
-        return dataset, coco_truth(dataset, settings, masks=masks, keypoints="keypoints" in shapes), ["bbox", *shapes]
+            dataset = load_dataset(settings.part(DataOptions), outlines=masks)
+        return (
+            dataset,
+            coco_truth(dataset, settings.part(DataOptions), masks=masks, keypoints="keypoints" in shapes),
+            ["bbox", *shapes],
+        )
 
     try:
         return load(further)

@@ -10,7 +10,7 @@ import numpy as np
 from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Instances, Sample, Skipped
-from yolo_eval.core.settings import Default, Settings
+from yolo_eval.core.settings import Default
 from yolo_eval.datasets.classes import folded, select_classes
 from yolo_eval.datasets.classification.label_file import SUFFIXES, Labelled, read_label_file
 from yolo_eval.datasets.classification.names import match_folders
@@ -20,6 +20,7 @@ from yolo_eval.datasets.files.listing import image_keys, is_clutter, is_image, w
 from yolo_eval.datasets.files.locate import existing, native, tidy
 from yolo_eval.datasets.files.reading import some, unreadable
 from yolo_eval.datasets.load import reject_bad_files
+from yolo_eval.datasets.options import DataOptions
 from yolo_eval.datasets.source import packed_folder
 from yolo_eval.datasets.splits import VALIDATION_SPLITS, image_folders, require_one_split, split_named
 
@@ -28,32 +29,32 @@ _SPLIT_FOLDERS = {"val": ("test", *VALIDATION_SPLITS), "test": ("test",), "train
 _NO_BOX = np.zeros((1, 4), np.float32)
 
 
-def load_class_dataset(settings: Settings, model_names: Sequence[str] | None, class_count: int) -> Dataset:
-    """The images of `settings.data`, unopened, labelled in the model's own class indices."""
-    root = _data_folder(settings)
-    split = _split_folder(root, settings)
+def load_class_dataset(options: DataOptions, model_names: Sequence[str] | None, class_count: int) -> Dataset:
+    """The images of `options.data`, unopened, labelled in the model's own class indices."""
+    root = _data_folder(options)
+    split = _split_folder(root, options)
     folders: dict[str, int] = {}
-    if settings.label_file:
+    if options.label_file:
         entries = _listed(
-            _located(settings.label_file, root), root, split, model_names, class_count, settings.match_classes
+            _located(options.label_file, root), root, split, model_names, class_count, options.match_classes
         )
     else:
-        entries, folders = _in_folders(split, model_names, class_count, settings.match_classes)
+        entries, folders = _in_folders(split, model_names, class_count, options.match_classes)
     names = dict(enumerate(map(str, range(class_count)))) | {index: folder for folder, index in folders.items()}
     names |= enumerate(model_names or ())
     all_names = [names[index] for index in range(len(names))]
 
-    selected = {folders[word] for word in settings.classes if word in folders}
-    selected |= select_classes([word for word in settings.classes if word not in folders], all_names) or set()
+    selected = {folders[word] for word in options.classes if word in folders}
+    selected |= select_classes([word for word in options.classes if word not in folders], all_names) or set()
     entries = [entry for entry in entries if not selected or isinstance(entry, Skipped) or entry.label in selected]
-    entries = entries[: settings.count or None]
+    entries = entries[: options.count or None]
     skipped = [entry for entry in entries if isinstance(entry, Skipped)]
     labelled = [entry for entry in entries if isinstance(entry, Labelled)]
     if skipped and not labelled:
         raise InputError(f"none of the listed images was found; the first is {skipped[0].cause}")
-    reject_bad_files(skipped, settings)
+    reject_bad_files(skipped, options)
     if not labelled:
-        raise InputError(f"--classes: {split} has no image of {some(settings.classes)}")
+        raise InputError(f"--classes: {split} has no image of {some(options.classes)}")
     samples = [
         Sample(path, key, 0, 0, Instances(_NO_BOX, np.array([label])))
         for (path, label), key in zip(labelled, image_keys([entry.path for entry in labelled]), strict=True)
@@ -67,11 +68,11 @@ def _located(written: str, fallback: Path) -> Path:
     return tidy(existing(path) or existing(fallback / path) or path)
 
 
-def _data_folder(settings: Settings) -> Path:
+def _data_folder(options: DataOptions) -> Path:
     needed = "a classifier needs --data DIR, with a folder of images for each class, or with --label-file"
-    if isinstance(settings.data, Default | Mapping):
+    if isinstance(options.data, Default | Mapping):
         raise InputError(needed)
-    folder = _located(settings.data, settings.root)
+    folder = _located(options.data, options.root)
     if is_archive(folder.name) and folder.is_file():
         return _unwrapped(unpacked(folder))
     if not folder.is_dir():
@@ -96,18 +97,18 @@ def _contents(folder: Path) -> tuple[list[str], list[str]]:
     return [name for name in names if is_folder[name]], [n for n in names if not is_folder[n] and is_image(n, SUFFIXES)]
 
 
-def _split_folder(root: Path, settings: Settings) -> Path:
+def _split_folder(root: Path, options: DataOptions) -> Path:
     """A split without class folders is passed over: a published test set often comes without its labels."""
     home = root / "images" if (root / "images").is_dir() else root
     inside = [folder / name for folder in dict.fromkeys([root, home]) for name in _contents(folder)[0]]
     inside.sort(key=lambda folder: len(folder.name))  # `test` before `test2`
     splits = [
-        folder for split in _SPLIT_FOLDERS[settings.split] for folder in inside if split_named(folder.name) == split
+        folder for split in _SPLIT_FOLDERS[options.split] for folder in inside if split_named(folder.name) == split
     ]
-    usable = [split for split in splits if settings.label_file or _contents(split)[0]]
-    if not usable and settings.split != "val":
-        raise InputError(f"--task {settings.task}: there are no class folders in {root / settings.split}")
-    if usable and len(splits) > 1 and not settings.label_file:
+    usable = [split for split in splits if options.label_file or _contents(split)[0]]
+    if not usable and options.split != "val":
+        raise InputError(f"--task {options.split}: there are no class folders in {root / options.split}")
+    if usable and len(splits) > 1 and not options.label_file:
         notice(f"Scoring {usable[0]}; to score another split, give its folder as --data.")
     return usable[0] if usable else root
 

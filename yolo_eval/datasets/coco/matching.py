@@ -8,11 +8,11 @@ from itertools import takewhile
 import numpy as np
 
 from yolo_eval.core.records import Instances, Ints, Sample
-from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.classes import join_names
 from yolo_eval.datasets.coco.document import CocoFile, CocoImage
 from yolo_eval.datasets.files.locate import loosely
 from yolo_eval.datasets.files.reading import BadFile, some
+from yolo_eval.datasets.options import DataOptions
 
 
 def match_images(coco: CocoFile, paths: Sequence[str]) -> dict[str, CocoImage]:
@@ -91,7 +91,7 @@ def entries_of(coco: CocoFile, samples: Sequence[Sample]) -> dict[str, CocoImage
     return {sample.key: matches[sample.path] for sample in samples}
 
 
-def category_classes(coco: CocoFile, names: Sequence[str], settings: Settings) -> Ints:
+def category_classes(coco: CocoFile, names: Sequence[str], options: DataOptions) -> Ints:
     """Each category's index in `names`, or -1. Either list may hold classes that the other lacks, but not both.
 
     If both do, `--single-cls` makes every category class 0, and `--match-classes index` pairs them in order.
@@ -99,9 +99,9 @@ def category_classes(coco: CocoFile, names: Sequence[str], settings: Settings) -
     classes = join_names(coco.category_names, names)
     strangers = [name for name, index in zip(coco.category_names, classes, strict=True) if index < 0]
     if strangers and len(classes) - len(strangers) < len(names):
-        if settings.single_cls and not settings.classes:
+        if options.single_cls and not options.classes:
             return np.zeros(len(classes), np.int64)
-        if settings.match_classes == "index" and len(classes) == len(names):
+        if options.match_classes == "index" and len(classes) == len(names):
             return np.arange(len(names))
         unmatched = sorted(set(range(len(names))) - set(classes))
         raise BadFile(

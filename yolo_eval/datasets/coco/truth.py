@@ -14,7 +14,6 @@ from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Instances, Ints, Sample
 from yolo_eval.core.result import CocoIds
-from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.coco.checks import (
     count_marked_ignore,
     disagreement,
@@ -26,6 +25,7 @@ from yolo_eval.datasets.coco.document import CocoFile, Id, id_key, read_coco
 from yolo_eval.datasets.coco.matching import category_classes, entries_of, renumbered
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.files.reading import BadFile, collector_paused, some
+from yolo_eval.datasets.options import DataOptions
 from yolo_eval.datasets.outlines import polygon_area
 
 # COCO numbered 91 categories and annotated 80.
@@ -43,13 +43,13 @@ class CocoTruth:
     marked_ignore: int = 0  # how many of the objects have `ignore: 1`, which the protocol does not read
 
 
-def coco_truth(dataset: Dataset, settings: Settings, *, masks: bool = False, keypoints: bool = False) -> CocoTruth:
+def coco_truth(dataset: Dataset, options: DataOptions, *, masks: bool = False, keypoints: bool = False) -> CocoTruth:
     """From the JSON that the user named, else the split's own if it fits the images and labels, else the labels.
 
     For `masks`, the dataset must have been loaded with its outlines. `keypoints` need a JSON.
     """
     with collector_paused():
-        for truth in _json_truths(dataset, settings, masks, keypoints):
+        for truth in _json_truths(dataset, options, masks, keypoints):
             doubt = disagreement(truth.ids.annotations, truth.instances, dataset)
             if doubt and not (dataset.coco or _is_coco(dataset)):  # published figures are defined by COCO's own JSON
                 _decline(f"{doubt}. To use it all the same, give it as --annotations")
@@ -80,10 +80,10 @@ def nearby_annotations(root: Path, sources: Sequence[Path]) -> list[Path]:
     return [path for path in dict.fromkeys(found) if os.path.isfile(path)]
 
 
-def scored_categories(coco: CocoFile, dataset: Dataset, settings: Settings) -> tuple[Ints, list[Id]]:
+def scored_categories(coco: CocoFile, dataset: Dataset, options: DataOptions) -> tuple[Ints, list[Id]]:
     """The class that each category is scored as, or -1; and each of the dataset's classes' category id."""
-    classes = category_classes(coco, dataset.names, settings)
-    if not settings.single_cls and (lacking := sorted(dataset.labelled_classes() - set(classes.tolist()))):
+    classes = category_classes(coco, dataset.names, options)
+    if not options.single_cls and (lacking := sorted(dataset.labelled_classes() - set(classes.tolist()))):
         raise BadFile(f"{coco.path}: has no category for {some(dataset.names[index] for index in lacking)}")
     own = dict(reversed(list(zip(classes.tolist(), coco.category_ids, strict=True))))  # a class's first category
     taken = set(map(id_key, coco.category_ids))
@@ -96,17 +96,17 @@ def scored_categories(coco: CocoFile, dataset: Dataset, settings: Settings) -> t
     ids = [own[at] if at in own else next(spare) if str(number) in taken else number for at, number in usual]
     if dataset.selected is not None:
         classes = np.where(np.isin(classes, list(dataset.selected)), classes, -1)
-    return np.minimum(classes, 0) if settings.single_cls else classes, ids
+    return np.minimum(classes, 0) if options.single_cls else classes, ids
 
 
-def _json_truths(dataset: Dataset, settings: Settings, masks: bool, keypoints: bool) -> Iterator[CocoTruth]:
+def _json_truths(dataset: Dataset, options: DataOptions, masks: bool, keypoints: bool) -> Iterator[CocoTruth]:
     """That of the JSON that the user named, else of each one nearby that has the images and classes scored."""
     if dataset.coco:
-        yield _from_json(dataset.coco, dataset, settings, masks, keypoints)
+        yield _from_json(dataset.coco, dataset, options, masks, keypoints)
         return
     for path in nearby_annotations(dataset.root, dataset.sources):
         try:
-            yield _from_json(read_coco(path), dataset, settings, masks, keypoints)
+            yield _from_json(read_coco(path), dataset, options, masks, keypoints)
         except InputError as error:
             _decline(str(error))
 
@@ -115,10 +115,10 @@ def _decline(reason: str) -> None:
     notice(f"Not used for the COCO figures: {reason}", code="annotations-not-used")
 
 
-def _from_json(coco: CocoFile, dataset: Dataset, settings: Settings, masks: bool, keypoints: bool) -> CocoTruth:
+def _from_json(coco: CocoFile, dataset: Dataset, options: DataOptions, masks: bool, keypoints: bool) -> CocoTruth:
     known = dataset.coco_images or entries_of(coco, dataset.samples)
     entries = {sample.key: known[sample.key] for sample in dataset.samples}
-    classes, category_ids = scored_categories(coco, dataset, settings)
+    classes, category_ids = scored_categories(coco, dataset, options)
     if masks:
         coco.require("segmentation")
     if keypoints:
