@@ -18,7 +18,8 @@ class DLPackOnly:
     """An array that offers nothing but the exchange protocol."""
 
     def __init__(self, array):
-        self._array = array
+        lacks_bool = np.lib.NumpyVersion(np.__version__) < "1.25.0"  # in its side of the protocol
+        self._array = array.view(np.uint8) if lacks_bool and array.dtype == bool else array
 
     def __dlpack__(self, **options):
         return self._array.__dlpack__(**options)
