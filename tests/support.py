@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from yolo_eval.backends.options import ModelOptions
@@ -17,6 +18,10 @@ SHARED = Path(os.environ.get("YOLO_EVAL_SHARED", ROOT.parent / "shared")).resolv
 DEMO_DATA, DEMO_WEIGHTS = ROOT / "data" / "demo.yaml", ROOT / "data" / "demo.pt"
 DEMO_FLAGS = ["--data", DEMO_DATA, "--weights", DEMO_WEIGHTS, "--imgsz", 256]
 REFERENCE_PYTHON = ROOT / ".venv-reference" / "bin" / "python"
+# NumPy 1 sorts ties otherwise, and the OpenCV of its day fills polygons otherwise. Both move YOLOv5's own figures too.
+needs_the_references_libraries = pytest.mark.skipif(
+    np.__version__.startswith("1."), reason="the reference's figures come from newer libraries than these"
+)
 
 
 def need(present, reason):

@@ -14,6 +14,7 @@ from dataset_builders import make_dataset, make_split, noise, put
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from support import needs_the_references_libraries
 
 from yolo_eval.backends.protocol import Fit
 from yolo_eval.core.records import Instances, Sample
@@ -110,6 +111,7 @@ def test_both_kinds_of_polygon_land_on_the_same_canvas_points():
         assert np.array_equal(place_outline(outline, layout), [[[16, 48], [144, 80], [48, 112]]])
 
 
+@needs_the_references_libraries
 def test_the_loader_yields_the_references_batches_to_the_bit(shared, reference_python, tmp_path):
     for name in ("coco", "coco-seg"):  # the reference writes into datasets
         for part in ("images", "labels"):

@@ -5,13 +5,14 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import DEMO_WEIGHTS, demo_settings, run_python
+from support import DEMO_WEIGHTS, demo_settings, needs_the_references_libraries, run_python
 
 import yolo_eval
 from yolo_eval.core.errors import InputError
 from yolo_eval.engine.validation import validate
 
 
+@needs_the_references_libraries
 def test_rows_attributes_and_an_ensembles_scores(reference_python, shared, tmp_path):
     data = run_python(shared / "peers/stage.py", "coco", tmp_path, cwd=tmp_path).stdout.strip()
     command = [reference_python, Path(__file__).with_name("reference_rows.py"), shared, data]

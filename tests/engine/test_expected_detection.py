@@ -4,13 +4,12 @@ import json
 
 import numpy as np
 import pytest
-from support import expected_case, run_command
+from support import expected_case, needs_the_references_libraries, run_command
 
 from yolo_eval.engine.validation import validate
 
-CASES = ["coco128", "coco", "corn-pest"]
-CASES += [f"coco-{variant}" for variant in ("batch1", "320", "896", "single-cls", "conf25", "augment")]
-DECIDED_BY_TIES = {"coco128", "coco-320", "coco-augment"}
+CASES = ["coco", "corn-pest", *(f"coco-{variant}" for variant in ("batch1", "896", "single-cls", "conf25"))]
+CASES += [pytest.param(case, marks=needs_the_references_libraries) for case in ("coco128", "coco-320", "coco-augment")]
 
 
 def assert_matches(metrics, maps, expected):
@@ -30,8 +29,6 @@ def assert_result_matches(result, expected):
 @pytest.mark.parametrize("engine", ["onnxruntime", "torch"])
 @pytest.mark.parametrize("case", CASES)
 def test_case(shared, case, engine):
-    if case in DECIDED_BY_TIES and np.__version__.startswith("1."):
-        pytest.skip("NumPy 1 batches images of equal aspect otherwise, which moves YOLOv5's own figures too")
     settings, expected = expected_case(case)
     result = validate(settings.replace(engine=engine, device="cpu", plots=False))
     assert result.runtime["engine"] == engine

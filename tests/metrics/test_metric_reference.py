@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 from metric_cases import by_score, scenes
+from support import needs_the_references_libraries
 
 from yolo_eval.metrics import DetectionConfusion, YoloAP
 
 
+@needs_the_references_libraries
 def test_scores_equal_the_reference(reference_python, shared, tmp_path):
     sets = [scenes(seed, 10 + 30 * seed, score_levels=(None, 4, 40)[seed % 3]) for seed in range(9)]
     sets = [(by_score(found), truth) for found, truth in sets]

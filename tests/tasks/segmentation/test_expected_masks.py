@@ -9,7 +9,7 @@ import pytest
 from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
-from support import expected_case, run_command
+from support import expected_case, needs_the_references_libraries, run_command
 
 from yolo_eval.engine.validation import validate
 from yolo_eval.yolov5.tuples import segmentation_tuple
@@ -30,6 +30,7 @@ def assert_coco_matches(result, expected):
 
 
 @pytest.mark.parametrize("engine", ["onnxruntime", "torch"])
+@needs_the_references_libraries
 def test_coco_seg(shared, engine):
     settings, expected = expected_case("coco-seg")
     result = validate(settings.replace(engine=engine, device="cpu", plots=False))
@@ -38,6 +39,7 @@ def test_coco_seg(shared, engine):
     np.testing.assert_allclose(segmentation_tuple(result)[1], expected["maps"], atol=0.002)
 
 
+@needs_the_references_libraries
 def test_coco_seg_json_on_torch_with_the_resolution_chosen_and_nothing_saved(shared):
     settings, expected = expected_case("coco-seg-json")
     result = validate(settings.replace(engine="torch", device="cpu", save_json=False, mask_resolution="input"))
@@ -46,6 +48,7 @@ def test_coco_seg_json_on_torch_with_the_resolution_chosen_and_nothing_saved(sha
     np.testing.assert_allclose(segmentation_tuple(result)[1], expected["maps"], atol=0.002)
 
 
+@needs_the_references_libraries
 def test_coco_seg_json_as_a_command(shared, tmp_path):
     _, expected = expected_case("coco-seg-json")
     done = run_command(*expected["flags"].split(), "--device", "cpu", "--project", tmp_path, cwd=shared)
