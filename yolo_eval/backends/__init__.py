@@ -1,1 +1,1 @@
-"""Models behind one protocol, with a lazily imported module per runtime."""
+"""Every kind of model file behind one interface, `Backend`. A runtime's library is imported only when it is used."""

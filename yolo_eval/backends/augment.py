@@ -1,4 +1,4 @@
-"""Test-time augmentation: three passes at falling scales, the second mirrored, whose rows meet in one NMS."""
+"""Test-time augmentation: the model runs at three scales, once mirrored, and all its boxes go into one NMS."""
 
 import numpy as np
 
@@ -8,12 +8,13 @@ from yolo_eval.ops.arrays import namespace
 from yolo_eval.ops.heads import ListedRows, Prediction, join_rows
 
 PAD_VALUE = 0.447
-# Scale, whether mirrored, and the levels kept: not the coarsest of the largest pass, nor the finest of the smallest.
+# Each pass has a scale, says whether it is mirrored, and keeps some of the detection levels. As in YOLOv5, the largest
+# pass drops its coarsest level and the smallest pass drops its finest.
 PASSES = ((1.0, False, slice(None, -1)), (0.83, True, slice(None)), (0.67, False, slice(1, None)))
 
 
 class Augmented(Wrapper):
-    """Wraps a checkpoint's backend, whose input is 0-1 NCHW and whose heads are its levels."""
+    """Wraps the backend of a checkpoint, which takes NCHW input in 0-1 and gives one head for each level."""
 
     def __init__(self, inner: Backend, largest_stride: int, confidence: float) -> None:
         super().__init__(inner)
@@ -25,7 +26,8 @@ class Augmented(Wrapper):
             view = namespace(inputs).flip(inputs, axis=3) if mirrored else inputs
             levels = self.inner.infer(view if scale == 1 else self._shrunk(view, scale)).heads[kept_levels]
             if levels:
-                images, rows = join_rows(levels, self._confidence)  # now: the next pass may reuse the output's memory
+                # The rows are decoded now, because the next pass may reuse the output's memory.
+                images, rows = join_rows(levels, self._confidence)
                 rows[:, :4] /= scale
                 if mirrored:
                     rows[:, 0] = inputs.shape[3] - rows[:, 0]
@@ -33,7 +35,7 @@ class Augmented(Wrapper):
         return Prediction(heads)
 
     def _shrunk(self, inputs: Array, scale: float) -> Array:
-        """Resized bilinearly with half-pixel centres, then padded right and below to the stride."""
+        """Resize bilinearly with half-pixel centres, then pad the right and the bottom to a multiple of the stride."""
         height, width = (int(side * scale) for side in inputs.shape[2:])
         rows, columns = (whole_strides(side * scale, self._stride) for side in inputs.shape[2:])
         if isinstance(inputs, np.ndarray):

@@ -1,4 +1,4 @@
-"""What `--device` means, and how a CPU's cores are shared out."""
+"""What `--device` means, and how the CPU's cores are divided into streams."""
 
 import ctypes
 import re
@@ -15,7 +15,7 @@ MAX_TORCH_STREAMS = 4
 
 
 def parse_devices(text: str) -> list[str]:
-    """`--device` as torch names, one per rank; "" stands for the best device there is."""
+    """Turn `--device` into torch's device names, one for each rank. "" stands for the best device available."""
     devices = []
     for part in text.lower().replace(" ", "").strip("[](),").split(","):
         if gpu := re.fullmatch(r"(?:cuda:)?(\d+)|cuda", part):
@@ -28,9 +28,9 @@ def parse_devices(text: str) -> list[str]:
 
 
 def gpu_count() -> int:
-    """The GPUs that torch can use. Without a driver there are none, which saves importing torch to ask."""
+    """Count the GPUs that torch can use. Without a driver there are none, and the slow import of torch is skipped."""
     try:
-        if not Path("/dev/kfd").exists():  # AMD's
+        if not Path("/dev/kfd").exists():  # this file is the driver of AMD's GPUs
             ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
         return 0
@@ -40,7 +40,7 @@ def gpu_count() -> int:
 
 
 def torch_device(text: str) -> str:
-    """The first device that `text` names, checked to exist; by default the first GPU, else the CPU."""
+    """Return the first device that `text` names, if it exists. The default is the first GPU, or else the CPU."""
     device = parse_devices(text)[0] or ("cuda:0" if gpu_count() else "cpu")
     if device.startswith("cuda") and int(device.removeprefix("cuda:")) >= (found := gpu_count()):
         raise InputError(f"--device {text}: torch finds {found} GPU(s) here; --device cpu needs none")
@@ -53,7 +53,11 @@ def torch_device(text: str) -> str:
 
 
 def plan_streams(most: int = MAX_STREAMS) -> Streams:
-    """Single-threaded streams beat one wide one: an image's activations stay in a core's cache, and no core waits."""
+    """Divide the cores into as many streams as possible, up to `most`.
+
+    Many single-threaded calls are faster than one call on all cores: an image's activations stay in one core's cache,
+    and no core waits for another.
+    """
     cores = usable_cores()
     options = (Streams(count, cores // count) for count in range(1, min(cores, most, MAX_STREAMS) + 1))
     return max(options, key=lambda streams: (streams.count * streams.threads, streams.count))

@@ -1,4 +1,4 @@
-"""Several detectors whose rows meet in one NMS."""
+"""An ensemble of detectors, whose boxes all go into one NMS."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from yolo_eval.ops.heads import Prediction
 
 
 class Ensemble(Wrapper):
-    """Members run on one engine and device, so they share the first one's input."""
+    """All members run on the same engine and device, so the input is prepared once, by the first."""
 
     def __init__(self, members: Sequence[Backend], labels: Sequence[str]) -> None:
         super().__init__(members[0])

@@ -1,4 +1,4 @@
-"""From RGB canvases to the tensor that a converted model takes."""
+"""Preprocessing: from RGB canvases to the tensor that a model on a runtime takes."""
 
 from __future__ import annotations
 
@@ -18,14 +18,15 @@ from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Floats
 from yolo_eval.core.settings import Kind
 
-# Normalisation that leaves an integer input fewer of the 256 pixel levels, or clips more of them, is not the model's.
+# A normalisation is taken to be wrong for an integer input if it leaves fewer than this many of the 256 pixel levels
+# distinct, or clips more than this share of them.
 FEWEST_LEVELS = 32
 MOST_CLIPPED = 0.25
 
 
 @dataclass(frozen=True)
 class ImageInput:
-    """A model's input, read as a batch of images. A size is None where the model leaves it open."""
+    """A model's input tensor, understood as a batch of images. A size is None where the axis is dynamic."""
 
     spec: TensorSpec
     channels_first: bool
@@ -37,7 +38,7 @@ class ImageInput:
     @classmethod
     def of(cls, spec: TensorSpec) -> ImageInput:
         shape = spec.shape
-        if len(shape) == 4 and shape[1] is None and shape[3] not in (1, 3):  # open channels get YOLOv5's
+        if len(shape) == 4 and shape[1] is None and shape[3] not in (1, 3):  # a dynamic channel axis gets RGB, first
             shape = (shape[0], 3, *shape[2:])
         fitting = [axis for axis in (1, 3) if len(shape) == 4 and shape[axis] in (1, 3)]
         if len(fitting) != 1:
@@ -55,13 +56,13 @@ class ImageInput:
         return (self.batch or images, *image)
 
     def grey(self, height: int, width: int) -> NDArray[Any]:
-        """A flat canvas in the middle of the input's range, whatever its normalisation."""
+        """Return a blank canvas whose value is the middle of the input's range, whatever the normalisation."""
         dtype = np.dtype(self.spec.dtype)
         return np.full(self.shape(1, height, width), {"f": 0.5, "i": 0, "u": 128}[dtype.kind], dtype)
 
 
 class Feeder:
-    """Applies the channel order, `(pixel - mean) * scale`, quantisation and the layout."""
+    """Applies the channel order, `(pixel - mean) * scale`, quantisation and the order of the axes."""
 
     def __init__(self, image_input: ImageInput, metadata: Metadata, kind: Kind, tflite: bool = False) -> None:
         self._input = image_input
@@ -73,16 +74,17 @@ class Feeder:
         self._mean = self._per_channel(mean, "--mean").astype(np.float32)
         # Dividing by 255 and multiplying by its inverse round differently, and YOLOv5 divides.
         self._deviation = (1 / self._per_channel(scale, "--scale")).astype(np.float32)
-        # YOLOv5 truncates into its uint8 TFLite files, which lowers about half of the levels and moves the score.
+        # YOLOv5 truncates, and does not round, when it feeds a uint8 TFLite file. That lowers about half of the levels
+        # by one and changes the score.
         self._truncates = tflite and self._dtype == np.uint8 and not (metadata.scale or KINDS[kind].imagenet_input)
-        # An 8-bit image has 256 levels, so the arithmetic is done once for each, not for every pixel.
+        # An 8-bit image has only 256 levels, so the arithmetic is done once for each and kept in a lookup table.
         levels = np.arange(256, dtype=np.float32)[:, None]
         self._table = np.ascontiguousarray(self._convert(levels).T)
         if self._dtype.kind != "f":
             self._require_fit(self._unrounded(levels))
 
     def __call__(self, images: NDArray[Any]) -> NDArray[Any]:
-        """(B, H, W, 3) RGB in 0-255 to the input. Blank images fill a fixed batch."""
+        """Turn (B, H, W, 3) RGB in 0-255 into the input. A fixed batch size is filled up with blank images."""
         count, height, width = images.shape[:3]
         batch = np.empty(self._input.shape(count, height, width), self._dtype)
         batch[count:] = 0
@@ -130,7 +132,7 @@ class Feeder:
         if metadata.mean:
             raise InputError("a mean needs --scale too: the input is (pixel - mean) * scale, with pixels in 0-255")
         if self._dtype.kind != "f" and not self._input.spec.scale:
-            return (0,), (1,)  # plain integers: the model normalises for itself
+            return (0,), (1,)  # a model that takes plain integers normalises them itself
         if not KINDS[kind].imagenet_input:
             return (0,), (1 / 255,)
         if self._pixel_format == "gray":
@@ -155,7 +157,7 @@ class Feeder:
 
 
 def fit_of(metadata: Metadata, kind: Kind) -> Fit:
-    """The resize rule: what was said, else YOLOv5's for this kind of model."""
+    """Return the resizing that the metadata or the flags ask for, or else YOLOv5's for this kind of model."""
     rule = metadata.resize or KINDS[kind].resize_rules[0]
     if rule not in KINDS[kind].resize_rules:
         raise InputError("--resize crop would cut labelled objects off; a detector takes letterbox or stretch")

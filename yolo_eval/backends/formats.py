@@ -1,4 +1,4 @@
-"""Which file is the model, and which engine opens it."""
+"""Model file formats: finding the file, checking that it is readable, and choosing the engine that opens it."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from yolo_eval.backends.runtimes.registry import BUILT_IN, engine_suffixes, plug
 from yolo_eval.core.errors import InputError
 from yolo_eval.network.checkpoint import failed_download
 
-# How the names of formats without a built-in runtime end.
+# Formats that no built-in runtime opens, by the ending of their names.
 REFUSED = {
     ".mlmodel": "a CoreML model",
     ".mlpackage": "a CoreML model",
@@ -29,7 +29,7 @@ def is_checkpoint(path: Path) -> bool:
 
 
 def model_file(path: Path) -> Path:
-    """`path`, or the model in it where it is OpenVINO's folder."""
+    """Return `path`, or the .xml file in it if it is a folder that OpenVINO exported."""
     if not path.exists():
         raise InputError(f"{path} does not exist")
     found = sorted(path.glob("[!.]*.xml")) if path.is_dir() else []
@@ -39,7 +39,7 @@ def model_file(path: Path) -> Path:
 
 
 def require_readable(path: Path) -> None:
-    """Refuse what a failed download leaves in a model's place, and a model that would read other folders."""
+    """Refuse a file that a failed download left behind, and a model that would read weights from other folders."""
     is_openvino = path.suffix.lower() == ".xml"
     for file in filter(lambda file: not file.is_dir(), [path, path.with_suffix(".bin")] if is_openvino else [path]):
         try:
@@ -47,7 +47,8 @@ def require_readable(path: Path) -> None:
                 start = opened.read(512)
         except OSError as error:
             raise InputError(f"cannot read {file}: {error.strerror}") from None
-        # Markup is a web page, unless it is OpenVINO's own; and bare weights may start with any byte.
+        # A file that starts with "<" is normally a web page. OpenVINO's .xml is not, and its .bin may start with any
+        # byte.
         excused = is_openvino and (b"<net" in start if file == path else start.lstrip().startswith(b"<"))
         if not excused and (cause := failed_download(start)):
             raise InputError(f"{file} {cause}")
@@ -56,7 +57,7 @@ def require_readable(path: Path) -> None:
 
 
 def size_on_disk(path: Path) -> int:
-    """In bytes, with the weights that lie in other files."""
+    """Return the model's size in bytes, including weights that are stored in other files."""
     files = {path, path.with_suffix(".bin")} if format_name(path) == "xml" else {path}
     if format_name(path) == "onnx":
         files |= {path.parent / location for location in external_data(path)}
@@ -68,7 +69,7 @@ def format_name(path: Path) -> str:
 
 
 def engines_for(path: Path, with_plugins: bool = True) -> list[str]:
-    """The engines that open `path`, installed or not; the default is first."""
+    """List the engines that can open `path`, whether or not they are installed. The first is the default."""
     name = path.name.lower()
     built_in = [] if _refused(path) or path.is_dir() else list(BUILT_IN)
     others = plugins() if with_plugins else ()
@@ -76,7 +77,7 @@ def engines_for(path: Path, with_plugins: bool = True) -> list[str]:
 
 
 def choose_engine(path: Path, settings: ModelOptions) -> str:
-    """The engine that was asked for, else the format's own. Whether another is installed plays no part."""
+    """Return the engine that was asked for, or else the format's default, even if only another one is installed."""
     wanted = settings.engine
     if settings.dnn and path.suffix.lower() == ".onnx":
         if wanted not in ("auto", "opencv"):

@@ -1,4 +1,4 @@
-"""A caller's own torch module: the model of a training loop, or a fork's under `--trust-code`."""
+"""A backend for a torch module in memory: the model of a training loop, or a fork's model under `--trust-code`."""
 
 import copy
 import dataclasses
@@ -6,7 +6,7 @@ import inspect
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -22,13 +22,20 @@ from yolo_eval.network.trusted import head_class_count, load_trusted_module
 from yolo_eval.ops.arrays import to_host
 from yolo_eval.ops.heads import DecodedRows, Prediction
 
-CPU_IMAGES_PER_CALL = 2  # a whole batch's activations would fall out of the cache and into page faults
-FORK_PROBE_SIDE = 256  # larger than most boxes, or their corners would not move with their cells
+CPU_IMAGES_PER_CALL = 2  # the activations of a whole batch would not fit the CPU's cache
+FORK_PROBE_SIDE = 256  # larger than most boxes, which `row_evidence.has_corners` needs to tell corners from sizes
 _RUNS = {"detect": "yolo_eval.run", "segment": "yolo_eval.segment.run", "classify": "yolo_eval.classify.run"}
 
 
+class _Outputs(NamedTuple):
+    kind: Kind
+    for_loss: Any  # what YOLOv5's loss function takes; for a classifier, the logits
+    rows: Any = None
+    prototypes: torch.Tensor | None = None
+
+
 def unwrapped(module: torch.nn.Module) -> torch.nn.Module:
-    """The module inside a parallel wrapper, whose own `forward` would wait for the other ranks."""
+    """Return the module inside a parallel wrapper, because the wrapper's `forward` would wait for the other ranks."""
     while isinstance(module, torch.nn.parallel.DistributedDataParallel | torch.nn.DataParallel):
         module = module.module
     return module
@@ -51,34 +58,19 @@ def listed_names(names: Iterable[Any]) -> list[str]:
 
 
 def padded_names(names: Sequence[str], count: int) -> list[str]:
-    """At least `count` names; a class without one goes by its index."""
+    """Extend `names` to at least `count` entries. A class without a name is called by its index."""
     return [*names, *map(str, range(len(names), count))]
 
 
 class LiveModel(TorchBackend):
-    """Calls the module itself unless its dtype must change, and on `close` leaves it as it was found."""
+    """Runs the caller's own module, or a copy if its dtype must change. `close` leaves the module as it was found."""
 
     def __init__(self, module: torch.nn.Module, kind: Kind, class_count: int, precision: str, augment: bool) -> None:
         names, module = names_of(module), unwrapped(module)
         stride = max(int(torch.as_tensor(getattr(module, "stride", 32)).max()), 32)
-        fit = fit_of(Metadata(), kind)
-        device = str(device_of(module))
-        super().__init__(
-            ModelInfo(
-                kind,
-                class_count,
-                names,
-                "pt",
-                "torch",
-                device,
-                precision,
-                stride,
-                None,
-                fit,
-                TORCH_VERSIONS,
-                options=frozenset({"precision"}),
-            )
-        )
+        info = ModelInfo(kind, class_count, names, "pt", "torch", str(device_of(module)), precision, stride)
+        fit, options = fit_of(Metadata(), kind), frozenset({"precision"})
+        super().__init__(dataclasses.replace(info, fit=fit, versions=TORCH_VERSIONS, options=options))
         self.images_per_call = CPU_IMAGES_PER_CALL if self.device.type == "cpu" else WHOLE_BATCH
         if augment and not {"augment", "kwargs"} & inspect.signature(module.forward).parameters.keys():
             raise InputError("augment=True needs a model whose `forward` takes `augment`, as YOLOv5's does")
@@ -90,24 +82,24 @@ class LiveModel(TorchBackend):
         self._rows: LiveRows | None = None
 
     def infer(self, inputs: torch.Tensor) -> Prediction:
-        first, *rest = outputs = _as_sequence(self._call(inputs))
-        if (kind := _kind_of(outputs, self.info.kind)) != self.info.kind:
+        outputs = _named_outputs(self._call(inputs), self.info.kind)
+        if (kind := outputs.kind) != self.info.kind:
             raise InputError(f"the model's outputs are those of a model to {kind}: validate it with {_RUNS[kind]}")
-        if self.info.kind == "classify":
-            return Prediction(logits=self.for_nms(first), for_loss=first)
-        self._rows = self._rows or _rows_of(self._module, outputs, kind, inputs, self.info.class_count, self.info.names)
-        heads = [DecodedRows(self.for_nms(self._rows.read(first)))]
-        if self.info.kind == "segment":
-            return Prediction(heads, self.for_nms(rest[0]), for_loss=(rest[1], rest[0]) if rest[1:] else None)
-        return Prediction(heads, for_loss=rest[0] if rest else None)
+        if outputs.rows is None:
+            return Prediction(logits=self.for_nms(outputs.for_loss), for_loss=outputs.for_loss)
+        self._rows = self._rows or _rows_of(self._module, outputs, inputs, self.info.class_count, self.info.names)
+        prototypes = None if outputs.prototypes is None else self.for_nms(outputs.prototypes)
+        return Prediction(
+            [DecodedRows(self.for_nms(self._rows.read(outputs.rows)))], prototypes, for_loss=outputs.for_loss
+        )
 
     def _call(self, inputs: torch.Tensor) -> Any:
-        # Not inference_mode: a tensor that the module cached under it would break the next backward pass.
+        # Under inference_mode, a tensor that the module caches would break the next backward pass.
         with torch.no_grad():
             try:
                 return self._module(inputs.contiguous(memory_format=self.memory_format), **self._options)
             except RuntimeError as error:
-                # Channels-last input makes the convolutions faster, but a module may `view` what needs the usual order.
+                # Channels-last input is faster, but `view` fails on it in some modules. Those get contiguous input.
                 if self.memory_format == torch.contiguous_format or "view size is not compatible" not in str(error):
                     raise
         self.memory_format = torch.contiguous_format
@@ -134,49 +126,50 @@ class _Fork(LiveModel):
 
 
 def open_fork(path: Path, folder: Path, device: str, precision: str, augment: bool) -> LiveModel:
-    """A checkpoint run by the code in `folder`. The shapes of its outputs tell what kind of model it is."""
+    """Open a checkpoint with the code in `folder`. The shapes of its outputs show what kind of model it is."""
     module = load_trusted_module(path, folder)
     side = max(2 * int(torch.as_tensor(module.stride).max()), FORK_PROBE_SIDE)
     blank = torch.zeros(1, 3, side, side)
     with torch.no_grad():
-        outputs = _as_sequence(module(blank))
-    kind = _kind_of(outputs, "segment")
-    rows = None if kind == "classify" else _rows_of(module, outputs, kind, blank, None, names_of(module))
-    class_count = rows.class_count if rows else outputs[0].shape[-1]
+        outputs = _named_outputs(module(blank), "segment")
+    kind = outputs.kind
+    rows = None if outputs.rows is None else _rows_of(module, outputs, blank, None, names_of(module))
+    class_count = rows.class_count if rows else outputs.for_loss.shape[-1]
     return _Fork(module.to(device), kind, class_count, precision, augment and KINDS[kind].mergeable, rows)
 
 
 def _rows_of(
     module: torch.nn.Module,
-    outputs: Sequence[Any],
-    kind: Kind,
+    outputs: _Outputs,
     inputs: torch.Tensor,
     data_classes: int | None,
     names: Sequence[str] | None,
 ) -> LiveRows:
     stated = [count for count in (head_class_count(module), len(names or ())) if count]
-    coefficients = outputs[1].shape[1] if kind == "segment" else 0
-    table = to_host(outputs[0][0].float())
+    coefficients = 0 if outputs.prototypes is None else outputs.prototypes.shape[1]
+    table = to_host(outputs.rows[0].float())
     return recognise_live_rows(table, (inputs.shape[2], inputs.shape[3]), coefficients, stated, data_classes)
 
 
-def _kind_of(outputs: Sequence[Any], likeliest: Kind) -> Kind:
-    """Rows with just one map are ambiguous: it may be prototypes, or what a custom detector's loss takes."""
-    first, second = (*outputs, None)[:2]
+def _named_outputs(output: Any, likeliest: Kind) -> _Outputs:
+    """Sort out what `forward` returned, which also shows the kind of model.
+
+    Rows followed by one feature map are ambiguous, because the map may be prototypes or the input of a custom
+    detector's loss. `likeliest` decides then.
+    """
+    outputs = output if isinstance(output, Sequence) else (output,)
+    first, second = (*outputs, None, None)[:2]
     if not isinstance(first, torch.Tensor) or first.ndim not in (2, 3):
         raise InputError("in eval mode the model must return (B, N, 5 + classes) rows first, or (B, classes) logits")
     if first.ndim == 2:
-        return "classify"
-    has_map = isinstance(second, torch.Tensor) and second.ndim == 4
-    return "segment" if has_map and (len(outputs) == 3 or likeliest == "segment") else "detect"
-
-
-def _as_sequence(output: Any) -> Sequence[Any]:
-    return output if isinstance(output, Sequence) else (output,)
+        return _Outputs("classify", for_loss=first)
+    if isinstance(second, torch.Tensor) and second.ndim == 4 and (len(outputs) == 3 or likeliest == "segment"):
+        return _Outputs("segment", (outputs[2], second) if outputs[2:] else None, first, second)
+    return _Outputs("detect", second, first)
 
 
 def _private_copy(module: torch.nn.Module) -> torch.nn.Module:
-    """A deep copy that shares the activations which a training step left on the module: those cannot be copied."""
+    """Make a deep copy. Activations that a training step left on the module cannot be copied, so they are shared."""
     attributes = (value for part in module.modules() for value in vars(part).values())
     leftovers = {id(value): value for value in attributes if isinstance(value, torch.Tensor) and not value.is_leaf}
     return copy.deepcopy(module, leftovers)

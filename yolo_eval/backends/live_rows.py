@@ -1,4 +1,4 @@
-"""Which columns of a live model's rows are its box, objectness and classes."""
+"""Finds the columns of a torch module's output rows that hold the box, the objectness and the class scores."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,10 +20,10 @@ FIRST_CLASS = OBJECTNESS + 1
 class LiveRows:
     class_count: int
     corners: bool
-    columns: Sequence[int] | None  # those that are read, where the rows hold others too
+    columns: Sequence[int] | None  # the columns to keep, if the rows also hold others such as landmarks
 
     def read(self, rows: torch.Tensor) -> torch.Tensor:
-        """(B, N, 5 + classes + mask coefficients), with boxes as centre and size."""
+        """Return (B, N, 5 + classes + mask coefficients) rows, with boxes as centre and size."""
         rows = rows[..., self.columns] if self.columns else rows
         return torch.cat([corners_to_centres(rows[..., :4].float()), rows[..., 4:]], -1) if self.corners else rows
 
@@ -31,7 +31,7 @@ class LiveRows:
 def recognise_live_rows(
     rows: Floats, canvas: evidence.Canvas, coefficients: int, stated: Sequence[int], data_classes: int | None
 ) -> LiveRows:
-    """From one image's `rows`. `stated` are the class counts that the model gives, the most reliable first."""
+    """Decide from one image's `rows`. `stated` are the class counts that the model gives, the most reliable first."""
 
     def refusal(reason: str) -> InputError:
         return InputError(
@@ -54,7 +54,8 @@ def recognise_live_rows(
         raise refusal("They list finished detections: return the rows before NMS.")
     corners = every_cell and evidence.has_corners(table)
     centres = (corners_to_centres(table[:, :4]) if corners else table)[:, :2]
-    if every_cell and evidence.looks_normalised(centres) and centres.any():  # a dead model scores zero
+    # All zeros get a score of zero, and no error.
+    if every_cell and evidence.looks_normalised(centres) and centres.any():
         raise refusal("Their boxes are normalised or undecoded.")
     if count >= room:
         return LiveRows(room, corners, None)

@@ -1,4 +1,4 @@
-"""From weights files and settings to the backend that runs them."""
+"""Chooses and opens the backend for a weights file."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -24,7 +24,10 @@ TORCH_ENGINES = ("auto", "torch")  # the values of --engine under which a checkp
 def open_backend(
     paths: Sequence[Path], settings: ModelOptions, class_count: Callable[[], int | None] = lambda: None
 ) -> Backend:
-    """The model in `paths`, which the caller closes. `class_count` gives the dataset's, for a file without names."""
+    """Open the model in `paths`, which the caller must close. Several checkpoints form an ensemble.
+
+    `class_count` returns the dataset's number of classes. It is called only for a file that does not show its own.
+    """
     streams = plan_streams(1 if settings.alone else settings.batch_size if settings.timed else MAX_STREAMS)
     converted = [path for path in paths if not is_checkpoint(path)]
     if converted and len(paths) > 1:
@@ -50,7 +53,7 @@ def _checkpoint_options(info: ModelInfo, settings: ModelOptions) -> frozenset[st
 
 
 def choose_precision(settings: ModelOptions, device: str) -> str:
-    """FP16 on a CPU is slower than FP32 and less exact, so there it means FP32."""
+    """Return the precision to run in. On a CPU, FP16 is slower than FP32 and less exact, so FP32 replaces it."""
     precision = settings.precision or ("fp16" if settings.half else "fp32")
     if precision != "fp16" or device != "cpu":
         return precision
@@ -61,7 +64,7 @@ def choose_precision(settings: ModelOptions, device: str) -> str:
 
 def _open_checkpoints(paths: Sequence[Path], settings: ModelOptions, streams: Streams) -> list[Backend]:
     fork = settings.trusted_code if settings.engine in TORCH_ENGINES else None
-    # A fork may change what a block does without renaming it, so where its code is at hand it has the last word.
+    # A fork may change what a block does without renaming it, so its own code is used whenever it is available.
     if fork is None or not (fork / "models").is_dir():
         try:
             networks = [load_network(path) for path in paths]
@@ -92,7 +95,7 @@ def _on_engine(network: Network, settings: ModelOptions, streams: Streams) -> Ba
         return CheckpointOnRuntime(network, settings.engine, settings, streams)
     device = torch_device(settings.device)
     precision = choose_precision(settings, device)
-    # ONNX Runtime is the fastest exact float32 engine on a CPU. Timing tasks time the file's own.
+    # ONNX Runtime is the fastest exact float32 engine on a CPU. The timing tasks stay on torch, as in YOLOv5.
     fastest = settings.engine == "auto" and (device, precision) == ("cpu", "fp32") and not settings.timed
     if (fastest and is_installed("onnxruntime")) or (settings.engine == "auto" and settings.providers):
         return CheckpointOnRuntime(network, "onnxruntime", settings.replace(device=device, precision=None), streams)

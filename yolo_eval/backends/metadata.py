@@ -1,4 +1,4 @@
-"""What a converted model says about itself, under the keys of docs/models.md. Values are parsed, never evaluated."""
+"""The metadata of a converted model, with the keys in docs/models.md. Values are parsed and never evaluated."""
 
 # ruff: noqa: RUF009 - `_key` makes a field, not a shared default
 
@@ -23,7 +23,7 @@ from yolo_eval.core.console import warn
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.settings import Settings, flag_name
 
-MAX_METADATA_BYTES = 8 << 20  # ImageNet-21k's names take a tenth of this
+MAX_METADATA_BYTES = 8 << 20  # the class names of ImageNet-21k take a tenth of this
 # Width, height in pixels, at strides 8, 16 and 32.
 YOLOV5_ANCHORS = (10, 13, 16, 30, 33, 23, 30, 61, 62, 45, 59, 119, 116, 90, 156, 198, 373, 326)
 MOST_ZIP_MEMBERS = 16  # the number of members of a zip that are searched for metadata
@@ -31,7 +31,7 @@ _FLAGS = {setting.name: setting for setting in dataclasses.fields(Settings)}
 
 
 def literal(value: Any) -> Any:
-    """The data in JSON or in a Python literal. Other text, and whatever is not text, comes back as it is."""
+    """Parse text that is JSON or a Python literal. Any other value is returned unchanged."""
     if isinstance(value, str) and len(value) <= MAX_METADATA_BYTES:
         for parse in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
@@ -63,7 +63,7 @@ def _names(value: Any) -> list[str]:
 
 
 def _numbers(value: Any) -> tuple[float, ...]:
-    """The numbers in `1,2 3/4`, `[[1, 2], [3]]` or a real list, in order."""
+    """Return the numbers in text such as `1,2 3/4` or `[[1, 2], [3]]`, or in a list, in order."""
     with suppress(ValueError, ZeroDivisionError):
         fractions = (word.partition("/") for word in re.findall(r"""[^\s,;()\[\]'"]+""", str(value)))
         numbers = tuple(float(above) / float(below if slash else 1) for above, slash, below in fractions)
@@ -80,7 +80,7 @@ def _anchors(value: Any) -> tuple[float, ...]:
 
 
 def _largest(low: float, high: float, convert: Callable[[float], float] = float) -> Callable[[Any], float]:
-    """A reader of one number. Of a list, such as a model's strides, it takes the largest."""
+    """Make a reader of one number in a range. From a list, such as a model's strides, it takes the largest."""
 
     def read(value: Any) -> float:
         number = max(_numbers(value))
@@ -111,15 +111,13 @@ def _choice_of_flag(setting: str) -> Any:
 
 @dataclass(frozen=True)
 class Metadata:
-    """Every key that is understood; None where nothing was said."""
+    """Every metadata key that is understood. A value is None if neither the model nor a flag gives it."""
 
     task: str | None = _key(str)
     names: list[str] | None = _key(_names)
     stride: int | None = _key(_largest(1, 1024, int))
     output_layout: str | None = _choice_of_flag("output_layout")
-    end2end: bool | None = _key(
-        lambda value: str(value).lower() == "true"
-    )  # Ultralytics' word for a model that needs no NMS
+    end2end: bool | None = _key(lambda value: str(value).lower() == "true")  # Ultralytics' word for "needs no NMS"
     box_units: str | None = _choice_of_flag("box_units")
     anchors: tuple[float, ...] | None = _key(_anchors)  # w, h, w, h ... in pixels, by rising stride
     mean: tuple[float, ...] | None = _key(_numbers)
@@ -136,18 +134,18 @@ class Metadata:
         return max(LEAST_STRIDE, self.stride or 0)
 
     def as_text(self) -> dict[str, str]:
-        """What an exporter stores. Names are a Python mapping, which YOLOv5 reads too."""
+        """Return the keys as an exporter stores them. Names are written as a Python dict, which YOLOv5 reads too."""
         values = {**vars(self), "names": self.names and ascii(dict(enumerate(self.names)))}
         return {key: v if isinstance(v, str) else json.dumps(v) for key, v in values.items() if v is not None}
 
 
 def parse_metadata(stored: Mapping[str, Any], settings: ModelOptions | None = None) -> Metadata:
-    """The keys of `stored` that are understood, with the flags of `settings` in front."""
+    """Read the known keys of `stored`. A flag in `settings` overrides the key of the same name."""
     stored = _translated(stored)
     values: dict[str, Any] = {}
     for key in dataclasses.fields(Metadata):
         name, read = key.name, key.metadata["read"]
-        # --task names a split, and --precision is a request.
+        # The flags --task and --precision mean something else than the keys of those names.
         flag = getattr(settings, name, None) if name not in ("task", "precision") else None
         if flag not in (None, ()):
             values[name] = _read(read, flag, flag_name(name))
@@ -176,7 +174,7 @@ def _read(read: Callable[[Any], Any], value: Any, source: str) -> Any:
 
 
 def _translated(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """`stored` with what other exporters mean, in our keys."""
+    """Add our own keys for what Ultralytics' metadata only implies."""
     implied: dict[str, Any] = {}
     task = str(stored.get("task")).lower()
     if stored.get("author") == "Ultralytics":

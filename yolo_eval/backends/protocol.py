@@ -1,4 +1,4 @@
-"""What the loop needs of a model, whatever runs it."""
+"""The interface between the validation loop and a model, whatever library runs it."""
 
 from __future__ import annotations
 
@@ -21,32 +21,30 @@ ENGINE_SETTINGS = frozenset({"engine", "device", "precision"})  # every engine a
 
 @dataclass(frozen=True)
 class Fit:
-    """How an image is brought to the size of the input."""
+    """How an image is resized to fit the model's input."""
 
-    rule: str = "letterbox"  # or "stretch", or "crop" (the largest centred square)
-    crop_fraction: float = 1.0  # below 1: resize the short side to size / fraction first, as timm and torchvision do
+    rule: str = "letterbox"  # or "stretch", or "crop", which keeps the largest centred square
+    crop_fraction: float = 1.0  # below 1, the short side is first resized to size / fraction, as in timm
     interpolation: str = "linear"  # OpenCV's; "pil-bilinear" and "pil-bicubic" are Pillow's antialiased filters
     pad_value: int = 114
-    round_side: Callable[[float], int] = (
-        math.ceil
-    )  # how a letterboxed side becomes whole pixels, which a protocol decides
+    round_side: Callable[[float], int] = math.ceil  # how a letterboxed side is rounded; the protocol decides
 
 
 @dataclass(frozen=True)
 class ModelInfo:
-    """What a model says of itself."""
+    """What is known about an opened model."""
 
     kind: Kind
     class_count: int
-    names: Sequence[str] | None  # None without metadata
+    names: Sequence[str] | None  # None if the model stores no class names
     format: str  # pt, jit, onnx, xml, engine, tflite, or a plug-in's
     engine: str
     device: str = "cpu"
     precision: str = "fp32"
     stride: int = LEAST_STRIDE
-    input_size: tuple[int, int] | None = None  # height, width where the file fixes them
+    input_size: tuple[int, int] | None = None  # height and width, if the file fixes them
     fit: Fit = Fit()
-    versions: Mapping[str, str] = field(default_factory=dict)  # of the libraries that run it
+    versions: Mapping[str, str] = field(default_factory=dict)  # of the libraries that run the model
     task: str | None = None  # the task that its metadata names, which may be any word
     selects_detections: bool = False  # it lists finished boxes, so it may have dropped those below some confidence
     options: frozenset[str] = frozenset()  # the names of the model-side settings that this opened model honours
@@ -54,52 +52,57 @@ class ModelInfo:
 
 @dataclass(frozen=True)
 class Streams:
-    """How the cores are split: `count` calls run side by side, each on `threads` threads."""
+    """How the CPU's cores are divided among calls of the model.
+
+    A stream is one thread that calls the model on its own images, one call after another. `count` streams run side by
+    side, and each of their calls computes on `threads` threads. Runs report `count` as `speed.streams`.
+    """
 
     count: int
     threads: int
 
 
 class Backend(ABC):
-    """A loaded model. Up to `streams` threads call it at once."""
+    """An opened model. Up to `streams` threads may call it at the same time."""
 
     info: ModelInfo
     streams: int = 1
-    images_per_call: int = 1  # the most that one call should get; it may get fewer
+    images_per_call: int = 1  # the most images that one call should get
     fixed_batch: int | None = None  # the batch size, where the file fixes it
 
     def allocate(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-        """Memory for a batch of canvases, of the kind that `upload` reads fastest."""
+        """Return memory for a batch of canvases, of the kind that `upload` copies fastest."""
         return np.empty(shape, dtype)
 
     def upload(self, images: Array) -> Array:
-        """`images` on the model's device. Loader threads call this, so that copying overlaps with compute."""
+        """Copy `images` to the model's device. Loader threads call this, so that copying overlaps with inference."""
         return images
 
     @abstractmethod
     def prepare(self, images: Array) -> Any:
-        """(B, H, W, 3) RGB pixels in 0-255, uint8 or float32, to the model's own input."""
+        """Turn (B, H, W, 3) RGB pixels in 0-255, as uint8 or float32, into the model's own input."""
 
     @abstractmethod
     def infer(self, inputs: Any) -> Prediction:
-        """Run what `prepare` made. The output stays valid until this thread's next call."""
+        """Run the model on the result of `prepare`. The output stays valid until this thread's next call."""
 
     def examine(self, canvases: Iterable[Pixels]) -> None:  # noqa: B027 - only a converted model leaves doubts
-        """Settle what only real objects show about the outputs, from as few (1, H, W, 3) `canvases` as it takes."""
+        """Run on real images, each (1, H, W, 3), to learn what a blank one could not show about the outputs."""
 
     def synchronize(self) -> None:  # noqa: B027 - only an asynchronous device has anything to wait for
-        """Wait until the device has finished, so that a timer tells the truth."""
+        """Wait until the device has finished its work, so that timings are right."""
 
     def close(self) -> None:  # noqa: B027
         """Undo whatever opening changed in the process."""
 
 
 class Wrapper(Backend):
-    """A backend that runs on another's device and takes its input."""
+    """A base for backends that wrap another one, and share its device and its input."""
 
     def __init__(self, inner: Backend) -> None:
         self.inner = inner
         self.info, self.streams, self.images_per_call = inner.info, inner.streams, inner.images_per_call
+        self.fixed_batch = inner.fixed_batch
 
     def allocate(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         return self.inner.allocate(shape, dtype)
@@ -121,5 +124,5 @@ class Wrapper(Backend):
 
 
 def whole_strides(side: float, stride: int) -> int:
-    """`side` rounded up to a size that a network of this stride can take."""
+    """Round `side` up to a multiple of `stride`, which is a size that the network can take."""
     return math.ceil(side / stride) * stride

@@ -1,4 +1,7 @@
-"""What one image's (N, columns) rows show of their own meaning. NaN passes every test: the run reports an overflow."""
+"""Tests on one image's (N, columns) output rows that show what the columns mean.
+
+NaN passes every test, so that the run can go on to report the overflow as the real cause.
+"""
 
 from __future__ import annotations
 
@@ -14,8 +17,8 @@ from yolo_eval.ops.heads import OBJECTNESS
 Canvas = tuple[int, int]  # height, width
 
 PYRAMID = (4, 8, 16, 32, 64, 128)
-ANCHOR_COUNTS = (1, 3, 2, 4, 5, 6)  # in a cell, the usual ones first
-LARGEST_NORMALISED = 2.0  # a box may overhang the canvas
+ANCHOR_COUNTS = (1, 3, 2, 4, 5, 6)  # anchors per cell, with the usual counts first
+LARGEST_NORMALISED = 2.0  # above 1, because a box may reach beyond the canvas
 # Coarse quantisation can round a score up to twice its value. Such a model deserves its low mAP, not a refusal.
 SCORE_RANGE = (-0.5, 2.0)
 LISTED_COLUMNS = 6  # corners, score, class
@@ -31,7 +34,7 @@ def grid_of(canvas: Canvas, stride: int) -> tuple[int, int]:
 
 
 def pyramids_of(rows: int, canvas: Canvas, anchor_counts: Iterable[int] = ANCHOR_COUNTS) -> list[Pyramid]:
-    """The feature pyramids over `canvas` that have this many rows."""
+    """List the feature pyramids that would give this many rows for `canvas`."""
     runs = [PYRAMID[first:last] for first in range(3) for last in range(max(first + 2, 4), len(PYRAMID) + 1)]
     return [
         Pyramid(strides, anchors)
@@ -42,7 +45,7 @@ def pyramids_of(rows: int, canvas: Canvas, anchor_counts: Iterable[int] = ANCHOR
 
 
 def anchors_per_cell(rows: int, canvas: Canvas) -> int | None:
-    """1 or 3, if `rows` is that many for every cell of a feature pyramid over `canvas`."""
+    """Return 1 or 3 if a feature pyramid with that many anchors per cell gives `rows` rows, or else None."""
     return next((pyramid.anchors for pyramid in pyramids_of(rows, canvas, (1, 3))), None)
 
 
@@ -51,31 +54,31 @@ def within(values: Floats, low: float, high: float) -> bool:
 
 
 def lists_classes(table: Floats) -> bool:
-    """Whether the rows are corners, a score and a class index. Centres and sizes fail this on their order alone."""
+    """Whether the rows are two corners, a score and a class index. In centres and sizes, x2 >= x1 does not hold."""
     classes, in_order = table[:, 5], table[:, 2:4] >= table[:, :2]
     return bool((classes == np.rint(classes)).all() and in_order.sum() >= 0.9 * in_order.size)
 
 
 def _correlation(first: Floats, second: Floats) -> Floats:
-    """Column by column; NaN for a constant one."""
+    """Return the correlation of each column of `first` with that of `second`. It is NaN for a constant column."""
     with np.errstate(all="ignore"):
         first, second = first - first.mean(axis=0), second - second.mean(axis=0)
         return (first * second).mean(axis=0) / (first.std(axis=0) * second.std(axis=0))
 
 
 def has_corners(table: Floats) -> bool:
-    """The second corner of a box moves across the canvas with the first, which a size does not."""
+    """Whether boxes are corners. A second corner moves across the canvas with the first, whereas a size does not."""
     first, second = table[:, :2], table[:, 2:4]
     return len(table) > 1 and bool((second >= first).mean() > 0.75 and (_correlation(first, second) > 0.3).all())
 
 
 def looks_normalised(centres: Floats) -> bool:
-    """The centres of a dense head cover the whole canvas, so their median is about half its size."""
+    """Whether centres are in 0-1. They cover the whole canvas, so in pixels their median is about half its size."""
     return bool(np.median(centres) <= LARGEST_NORMALISED)
 
 
 def covers_canvas(centres: Floats, canvas: Canvas) -> bool:
-    """Whether a row for every cell holds positions on the canvas, rather than offsets or distances from the cell."""
+    """Whether the centres are decoded positions on the canvas, and not offsets or distances from each row's cell."""
     if not np.isfinite(centres).all():
         return True
     normalised = looks_normalised(centres)
@@ -89,7 +92,7 @@ def covers_canvas(centres: Floats, canvas: Canvas) -> bool:
 
 
 def score_like(table: Floats, centres: Floats) -> Bools:
-    """For each column after the box, whether it can be a score. A landmark cannot: it follows its box's centre."""
+    """Whether each column after the box can be a score. A landmark cannot, because it moves with its box's centre."""
     values = table[:, OBJECTNESS:]
     fits = np.asarray(~((values < SCORE_RANGE[0]) | (values > SCORE_RANGE[1])).any(axis=0))
     for axis in centres.T[..., None] if looks_normalised(centres) else ():
@@ -98,7 +101,7 @@ def score_like(table: Floats, centres: Floats) -> Bools:
 
 
 def class_scores_among_landmarks(scores: Bools, class_count: int) -> int | None:
-    """Where the class scores start among the columns after objectness, given which of those are `score_like`.
+    """Find the first class score among the columns after objectness, given which of them are `score_like`.
 
     Pose models put keypoints after the classes, and face models put landmarks before them.
     """

@@ -1,4 +1,4 @@
-"""What every torch model needs, a checkpoint's or a live one: its input on its device, in its precision."""
+"""The base of every backend that runs on torch. It puts the input on the model's device, in its precision."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +14,7 @@ from yolo_eval.core.records import Array
 from yolo_eval.ops.arrays import to_host
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
-WHOLE_BATCH = 1 << 30  # as `images_per_call`
+WHOLE_BATCH = 1 << 30  # a value of `images_per_call` that never splits a batch
 # Before macOS 15, SiLU on MPS gives wrong values for any other memory order (pytorch/pytorch#139006).
 CONTIGUOUS_DEVICES = ("mps",)
 TORCH_VERSIONS = {"torch": str(torch.__version__)}
@@ -22,7 +22,7 @@ TORCH_VERSIONS = {"torch": str(torch.__version__)}
 
 @contextmanager
 def without_tf32() -> Iterator[None]:
-    """cuDNN's default rounds float32 convolutions to 10 bits, which moves mAP50 by up to 0.004."""
+    """Turn TF32 off. By default cuDNN rounds float32 convolutions to 10 bits, which moves mAP50 by up to 0.004."""
     cudnn = torch.backends.cudnn
     # torch 2.9 renamed the switch, and refuses to read the old name once a program has used the new one.
     owner, name, exact = (
@@ -51,7 +51,7 @@ class TorchBackend(Backend):
     def allocate(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         if self._copy_stream is None:
             return np.empty(shape, dtype)
-        with torch.cuda.device(self.device):  # or pinning would start a context on the first GPU
+        with torch.cuda.device(self.device):  # otherwise pinning would start a context on the first GPU
             return torch.empty(shape, dtype=getattr(torch, np.dtype(dtype).name), pin_memory=True).numpy()
 
     def upload(self, images: Array) -> Array:
@@ -67,19 +67,19 @@ class TorchBackend(Backend):
         return uploaded
 
     def prepare(self, images: Array) -> torch.Tensor:
-        """NCHW. Where the device allows, it stays channels-last in memory, as the pixels already are."""
+        """Return an NCHW tensor. Where the device allows it, the memory stays channels-last, as the pixels are."""
         pixels = torch.as_tensor(images).to(self.device, non_blocking=True).permute(0, 3, 1, 2)
         if KINDS[self.info.kind].imagenet_input:
             return ((pixels - self._mean) * self._scale).to(self.dtype).contiguous(memory_format=self.memory_format)
         return pixels.to(self.dtype, memory_format=self.memory_format, copy=True).div_(255)
 
     def placed(self, module: Any) -> torch.nn.Module:
-        """`module` on the device, in the precision, and with weights whose memory order the device can take."""
+        """Move `module` to the device and the precision, in a memory order that the device can take."""
         order = {"memory_format": self.memory_format} if self.memory_format == torch.contiguous_format else {}
         return module.to(self.device, self.dtype, **order)
 
     def for_nms(self, tensor: torch.Tensor) -> Array:
-        """A CPU tensor goes on as NumPy, whose small operations cost less; any other stays on its device."""
+        """Turn a CPU tensor into NumPy, whose small operations cost less. Other tensors stay on their device."""
         return to_host(tensor) if self.device.type == "cpu" else tensor
 
     def synchronize(self) -> None:

@@ -1,4 +1,4 @@
-"""One call of a model outside the loop, as `bench` and `compare` make it: its time, and everything that it gives."""
+"""Calls a model once, outside the validation loop, to time it or to get all its outputs for `bench` and `compare`."""
 
 import time
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from yolo_eval.ops.heads import OBJECTNESS, join_rows
 
 
 def timed_call(backend: Backend, inputs: Any) -> float:
-    """Seconds from a prepared input to the finished output."""
+    """Return the seconds from a prepared input to the finished output."""
     backend.synchronize()
     start = time.perf_counter()
     backend.infer(inputs)
@@ -23,7 +23,10 @@ def timed_call(backend: Backend, inputs: Any) -> float:
 
 
 def output_parts(backend: Backend, image: Pixels) -> dict[str, Floats]:
-    """What the model makes of one image, by the names that are shown, with rows in one order for every format."""
+    """Return the model's outputs for one image, by their displayed names.
+
+    Rows are in the same order for all formats.
+    """
     prediction = backend.infer(backend.prepare(image))
     if prediction.logits is not None:
         logits = to_host(prediction.logits)
@@ -41,7 +44,7 @@ def output_parts(backend: Backend, image: Pixels) -> dict[str, Floats]:
 
 
 def _by_level_anchor_cell(rows: Floats, canvas: Sequence[int], anchors: int = 3) -> Ints:
-    """The order that puts `rows` as ONNX exports have them. TFLite exports go by level, cell, anchor."""
+    """Return the indices that sort `rows` as in ONNX exports. TFLite exports order them by level, cell and anchor."""
     order = np.arange(len(rows))
     for finest in (8, 4):
         sizes = [anchors * (canvas[0] // stride) * (canvas[1] // stride) for stride in finest * 2 ** np.arange(6)]

@@ -1,4 +1,4 @@
-"""Showing a model a few of the dataset's images before the run, for what a blank canvas cannot tell about it."""
+"""Runs a model on a few of the dataset's images before validation, to learn what a blank canvas cannot show."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -15,12 +15,15 @@ EXAMINED_IMAGES = 16
 
 
 def examine_model(backend: Backend, samples: Sequence[Sample], imgsz: int) -> None:
-    """Most models ask for no image. Every rank shows the same ones, so all come to the same reading."""
+    """Images are read only if the model needs them.
+
+    Every rank uses the same ones, and so reaches the same conclusion.
+    """
     backend.examine(_canvases(samples, backend.info, imgsz))
 
 
 def canvas_of(sample: Sample, info: ModelInfo, imgsz: int) -> Pixels:
-    """One image as a batch, on the model's fixed or square canvas."""
+    """Return one image as a batch, on the model's fixed canvas or else on a square one."""
     pixels = np.empty((1, *(info.input_size or (imgsz, imgsz)), 3), np.uint8)
     fit_image(read_image(sample.path), pixels[0], imgsz, info.fit)
     return pixels

@@ -1,4 +1,4 @@
-"""From `--weights` to a model that is ready to run."""
+"""Finds or downloads the file that `--weights` names, and opens it."""
 
 import os
 import re
@@ -22,7 +22,7 @@ _OFFICIAL_WEIGHTS = re.compile(r"yolov5[nsmlx](6|-seg|-cls)?\.pt")
 
 
 def open_model(settings: Settings) -> Backend:
-    """The backend of `settings.weights`, fetching official ones that are missing."""
+    """Open `settings.weights`, which the caller must close. Missing official weights are downloaded first."""
     paths = [find_weights(name, settings.root) for name in settings.weights]
     return open_backend(paths, settings.part(ModelOptions), lambda: len(load_dataset(settings.part(DataOptions)).names))
 
@@ -36,7 +36,7 @@ def find_weights(name: str, root: Path) -> Path:
     if found := next((place for place in places if os.path.exists(place)), None):
         return found
     destination = root / given if given.parent == Path() else given
-    # One folder, such as weights/, is made. A longer path that leads nowhere is a mistake about someone's own model.
+    # At most one missing folder, such as weights/, is created. More suggest a mistyped path to the user's own model.
     if not (_OFFICIAL_WEIGHTS.fullmatch(given.name) and os.path.isdir(destination.parent.parent)):
         raise InputError(f"--weights {name}: no such file" + ("; download it first" if is_url(name) else ""))
     if not can_create(destination):

@@ -1,1 +1,1 @@
-"""From a checkpoint to inert data to a graph, and that graph as torch and as ONNX."""
+"""Reads a checkpoint as plain data, builds a graph from it, and translates that graph to torch or to ONNX."""

@@ -1,4 +1,7 @@
-"""YOLOv5's blocks, each described once in primitive operations."""
+"""YOLOv5's blocks, each described once in primitive operations.
+
+In every block's function, `b` is the builder, `m` is the stored module, and `x` is the name of the input tensor.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +35,7 @@ class Builder:
         return unique
 
     def run(self, x: str, *modules: Module) -> str:
-        """`x` through each module in turn."""
+        """Pass the tensor `x` through each module in turn."""
         for module in modules:
             module.budget.spend("calls")
             if module.block in LAYERS:
@@ -44,7 +47,7 @@ class Builder:
         return x
 
     def linear(self, x: str, *modules: Module) -> str:
-        """Each pixel's channels through each linear layer in turn."""
+        """Pass the channels of each pixel of `x` through each linear layer in turn."""
         for module in modules:
             if module.block not in LINEARS:
                 module.refuse("where a linear layer belongs")
@@ -71,7 +74,7 @@ def _conv(b: Builder, m: Module, x: str, adapt: Callable[[ops.Conv], ops.Conv] =
 
 
 def _focus(b: Builder, m: Module, x: str) -> str:
-    """A convolution of the four 2x2 phases is one convolution of the image, of twice the size and stride."""
+    """Focus convolves the stacked pixels of each 2x2 block. That is one convolution of twice the size and stride."""
 
     def interleave(conv: ops.Conv) -> ops.Conv:
         m["conv"]["conv"].require(groups=1, dilation=1)
@@ -120,7 +123,7 @@ def _ghost_conv(b: Builder, m: Module, x: str) -> str:
 
 
 def _transformer_block(b: Builder, m: Module, x: str) -> str:
-    """The sequence of pixels stays a map: every step but attention treats each pixel alone."""
+    """The pixels stay a feature map and are never flattened, since every step but attention treats each one alone."""
     if "conv" in m:
         x = b.run(x, m["conv"])
     return b.run(b.add(m, x, b.linear(x, m["linear"])), m["tr"])

@@ -1,4 +1,4 @@
-"""The two containers that `torch.save` writes, and the files that get mistaken for them."""
+"""Reads the two file formats that `torch.save` writes, and recognises files that are mistaken for them."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from yolo_eval.network.tensors import Storage, rebuild
 MAX_BYTES = 4 * 2**30  # packed or unpacked; yolov5x6 with its EMA and optimizer state has 1.1 GB
 MAX_PICKLE_BYTES = 32 * 2**20
 MAX_MEMBERS = 100_000
-MAX_GROWTH = 16  # torch does not compress, and weights that someone zips hardly shrink
+MAX_GROWTH = 16  # unpacked size over packed size; torch does not compress, and weights hardly shrink
 _LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 _GET_AGAIN = "Download or copy it again."
 # A file decides the type of every value read from it, so any of these can mean that it is malformed.
@@ -32,7 +32,7 @@ _MALFORMED = (
 
 @contextmanager
 def open_checkpoint(path: Path) -> Iterator[Any]:
-    """The saved object as inert data. Read its tensors inside the block, where malformed data is an InputError."""
+    """Yield the saved object as plain data. Read its tensors inside the block, which turns failures into InputError."""
     try:
         file = path.open("rb")
     except IsADirectoryError:
@@ -60,12 +60,12 @@ def open_checkpoint(path: Path) -> Iterator[Any]:
 
 
 def allowance(path: Path) -> int:
-    """How many bytes, or weights, a file may expand to: a small one must not be able to fill the memory."""
+    """Return how many bytes or weights a file may expand to, so that a small file cannot fill the memory."""
     return 2**25 + MAX_GROWTH * path.stat().st_size
 
 
 def failed_download(start: bytes, expected: str = "weights") -> str | None:
-    """What to say after a file's name if its first bytes are those that a failed download leaves."""
+    """If a file starts as a failed download does, return the rest of a sentence that begins with its name."""
     text = start.removeprefix(b"\xef\xbb\xbf").lstrip()
     if not start:
         return f"is empty. {_GET_AGAIN}"
@@ -114,7 +114,7 @@ def _read_zip(archive: zipfile.ZipFile, path: Path) -> Any:
         raise InputError(f"{path} has a pickle larger than the limit of {MAX_PICKLE_BYTES >> 20} MiB.")
 
     def read(name: str) -> bytes:
-        with archive.open(folder + name) as member:  # with a size, so that a header that lies cannot unpack more
+        with archive.open(folder + name) as member:  # the read below has a size, because a header may understate it
             return member.read(archive.getinfo(folder + name).file_size)
 
     if f"{folder}byteorder" in names and read("byteorder") != b"little":
@@ -124,7 +124,10 @@ def _read_zip(archive: zipfile.ZipFile, path: Path) -> Any:
 
 
 def _read_legacy(data: bytes) -> Any:
-    """Five pickles (magic, version, system, the object, its storages' keys), then each storage after its length."""
+    """Read the format before torch 1.6. It has five pickles, and then each storage after its length.
+
+    The pickles are a magic number, a version, system information, the saved object and the keys of its storages.
+    """
     stream = io.BytesIO(data[:MAX_PICKLE_BYTES])
     storages: dict[str, Storage] = {}
     contents: dict[str, memoryview] = {}

@@ -48,7 +48,7 @@ class Add(NamedTuple):
 
 
 class Concat(NamedTuple):
-    """Its inputs' channels, joined."""
+    """Joins its inputs along the channels."""
 
 
 class MaxPool(NamedTuple):
@@ -73,13 +73,13 @@ class Pad(NamedTuple):
 
 
 class SpaceToDepth(NamedTuple):
-    """As in ONNX."""
+    """Moves each block of pixels into channels, as the ONNX operator of this name does."""
 
     block: int
 
 
 class DepthToSpace(NamedTuple):
-    """As in ONNX, in its DCR order."""
+    """The inverse of `SpaceToDepth`: the ONNX operator of this name in its DCR mode."""
 
     block: int
 
@@ -99,13 +99,13 @@ class Attention(NamedTuple):
 
 
 class PassingCells(NamedTuple):
-    """(K, 3) int64 image, y, x, ascending, of each cell with a channel that is at least `threshold` or not finite."""
+    """Lists the cells where some channel is at least `threshold` or not finite, as sorted (K, 3) int64 image, y, x."""
 
     threshold: float
 
 
 class LinearAtCells(NamedTuple):
-    """(K, out): a 1x1 convolution of its first input at only the cells that its second lists."""
+    """A 1x1 convolution of its first input, only at the K cells that its second input lists. It gives (K, out)."""
 
     weight: Floats  # (out, in)
     bias: Floats
@@ -131,7 +131,7 @@ Operation: TypeAlias = (
 
 
 class Node(NamedTuple):
-    """An operation. Its output has its name, which is that of the layer: `model.2.cv1.conv`, `model.2.m.0.add`."""
+    """An operation with its inputs. The node and its output are named after the layer, as in `model.2.cv1.conv`."""
 
     name: str
     operation: Operation
@@ -140,14 +140,14 @@ class Node(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """Nodes in an order that they can run in."""
+    """A list of nodes, in which each comes after those that it reads."""
 
     input: str
     nodes: tuple[Node, ...]
     outputs: tuple[str, ...]
 
     def with_outputs(self, names: Iterable[str]) -> Graph:
-        """The graph that gives these nodes' tensors instead, without the nodes that they do not need."""
+        """Return a graph whose outputs are these nodes, without the nodes that they do not need."""
         outputs = tuple(names)
         needed = set(outputs)
         kept = []
@@ -160,7 +160,7 @@ class Graph:
 
 @dataclass(frozen=True, eq=False)
 class Level:
-    """What decoding one of a detector's outputs takes."""
+    """The anchors and the stride with which one of a detector's outputs is decoded."""
 
     anchors: Floats  # (anchors, 2) float32 width and height in pixels
     stride: float

@@ -1,4 +1,4 @@
-"""A pickle read as data. What it would import or call is only recorded: nothing is looked up, so nothing can run."""
+"""Reads a pickle as plain data. Imports and calls are only recorded and never carried out, so no code can run."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ class Reference:
 
 
 class Record:
-    """An object that the pickle asks for: what would have been called, on what, and the state it would get."""
+    """Stands in for an object that the pickle would build.
+
+    It holds the callable's name, its arguments and the state.
+    """
 
     __slots__ = ("arguments", "path", "state")
 
@@ -119,7 +122,7 @@ def read_pickle(
 
 
 def _key(value: Any) -> Any:
-    """A dictionary key that is cheap to hash and compare; no part of a network is filed under any other."""
+    """Replace a dictionary key that would be slow to hash or compare. No part of a real network has such a key."""
     cheap = len(value) <= 500 if isinstance(value, str) else isinstance(value, int) and value.bit_length() < 61
     return value if cheap else Record("key", (value,))
 

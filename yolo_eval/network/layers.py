@@ -1,4 +1,4 @@
-"""torch's own layers, each as one operation."""
+"""Translates each of torch's own layers into one operation."""
 
 from collections.abc import Callable
 
@@ -29,7 +29,7 @@ def pointwise(weight: Floats, bias: Floats | None) -> ops.Conv:
 
 
 def with_norm(conv: ops.Conv, norm: Module) -> ops.Conv:
-    """`conv` with the batch norm after it folded in, rounded step by step in float32 as YOLOv5 does."""
+    """Fold the batch norm that follows `conv` into it, rounding each step in float32 as YOLOv5 does."""
     scale, shift = _scale_and_shift(norm)
     if scale.shape != conv.weight.shape[:1] or (conv.bias is not None and conv.bias.shape != scale.shape):
         raise ValueError(f"layer {norm.name} does not fit its convolution")

@@ -1,4 +1,4 @@
-"""From a checkpoint file to a `Network`, running nothing in the file."""
+"""Turns a checkpoint file into a `Network`, without running anything in the file."""
 
 import math
 from collections.abc import Callable
@@ -23,14 +23,14 @@ HeadOutputs = tuple[list[str], tuple[Level, ...]]  # the names of its tensors, a
 
 INPUT = "images"
 MAX_CLASSES = 100_000
-MAX_SOURCES = 64  # of one layer
-MAX_VALUES_PER_PIXEL = 256  # of any tensor; YOLOv3's first layer has 32
+MAX_SOURCES = 64  # the inputs of one layer
+MAX_VALUES_PER_PIXEL = 256  # in any tensor; the first layer of YOLOv3 has 32
 _ROOTS = ("Model", "DetectionModel", "SegmentationModel", "ClassificationModel")
 _PARALLEL_WRAPPERS = ("DataParallel", "DistributedDataParallel")
 
 
 def load_network(path: Path) -> Network:
-    """The model in a YOLOv5 checkpoint. Raises `InputError`: an `UnknownBlockError` if `--trust-code` would help."""
+    """Load the model in a YOLOv5 checkpoint. The error is an `UnknownBlockError` if `--trust-code` would help."""
     with open_checkpoint(path) as saved, np.errstate(all="ignore"):
         try:
             return _describe(Module(_find_model(saved), "", Budget(allowance(path))))
@@ -118,7 +118,10 @@ _HEADS: dict[str, tuple[Kind, Callable[[Builder, Module, list[str]], HeadOutputs
 
 
 def _sources(layer: Module, results: list[str]) -> list[str]:
-    """The tensors that a layer's `f` names. A classifier's layers may have none, and follow one another."""
+    """Return a layer's input tensors, which its `f` lists.
+
+    Without `f`, as in a classifier, it is the previous layer.
+    """
     source = layer.settings.get("f", -1)
     indices = source if isinstance(source, list | tuple) else [source]
     if not 0 < len(indices) <= MAX_SOURCES:
@@ -143,7 +146,10 @@ def _run_level(builder: Builder, layer: Module, source: str) -> str:
 
 
 def _levels(head: Module, count: int) -> tuple[Level, ...]:
-    """Old checkpoints also hold `anchor_grid`, in pixels. Like YOLOv5, take the anchors in cells in every case."""
+    """Read `anchors`, which are in cells.
+
+    Old checkpoints also hold `anchor_grid` in pixels, which YOLOv5 ignores too.
+    """
     anchors = head.tensor("anchors", 3)
     strides = _strides(head)
     head.disregard("stride", "grid", "anchor_grid")
@@ -188,7 +194,7 @@ def class_names(stored: Any, count: int) -> list[str]:
 
 
 def _as_text(name: Any) -> str:
-    """YAML reads some names as numbers or booleans. Lone surrogates could be neither printed nor saved."""
+    """Make a name printable. YAML reads some names as numbers or booleans, and lone surrogates cannot be saved."""
     if isinstance(name, int | float) and abs(name) < 2**64:
         return str(name)
     return name[:500].encode(errors="replace").decode() if isinstance(name, str) else ""

@@ -1,4 +1,4 @@
-"""A stored torch module, and the account of which of its parts the graph has used."""
+"""A torch module as a checkpoint stores it. It tracks which parts have been read, so that none is left out."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ from yolo_eval.network.tensors import Tensor
 
 # Shared modules and tensors count once for each use, so a small file cannot describe a huge network.
 MAX_MODULES = 20_000  # yolov5x6 has 575
-MAX_ATTRIBUTES = 1_000_000  # of all modules, the items of their lists and dictionaries included
+MAX_ATTRIBUTES = 1_000_000  # in all modules together, counting the items of lists and dictionaries
 MAX_DEPTH = 32
 MAX_WEIGHTS = 500_000_000  # yolov5x6 has 141 million; ONNX holds 2 GiB
-MAX_SETTING = 256  # of a stride, a padding, a pool's size and the like
+MAX_SETTING = 256  # the largest stride, padding, pool size and so on
 
 _YOLO_FILES = ("models.common", "models.yolo", "models.experimental", "utils.activations")
 _PARTS = ("_modules", "_parameters", "_buffers")
@@ -31,7 +31,7 @@ class UnknownBlockError(InputError):
 
 
 class Budget:
-    """What one network may still take."""
+    """Counts the modules, calls, attributes and weights of one network, and refuses it when it exceeds a limit."""
 
     def __init__(self, most_weights: int) -> None:
         weights = min(most_weights, MAX_WEIGHTS)
@@ -62,7 +62,7 @@ class Module:
 
     @property
     def block(self) -> str:
-        """The class as `nn.Conv2d` for torch's, `C3` for YOLOv5's, and its full path for any other."""
+        """The class name, such as `nn.Conv2d` for torch's and `C3` for YOLOv5's. Any other class has its full path."""
         file, _, name = self.path.rpartition(".")
         if file.startswith("torch.nn.modules."):
             return f"nn.{name}"
@@ -102,7 +102,7 @@ class Module:
         return values
 
     def integers(self, key: str, count: int, least: int = 1, most: int = MAX_SETTING) -> tuple[int, ...]:
-        """A setting that torch takes as one number or as `count` of them."""
+        """Read a setting that torch accepts either as one number or as `count` numbers."""
         value: Any = self.settings.get(key)
         values = value if isinstance(value, list | tuple) else [value] * count
         if len(values) != count or not all(
@@ -125,7 +125,7 @@ class Module:
         return float(value)
 
     def require(self, **settings: Any) -> None:
-        """Refuse other values of these settings. Older torch versions lack some, and act as their defaults do."""
+        """Refuse any other value of these settings. One that an older torch did not store counts as right."""
         for key, expected in settings.items():
             if self.settings.get(key, expected) not in (expected, (expected, expected)):
                 self.refuse(f"with an unsupported `{key}`")
@@ -134,7 +134,7 @@ class Module:
         raise UnknownBlockError(f"{self.name or 'the model'} is a {self.path} {how or 'block, unknown to YOLOv5'}.")
 
     def disregard(self, *keys: str) -> None:
-        """Name tensors that are not weights: counters, caches, and what only training reads."""
+        """Mark tensors as read that do not affect inference, such as counters, caches and training state."""
         self._read.update(keys)
 
     def check_all_used(self) -> None:

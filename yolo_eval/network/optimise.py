@@ -9,7 +9,7 @@ from yolo_eval.network import graph as ops
 from yolo_eval.network.graph import Graph, Network, Node
 from yolo_eval.network.shapes import infer_shapes
 
-LOGIT_MARGIN = 1e-2  # far above what another order of summation moves a logit by
+LOGIT_MARGIN = 1e-2  # far more than a different order of summation can change a logit
 
 
 def for_cpu(network: Network, objectness: float) -> Graph:
@@ -44,11 +44,12 @@ def sparse_head(network: Network, objectness: float) -> Graph:
 
 
 def convolve_before_upsampling(graph: Graph) -> Graph:
-    """Convolve a map while it is small: upsampling only repeats its pixels. The outputs keep their meaning."""
+    """Move convolutions before the upsampling that feeds them, which gives the same result for less work."""
     producers = {node.name: node for node in graph.nodes}
     channels = {name: shape[0] for name, shape in infer_shapes(graph).items()}
     nodes: list[Node] = []
-    phases: dict[str, str] = {}  # for a tensor of twice the size, the node that holds its four phases as channels
+    # For each upsampled tensor, the node that holds its phases (the four pixels of each 2x2 block) as channels.
+    phases: dict[str, str] = {}
     for node in graph.nodes:
         source = producers.get(node.inputs[0])
         small = _on_phases(node, source, phases)
@@ -65,7 +66,7 @@ def convolve_before_upsampling(graph: Graph) -> Graph:
 def _split_over_concat(
     node: Node, source: Node | None, producers: dict[str, Node], channels: dict[str, int]
 ) -> list[Node] | None:
-    """A 1x1 convolution of cat(upsample(a), b), as upsample(one of a) + one of b."""
+    """Rewrite the 1x1 convolution conv(cat(upsample(a), b)) as upsample(conv(a)) + conv(b)."""
     name, conv, _ = node
     if not (isinstance(conv, ops.Conv) and conv.is_pointwise and source and isinstance(source.operation, ops.Concat)):
         return None
@@ -109,6 +110,6 @@ def _four_times(bias: Floats | None) -> Floats | None:
 
 
 def _least_logit(probability: float) -> float:
-    """A logit below which float32's sigmoid cannot exceed `probability`; near 1 that sigmoid rounds coarsely."""
+    """Return a logit below which the float32 sigmoid cannot exceed `probability`. Near 1 it rounds coarsely."""
     probability = min(probability, 0.9999)
     return math.log(probability / (1 - probability)) - LOGIT_MARGIN if probability > 0 else -math.inf

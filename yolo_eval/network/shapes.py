@@ -1,11 +1,11 @@
-"""The size of every tensor in a graph, and of the work that makes it."""
+"""The shape of every tensor in a graph, and the graph's parameters and FLOPs."""
 
 import math
 
 from yolo_eval.network import graph as ops
 from yolo_eval.network.graph import Graph, Operation
 
-Shape = tuple[int, ...]  # without the batch: (C, H, W), or (C,) for logits and for a row per cell
+Shape = tuple[int, ...]  # without the batch axis: (C, H, W), or (C,) for logits and for rows of cells
 PROBE_SIDE = 1024  # a multiple of every stride, for questions that do not depend on the image's size
 
 
@@ -28,7 +28,7 @@ def count_parameters(graph: Graph) -> int:
 
 
 def count_flops(graph: Graph, height: int, width: int) -> int:
-    """Two operations for each multiply-add of the convolutions and attention, on one image."""
+    """Count two operations for each multiply-add of the convolutions and of attention, for one image."""
     shapes = infer_shapes(graph, height, width)
     total = 0
     for name, operation, inputs in graph.nodes:

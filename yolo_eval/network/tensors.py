@@ -28,7 +28,7 @@ _STORAGE_TYPES = {
 
 
 class Storage:
-    """A run of numbers in the file, read only when a layer needs it."""
+    """The buffer of numbers behind one or more tensors. It is read from the file only when a layer needs it."""
 
     def __init__(self, identity: tuple[Any, ...], read: Callable[[str], bytes | memoryview]) -> None:
         _, kind, self.key, *_ = identity
@@ -55,7 +55,7 @@ class Tensor:
         self.storage, self.offset, self.shape, self.strides = storage, offset, tuple(shape), tuple(strides)
 
     def values(self) -> Floats:
-        """A float32 copy."""
+        """Return a copy of the values in float32."""
         dtype, data = self.storage.dtype, self.storage.read(self.storage.key)
         stored = len(data) // dtype.itemsize
         last = self.offset + sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
@@ -69,7 +69,7 @@ class Tensor:
 
 
 def rebuild(path: str, arguments: tuple[Any, ...]) -> Any:
-    """What stands in for the pickle's call of `path`: plain data for the few calls that make data, else a record."""
+    """Replace the pickle's call of `path`. The few calls that only make data give that data, and others a `Record`."""
     if path == "collections.OrderedDict" and not arguments:
         return {}
     if path in ("torch._utils._rebuild_tensor_v2", "torch._utils._rebuild_tensor"):

@@ -1,4 +1,4 @@
-"""A graph as an ONNX model, in operators that ONNX Runtime, OpenVINO, OpenCV and TensorRT all have."""
+"""Translates a graph to ONNX, using only operators that ONNX Runtime, OpenVINO, OpenCV and TensorRT all have."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ from yolo_eval.network.graph import Graph, Node
 from yolo_eval.network.shapes import PROBE_SIDE, Shape, infer_shapes
 
 OPSET, IR_VERSION = 17, 8
-_FLOAT, _INT32, _INT64 = 1, 6, 7  # TensorProto's codes
+FLOAT, _INT32, _INT64 = 1, 6, 7  # TensorProto's codes
 _MESSAGES_MODULE = "onnx.onnx_ml_pb2"
 
 
 @functools.cache
 def _model_class() -> Any:
-    """`ModelProto` without the rest of onnx, which takes 0.4 s longer. A later `import onnx` shares the class."""
+    """Import `ModelProto` alone, since all of onnx takes 0.4 s longer. A later `import onnx` gets the same class."""
     try:
         package: Any = importlib.util.find_spec("onnx")
         spec: Any = importlib.machinery.PathFinder.find_spec(_MESSAGES_MODULE, package.submodule_search_locations)
@@ -37,7 +37,7 @@ def _model_class() -> Any:
 def to_onnx(
     graph: Graph, shape: Sequence[int | None] = (None, 3, None, None), metadata: Mapping[str, str] | None = None
 ) -> bytes:
-    """The serialised model. Tensors keep their names; a None in the NCHW `shape` leaves that size free."""
+    """Return the serialised model. Tensors keep their names, and a None in the NCHW `shape` makes that axis dynamic."""
     model = _model_class()(ir_version=IR_VERSION, producer_name="yolo_eval")
     model.opset_import.add(domain="", version=OPSET)
     for key, value in (metadata or {}).items():
@@ -50,35 +50,29 @@ def to_onnx(
     for node in graph.nodes:
         writer.write(node)
 
-    _declare(model.graph.input, graph.input, _FLOAT, [batch or "batch", 3, height or "height", width or "width"])
+    declare(model.graph.input, graph.input, FLOAT, [batch or "batch", 3, height or "height", width or "width"])
     operations = {node.name: node.operation for node in graph.nodes}
     for name in graph.outputs:
         channels, *sides = shapes[name]
         per_cell = isinstance(operations[name], ops.PassingCells | ops.LinearAtCells)
         sizes = [None if per_cell else batch or "batch", channels, *(s if writer.fixed_size else None for s in sides)]
-        _declare(model.graph.output, name, _INT64 if isinstance(operations[name], ops.PassingCells) else _FLOAT, sizes)
+        declare(model.graph.output, name, _INT64 if isinstance(operations[name], ops.PassingCells) else FLOAT, sizes)
     return model.SerializeToString()
 
 
-def _declare(values: Any, name: str, element: int, sizes: Sequence[int | str | None]) -> None:
+def declare(values: Any, name: str, element: int, sizes: Sequence[int | str | None]) -> None:
+    """Add a tensor to a graph's inputs or outputs. A size that is a name, or None, is dynamic."""
     tensor = values.add(name=name).type.tensor_type
     tensor.elem_type = element
     for size in sizes:
         tensor.shape.dim.add(**({} if size is None else {"dim_param" if isinstance(size, str) else "dim_value": size}))
 
 
-class _Writer:
-    """Writes each node as one or more operators. Only the last has the node's name."""
+class NodeWriter:
+    """Appends operators and constants to an ONNX graph, under names that start with `name`."""
 
-    def __init__(self, target: Any, shapes: Mapping[str, Shape], fixed_size: bool) -> None:
-        self.target, self.shapes, self.fixed_size = target, shapes, fixed_size
-        self.name = ""
-
-    def write(self, node: Node) -> None:
-        self.name = node.name
-        self._operators(node.operation, *node.inputs)
-        last = self.target.node[-1]
-        last.name = last.output[0] = node.name
+    def __init__(self, target: Any, name: str = "") -> None:
+        self.target, self.name = target, name
 
     def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
         output = f"{self.name}/{kind}_{len(self.target.node)}"
@@ -96,9 +90,23 @@ class _Writer:
 
     def constant(self, role: str, values: Any, dtype: str = "<f4") -> str:
         array, name = np.asarray(values, dtype), f"{self.name}.{role}"
-        element = _FLOAT if dtype == "<f4" else _INT64
+        element = FLOAT if dtype == "<f4" else _INT64
         self.target.initializer.add(name=name, data_type=element, dims=array.shape, raw_data=array.tobytes())
         return name
+
+
+class _Writer(NodeWriter):
+    """Writes each node as one or more operators. Only the last has the node's name."""
+
+    def __init__(self, target: Any, shapes: Mapping[str, Shape], fixed_size: bool) -> None:
+        super().__init__(target)
+        self.shapes, self.fixed_size = shapes, fixed_size
+
+    def write(self, node: Node) -> None:
+        self.name = node.name
+        self._operators(node.operation, *node.inputs)
+        last = self.target.node[-1]
+        last.name = last.output[0] = node.name
 
     def _operators(self, operation: ops.Operation, x: str, *others: str) -> None:
         op, constant = self.op, self.constant
@@ -144,10 +152,8 @@ class _Writer:
             case ops.Attention(heads):
                 self._attention(heads, x, *others)
             case ops.PassingCells(threshold):
-                low, finite = (
-                    op("Less", x, constant("threshold", threshold)),
-                    op("Greater", x, constant("end", -np.inf)),
-                )
+                low = op("Less", x, constant("threshold", threshold))
+                finite = op("Greater", x, constant("end", -np.inf))
                 passes = op("Cast", op("Not", op("And", low, finite)), to=_INT32)
                 op("Transpose", op("NonZero", op("ReduceMax", passes, axes=[1], keepdims=0)), perm=[1, 0])
             case ops.LinearAtCells(weight, bias):
@@ -162,7 +168,7 @@ class _Writer:
         self.op(kind, *inputs, pads=conv.padding * 2, group=conv.groups, **window, **more)
 
     def _space_to_depth(self, block: int, x: str) -> None:
-        """As slices: OpenVINO cannot compile the operator of this name for an input of free size."""
+        """Write it as slices, because OpenVINO cannot compile the operator of this name for a dynamic input size."""
         roles = {"ends": (2**31 - 1,) * 2, "axes": (2, 3), "steps": (block, block)}
         rest = [self.constant(role, values, "<i8") for role, values in roles.items()]
         starts = [

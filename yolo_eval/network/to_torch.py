@@ -1,4 +1,4 @@
-"""A graph as a torch module."""
+"""Translates a graph to a torch module."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def to_torch(graph: Graph, *, packed: bool = False) -> nn.Module:
 
 @functools.cache
 def _can_pack() -> bool:
-    """Whether torch's private oneDNN operators do what `conv2d` does. Releases differ, and `conv2d` serves the rest."""
+    """Whether this release's private oneDNN operators give the results of `conv2d`, which is used otherwise."""
     if platform.machine().lower() not in ("x86_64", "amd64") or not torch.backends.mkldnn.is_available():
         return False
     values = np.sin(np.arange(288, dtype=np.float32))

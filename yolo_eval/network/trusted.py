@@ -1,4 +1,4 @@
-"""`--trust-code`: a checkpoint loaded by the code that trained it. This runs whatever the file says."""
+"""Loads a checkpoint with the code that trained it, for `--trust-code`. This runs any code that the file names."""
 
 from __future__ import annotations
 
@@ -21,11 +21,11 @@ from yolo_eval.network.load import class_names
 
 
 def _pickle_for(folder: Path) -> Any:
-    """A stand-in for the `pickle` module, as `torch.load` takes one."""
+    """Make the replacement for the `pickle` module that `torch.load` accepts."""
 
     class Unpickler(pickle.Unpickler):
         def find_class(self, module: str, name: str) -> Any:
-            # A checkpoint holds its training's paths, whose classes cannot be made on another operating system.
+            # A checkpoint holds paths, whose classes cannot be instantiated on another operating system.
             if module.startswith("pathlib") and name in ("PosixPath", "WindowsPath"):
                 return getattr(pathlib, f"Pure{name}")
             found = super().find_class(module, name)
@@ -38,9 +38,9 @@ def _pickle_for(folder: Path) -> Any:
 
 
 def load_trusted_module(path: Path, folder: Path) -> nn.Module:
-    """The checkpoint's own module, with its code imported from `folder`: float32, in eval mode, on the CPU.
+    """Load the checkpoint's module with its code from `folder`, in float32 and eval mode on the CPU.
 
-    It has `stride`, a tensor, and `names`, a list.
+    The module has `stride` as a tensor and `names` as a list.
     """
     if not folder.is_dir():
         raise InputError(f"--trust-code needs the folder of the code that trained the model; {folder} is not a folder.")
@@ -78,7 +78,7 @@ def _importing_from(folder: Path) -> Iterator[None]:
 
 
 def anchors_of(model: Any) -> list[Any]:
-    """The head's (levels, anchors, 2) sizes in pixels, which it stores in cells; empty if it has none."""
+    """Return the head's (levels, anchors, 2) anchors in pixels, or an empty list. The head stores them in cells."""
     for module in reversed(list(model.modules())):
         anchors, strides = getattr(module, "anchors", None), getattr(module, "stride", None)
         if isinstance(anchors, torch.Tensor) and anchors.ndim == 3:
@@ -90,7 +90,7 @@ def anchors_of(model: Any) -> list[Any]:
 
 
 def head_class_count(model: Any) -> int | None:
-    """The head's own count; the model's `nc` is absent or stale in some checkpoints."""
+    """Return the head's class count, because the model's own `nc` is missing or out of date in some checkpoints."""
     counts = [module.nc for module in model.modules() if isinstance(getattr(module, "nc", None), int)]
     return counts[-1] if counts else None
 

@@ -1,4 +1,4 @@
-"""One way to reach NumPy, torch and the other array libraries, so that a formula is written once."""
+"""Uniform access to NumPy, torch and other array libraries, so that each formula is written once."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ _NAMESPACES: dict[type, Any] = {}
 
 
 def namespace(array: Array) -> Any:
-    """The array API namespace of `array`, remembered by type: looking it up costs as much as a small operation."""
+    """Return the array API namespace of `array`. It is cached, since a lookup costs as much as a small operation."""
     if (xp := _NAMESPACES.get(type(array))) is None:
         xp = _NAMESPACES[type(array)] = _look_up(np.asarray(array) if isinstance(array, np.generic) else array)
     return xp
@@ -19,7 +19,7 @@ def namespace(array: Array) -> Any:
 
 def _look_up(array: Array) -> Any:
     if isinstance(array, np.ndarray) and hasattr(np, "astype"):
-        return np  # NumPy 2 is one already, and importing the wrapper costs 60 ms
+        return np  # NumPy 2 follows the array API itself, and importing the wrapper costs 60 ms
     from array_api_compat import array_namespace
 
     return array_namespace(array)
@@ -34,7 +34,7 @@ def to_host(array: Array) -> NDArray[Any]:
 
 
 def require_finite(values: Array) -> Array:
-    """`values`, or a `FloatingPointError` if a model's arithmetic has overflowed into them."""
+    """Return `values`, or raise `FloatingPointError` if they hold NaN or infinity because the model overflowed."""
     if not namespace(values).isfinite(values).all():
         raise FloatingPointError("the model's output holds NaN or infinity")
     return values

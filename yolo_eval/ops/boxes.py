@@ -5,7 +5,7 @@ import numpy as np
 from yolo_eval.core.records import Array, Floats, Placement
 from yolo_eval.ops.arrays import namespace
 
-IOU_EPSILON = 1e-7  # YOLOv5's, in the denominator
+IOU_EPSILON = 1e-7  # what YOLOv5 adds to the union
 
 
 def centres_to_corners(boxes: Array) -> Array:

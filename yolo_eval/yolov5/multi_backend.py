@@ -17,7 +17,7 @@ from yolo_eval.ops.heads import join_rows
 
 
 class DetectMultiBackend(torch.nn.Module):
-    """`options` are our own settings, such as `engine="torch"`. Batch norm is always folded, whatever `fuse` says."""
+    """`options` are further settings, such as `engine="torch"`. Batch norm is always folded, whatever `fuse` says."""
 
     def __init__(
         self,
@@ -31,7 +31,7 @@ class DetectMultiBackend(torch.nn.Module):
     ) -> None:
         super().__init__()
         given: dict[str, Any] = {"weights": weights, "device": device, "dnn": dnn, "data": data, "half": fp16}
-        # Every row is wanted, and one caller gets all the cores.
+        # The caller wants every row, so there is no confidence threshold. It is the only caller, so it gets all cores.
         self._settings = Settings(**given, conf_thres=0, alone=True, **options)
         self._backends: dict[bool, Backend] = {}
         info = self._backend(augment=False).info
@@ -81,6 +81,6 @@ class DetectMultiBackend(torch.nn.Module):
         return [rows] if prediction.prototypes is None else [rows, own(prediction.prototypes)]
 
     def warmup(self, imgsz: Sequence[int] = (1, 3, 640, 640)) -> None:
-        """Pay for a GPU's first call now."""
+        """Make a GPU's slow first call now."""
         if self.device.type != "cpu":
             self(torch.zeros(*imgsz, device=self.device))

@@ -1,4 +1,4 @@
-"""Replaying a network's kernels as one CUDA graph, where an input shape repeats."""
+"""Records a network's kernels as one CUDA graph, and replays it while the input shape stays the same."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
-# Recording costs about two calls, so a shape must have come this often in a row to be worth it.
+# Recording costs about two calls, so it pays only for a shape that has already come this many times in a row.
 CALLS_BEFORE_RECORDING = 2
 
 Network = Callable[[torch.Tensor], Sequence[torch.Tensor]]
@@ -20,7 +20,7 @@ class _Recording:
 
 
 class CudaGraphs:
-    """Calls `network`. Batches are sorted by shape, so only the latest recording is kept, which bounds the memory."""
+    """Calls `network`. Batches are sorted by shape, so only the latest recording is kept, which limits the memory."""
 
     def __init__(self, network: Network) -> None:
         self._network = network
@@ -33,10 +33,11 @@ class CudaGraphs:
             self._shape, self._calls, self._recording = inputs.shape, 0, None
         self._calls += 1
         if inputs.is_cuda and self._calls == CALLS_BEFORE_RECORDING + 1:
-            with torch.cuda.device(inputs.device), suppress(torch.cuda.OutOfMemoryError):  # plain calls still fit
+            # Ordinary calls need less memory.
+            with torch.cuda.device(inputs.device), suppress(torch.cuda.OutOfMemoryError):
                 self._recording = self._record(inputs.clone())
         if self._recording is None:
-            return self._network(inputs)  # also lets cuDNN make its plans, which it cannot while being recorded
+            return self._network(inputs)  # this also lets cuDNN choose kernels, which it cannot do while recording
         with torch.cuda.device(inputs.device):
             self._recording.input.copy_(inputs)
             self._recording.graph.replay()
@@ -44,7 +45,7 @@ class CudaGraphs:
 
     def _record(self, inputs: torch.Tensor) -> _Recording:
         graph = torch.cuda.CUDAGraph()
-        # Loader threads go on pinning and uploading meanwhile, which the default mode would forbid.
+        # Loader threads keep pinning and uploading during the recording, which the default mode forbids.
         with torch.cuda.graph(graph, stream=torch.cuda.Stream(inputs.device), capture_error_mode="thread_local"):
             outputs = self._network(inputs)
         return _Recording(graph, inputs, outputs)

@@ -1,4 +1,4 @@
-"""A checkpoint's graph on a runtime that takes ONNX, and what its outputs mean on any engine."""
+"""Runs a checkpoint's graph on a runtime that takes ONNX. Also reads the graph's outputs, for torch too."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -35,7 +35,10 @@ def describe(network: Network, engine: str, device: str, precision: str, version
 
 
 def read_outputs(network: Network, outputs: Sequence[Array], anchors: Sequence[Array], sparse: bool) -> Prediction:
-    """The outputs of the network's own graph or, if `sparse`, of `for_cpu`'s. `anchors` are on their device."""
+    """Read the outputs of the network's graph or, if `sparse`, of the graph that `for_cpu` makes of it.
+
+    `anchors` must be on the same device as the outputs.
+    """
     if not network.levels:
         return Prediction(logits=outputs[0])
     xp, remaining, heads = namespace(outputs[0]), iter(outputs), []

@@ -1,4 +1,4 @@
-"""A checkpoint's graph on torch: CUDA, MPS or the CPU."""
+"""Runs a checkpoint's graph on torch, with CUDA, MPS or the CPU."""
 
 import torch
 
@@ -15,7 +15,7 @@ from yolo_eval.ops.heads import Prediction
 
 
 class CheckpointOnTorch(TorchBackend):
-    """Whole batches through the plain graph, the outputs left on the device: a GPU's way, which runs anywhere."""
+    """Runs whole batches and leaves the outputs on the device. It is meant for a GPU, but works anywhere."""
 
     def __init__(self, network: Network, device: str, precision: str) -> None:
         super().__init__(describe(network, "torch", device, precision, TORCH_VERSIONS))
@@ -30,7 +30,7 @@ class CheckpointOnTorch(TorchBackend):
 
 
 class CheckpointOnTorchCpu(TorchBackend):
-    """An image per call on each of several streams, through the graph that is tuned for a CPU."""
+    """Runs one image per call on several threads at once, with the graph that is optimised for a CPU."""
 
     def __init__(self, network: Network, precision: str, settings: ModelOptions, streams: Streams) -> None:
         super().__init__(describe(network, "torch", "cpu", precision, TORCH_VERSIONS))
@@ -43,7 +43,7 @@ class CheckpointOnTorchCpu(TorchBackend):
 
     def prepare(self, images: Array) -> torch.Tensor:
         if self._sets_threads and torch.get_num_threads() != self._threads:
-            torch.set_num_threads(self._threads)  # for this thread, and for those yet to start
+            torch.set_num_threads(self._threads)  # this applies to this thread and to those that start later
         return super().prepare(images)
 
     def infer(self, inputs: torch.Tensor) -> Prediction:

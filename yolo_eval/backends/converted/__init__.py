@@ -1,1 +1,1 @@
-"""Converted models, and what their outputs mean."""
+"""Converted models, which are all files but checkpoints, and the recognition of what their outputs mean."""

@@ -1,6 +1,6 @@
-"""What only a converted model's answers to real images show: whether its boxes need NMS, and whether anchors fit.
+"""Checks that need a converted model's outputs for real images: whether its boxes need NMS and its anchors fit.
 
-The model is compared with itself. No label is read, so no reading can win by scoring higher.
+The model is compared only with itself. No label is read, so an interpretation cannot win by scoring higher.
 """
 
 import dataclasses
@@ -19,7 +19,7 @@ from yolo_eval.ops.boxes import box_iou
 from yolo_eval.ops.heads import OBJECTNESS, Prediction, RawLevel, join_rows
 
 CONFIDENT = 0.25
-MOST_ROWS = 300  # of one image, which bounds the pairs
+MOST_ROWS = 300  # the rows of one image that are compared, which limits the number of pairs
 FEWEST_OBJECTS = 5
 SAME_OBJECT_IOU = 0.7  # the highest threshold that NMS is commonly given
 RARELY, MOSTLY = 0.25, 0.5  # shares of objects that are listed more than once
@@ -29,13 +29,13 @@ WRONG_SIZE_FACTOR = 1.2
 
 
 def is_suppressed(tables: Sequence[Floats], layout: Listed, metadata: Metadata) -> bool:
-    """Whether each object is listed once, after NMS or by a head that needs none. `tables` are one image's each."""
+    """Whether the model lists each object once, because it ran NMS or needs none. Each of `tables` is one image's."""
     declared = metadata.output_layout
     if declared == "corners" or not tables:
         return layout.suppressed
     repeated = np.concatenate([_repeated_objects(table, CONFIDENT) for table in tables])
     telling = len(repeated) >= FEWEST_OBJECTS
-    if layout.anchors_per_cell != 3:  # several anchors in a cell always compete for its object
+    if layout.anchors_per_cell != 3:  # the three anchors of a cell always repeat its object
         if telling and repeated.mean() < RARELY:
             return True
         if not layout.anchors_per_cell and not (telling and repeated.mean() > MOSTLY):
@@ -53,11 +53,11 @@ def is_suppressed(tables: Sequence[Floats], layout: Listed, metadata: Metadata) 
 
 
 def _repeated_objects(table: Floats, confidence: float) -> Bools:
-    """For the best box of each object, whether another of its class lies on it with a comparable score."""
+    """For the best box of each object, whether a box of the same class with a similar score overlaps it closely."""
     best_first = table[np.argsort(-table[:, OBJECTNESS], kind="stable")[:MOST_ROWS]]
     rows = best_first[best_first[:, OBJECTNESS] > confidence / 2]
     boxes, scores, classes = rows[:, :4], rows[:, OBJECTNESS], np.rint(rows[:, OBJECTNESS + 1])
-    with np.errstate(all="ignore"):  # the run reports an overflow
+    with np.errstate(all="ignore"):  # the run itself will report an overflow
         overlaps = np.triu(box_iou(boxes[:, None], boxes) * (classes[:, None] == classes), 1)
     leads = (scores > confidence) & ~(overlaps > 0.5).any(axis=0)
     return ((overlaps > SAME_OBJECT_IOU) & (scores > scores[:, None] / 2)).any(axis=1)[leads]
@@ -70,7 +70,7 @@ def check_listed_units(tables: Sequence[Floats], declared: str | None) -> None:
 
 
 def check_anchors(predictions: Iterable[Prediction]) -> None:
-    """Several anchors find each object, and with the right sizes they all give it the same box."""
+    """Warn of wrong anchors. Several anchors find each object, and the right ones all give it the same size."""
     ratios: list[float] = []
     for prediction in predictions:
         ratios += _size_ratios([head for head in prediction.heads if isinstance(head, RawLevel)]).tolist()
@@ -85,7 +85,7 @@ def check_anchors(predictions: Iterable[Prediction]) -> None:
 
 
 def _size_ratios(levels: Sequence[RawLevel]) -> Floats:
-    """For each confident box that another anchor centres in the same place, by what factor their sizes differ."""
+    """For each confident box whose centre another anchor also predicts, the factor by which the two sizes differ."""
     by_anchor = [
         join_rows([dataclasses.replace(level, values=level.values[:, [index]], anchors=size[None])], CONFIDENT)[1]
         for level in levels

@@ -1,10 +1,10 @@
-"""A converted model behind the `Backend` protocol, whatever its runtime."""
+"""The backend of a converted model, on any runtime."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -38,12 +38,12 @@ CONVERTED_SETTINGS = ("mean", "scale", "pixel_format", "resize", "interpolation"
 @dataclass(frozen=True)
 class Fed:
     batch: NDArray[Any]
-    images: int  # the rest of a fixed batch is padding
+    images: int  # how many are real; the rest of a fixed batch is padding
     canvas: Canvas
 
 
 class ExportedBackend(Backend):
-    """Feeds the model as it says, and reads its outputs as one call on a blank canvas shows them to be."""
+    """Feeds the model as its metadata says. One call on a blank canvas shows how to read its outputs."""
 
     def __init__(
         self, pool: RuntimePool, path: Path, settings: ModelOptions, class_count: Callable[[], int | None]
@@ -100,7 +100,7 @@ class ExportedBackend(Backend):
 
     def examine(self, canvases: Iterable[Pixels]) -> None:
         layout, inputs = self._layout, map(self.prepare, canvases)
-        with suppress(FloatingPointError):  # the run reports an overflow
+        with suppress(FloatingPointError):  # the run itself will report the overflow
             if isinstance(layout, Raw):
                 check_anchors(map(self.infer, inputs))
             elif isinstance(layout, Listed):
@@ -124,7 +124,7 @@ class ExportedBackend(Backend):
             return [np.asarray(output) for output in self._pool.run(batch)]
         except (InputError, MemoryError):
             raise
-        except Exception as error:  # the libraries' errors share no narrower base
+        except Exception as error:  # the runtimes' exceptions have no narrower base class in common
             engine, shape = self._pool.first.engine, describe_shape(batch.shape)
             fixed = self._pool.first.input.shape[1:] == batch.shape[1:]
             hint = "" if fixed else " (does it need the --imgsz that it was exported at?)"
@@ -134,7 +134,7 @@ class ExportedBackend(Backend):
 
 
 def _with_anchors_of_checkpoint(settings: ModelOptions) -> ModelOptions:
-    """`--anchors MODEL.pt` as that model's anchors."""
+    """Replace `--anchors MODEL.pt` by the anchors that this checkpoint holds."""
     if len(settings.anchors) != 1 or not is_checkpoint(path := Path(settings.anchors[0])):
         return settings
     try:
@@ -151,7 +151,10 @@ def _with_anchors_of_checkpoint(settings: ModelOptions) -> ModelOptions:
 
 
 def _specs(runtime: Runtime, path: Path) -> tuple[TensorSpec, Sequence[TensorSpec]]:
-    """The input and the outputs. No runtime tells the scales of an ONNX file's integer ones."""
+    """Describe the input and the outputs.
+
+    No runtime gives the scales of an ONNX file's integer tensors, so those are read from the file.
+    """
     integers = any(np.dtype(spec.dtype).kind in "iu" for spec in (runtime.input, *runtime.outputs))
     if integers and format_name(path) == "onnx":
         header = read_header(path)
@@ -160,14 +163,14 @@ def _specs(runtime: Runtime, path: Path) -> tuple[TensorSpec, Sequence[TensorSpe
 
 
 def _precision(runtime: Runtime, path: Path) -> str:
-    # The word is in the names of ONNX's QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear.
+    # This matches the operators QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear.
     if runtime.quantised or runtime.input.scale or (format_name(path) == "onnx" and mentions(path, b"uantizeLinear")):
         return "int8" if runtime.precision == "fp32" else f"int8+{runtime.precision}"
     return runtime.precision
 
 
 def _first_canvas(image_input: ImageInput, runtime: Runtime, metadata: Metadata, settings: ModelOptions) -> Canvas:
-    """The model's own size, with --imgsz on each axis that it leaves open."""
+    """Return the size for the first call: the model's own, with --imgsz on each dynamic axis."""
     if declares_classifier(metadata, [output.shape for output in runtime.outputs]):
         side = settings.for_kind("classify").imgsz
     else:
@@ -178,16 +181,15 @@ def _first_canvas(image_input: ImageInput, runtime: Runtime, metadata: Metadata,
 def open_exported(
     path: Path, settings: ModelOptions, streams: Streams, class_count: Callable[[], int | None] = lambda: None
 ) -> Backend:
-    """Any model but a checkpoint. `class_count` gives the dataset's, and is asked only if the model leaves a doubt."""
+    """Open any model that is not a checkpoint. `class_count` is as in `open_backend`."""
     path = model_file(path)
     engine = choose_engine(path, settings)
     require_readable(path)
     pool = RuntimePool(lambda: open_runtime(engine, path, settings, streams.threads), streams)
-    with ExitStack() as on_failure:
-        on_failure.callback(pool.close)
-        try:
-            backend = ExportedBackend(pool, path, settings, class_count)
-        except InputError as error:
+    try:
+        return ExportedBackend(pool, path, settings, class_count)
+    except BaseException as error:
+        pool.close()
+        if isinstance(error, InputError):
             raise InputError(f"{path}: {error}") from error
-        on_failure.pop_all()
-    return backend
+        raise

@@ -1,4 +1,4 @@
-"""The outputs that are still maps: a detector's raw levels, and a segmenter's prototypes."""
+"""Finds the outputs that are feature maps: a detector's undecoded levels, and a segmenter's mask prototypes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 STRIDES = (1, 2, 4, 8, 16, 32, 64, 128)
-# Transpositions to (B, channels ..., ny, nx), by rank. Each starts with the order that a channels-first model uses.
+# The transpositions that lead to (B, channels ..., ny, nx), by number of axes. The channels-first one is first.
 _ORDERS = {4: ((0, 1, 2, 3), (0, 3, 1, 2)), 5: ((0, 1, 4, 2, 3), (0, 3, 4, 1, 2), (0, 1, 2, 3, 4))}
 
 Shape = tuple[int, ...]
@@ -21,12 +21,12 @@ class FeatureMap:
     stride: int
 
     def view(self, values: NDArray[Any]) -> NDArray[Any]:
-        """(B, channels, ny, nx), or (B, anchors, columns, ny, nx)."""
+        """Return the output as (B, channels, ny, nx) or (B, anchors, columns, ny, nx)."""
         return values.transpose(self.order)
 
 
 def _readings(output: int, shape: Shape, canvas: tuple[int, int], channels_first: bool) -> list[FeatureMap]:
-    """Every way in which `shape` is the canvas at some stride. The input's own layout comes first, to settle a tie."""
+    """List every axis order and stride under which `shape` matches the canvas. The input's own order wins a tie."""
     orders = _ORDERS[len(shape)]
     return [
         FeatureMap(output, order, tuple(shape[axis] for axis in order[1:-2]), stride)
@@ -39,9 +39,10 @@ def _readings(output: int, shape: Shape, canvas: tuple[int, int], channels_first
 def find_maps(
     shapes: Mapping[int, Shape], canvas: tuple[int, int], channels_first: bool
 ) -> tuple[list[FeatureMap], list[FeatureMap]] | None:
-    """The levels, by rising stride, and the other maps; None if one of `shapes` is no map of the canvas.
+    """Return the detection levels by rising stride, and the other maps; or None if a shape is not a feature map.
 
-    Levels are the most outputs, at least two, that have the same channels in the same order at different strides.
+    The levels are the largest group of outputs, at least two, with the same channels and axis order at different
+    strides.
     """
     readings = [_readings(output, shape, canvas, channels_first) for output, shape in shapes.items()]
     if not all(readings):

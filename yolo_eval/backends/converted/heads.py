@@ -1,4 +1,4 @@
-"""Heads over a converted model's decoded output, which convert only the rows that pass."""
+"""Heads for outputs that a converted model has decoded itself. Only rows above the threshold are dequantised."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +18,7 @@ FEWEST_TELLING_ROWS = 3
 
 
 def real_values(stored: NDArray[Any], spec: TensorSpec) -> Floats:
-    """A tensor, or a part of it, as float32."""
+    """Return a tensor, or a part of one, as float32, undoing its quantisation."""
     values = stored.astype(np.float32, copy=False)
     return (values - spec.zero_point) * np.float32(spec.scale) if spec.scale else values
 
@@ -35,7 +35,7 @@ class DenseRows:
     spec: TensorSpec
     class_count: int
     has_objectness: bool
-    normalised_to: tuple[int, int] | None  # the canvas; None for pixels
+    normalised_to: tuple[int, int] | None  # the canvas's size if boxes are normalised, or None if they are in pixels
     corners: bool  # the box is x1, y1, x2, y2
 
     def rows_above(self, objectness: float) -> tuple[Ints, Floats]:
@@ -58,7 +58,7 @@ class ListedBoxes:
     values: Floats  # (B, N, columns)
     class_count: int
     canvas: tuple[int, int]
-    box_units: str | None  # None: a blank canvas yields no boxes to tell by, so each call's boxes do
+    box_units: str | None  # if this is None, the size of each call's boxes decides
 
     def rows_above(self, objectness: float) -> tuple[Ints, Floats]:
         scores = require_finite(self.values[..., 4])
@@ -77,7 +77,7 @@ class ListedBoxes:
 
 
 def _require_corners_score_class(rows: Floats) -> None:
-    """A model with NMS inside lists nothing on a blank canvas, so only real boxes show another order of columns."""
+    """Refuse another order of columns. A model with NMS lists nothing for a blank canvas, so this needs real boxes."""
     if len(rows) >= FEWEST_TELLING_ROWS and (rows[:, 2:4] < rows[:, :2]).any(axis=1).mean() > 0.5:
         raise InputError("the model's six columns must be x1, y1, x2, y2, score, class, but its boxes are not corners")
     whole = (rows[:, 4:6] == np.rint(rows[:, 4:6])).all(axis=0)

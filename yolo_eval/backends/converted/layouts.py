@@ -1,4 +1,4 @@
-"""How each layout of outputs becomes a `Prediction`. `recognition.py` chooses among them."""
+"""The layouts that a converted model's outputs can have, and how each is read. `recognition.py` chooses one."""
 
 import dataclasses
 from abc import ABC, abstractmethod
@@ -34,7 +34,7 @@ class Layout(ABC):
 
     @property
     def stride(self) -> int:
-        """The largest that the outputs show."""
+        """The largest stride that the outputs show, or 0 if they show none."""
         return 0
 
     @abstractmethod
@@ -54,7 +54,7 @@ class ClassScores(Layout):
 
     def read(self, outputs: Outputs, canvas: Canvas) -> Prediction:
         scores = self._real(outputs, 0).reshape(-1, self.class_count)
-        # The softmax of a probability's logarithm is the probability.
+        # Probabilities become logits by their logarithm, which a later softmax undoes.
         return Prediction(logits=np.log(scores.clip(np.finfo(np.float32).tiny)) if self.probabilities else scores)
 
 
@@ -76,6 +76,8 @@ class Detector(Layout):
 
 @dataclass(frozen=True, kw_only=True)
 class Table(Detector):
+    """A detector whose boxes are in one (B, N, columns) output."""
+
     honoured_settings = ("box_units",)
 
     output: int
@@ -87,10 +89,12 @@ class Table(Detector):
 
 @dataclass(frozen=True, kw_only=True)
 class Decoded(Table):
+    """Rows of a decoded box and a score for every class."""
+
     has_objectness: bool
     normalised: bool
     corners: bool
-    columns: Sequence[int] | None  # those that are read, where the rows also hold landmarks
+    columns: Sequence[int] | None  # the columns to keep, if the rows also hold landmarks
 
     def _heads(self, outputs: Outputs, canvas: Canvas) -> list[Head]:
         stored = self._stored(outputs)[..., self.columns or slice(None)]
@@ -100,10 +104,10 @@ class Decoded(Table):
 
 @dataclass(frozen=True, kw_only=True)
 class Listed(Table):
-    """Rows of corners, score and class."""
+    """Rows of two corners, one score and a class index."""
 
     box_units: str | None
-    anchors_per_cell: int | None  # None for a selection, which has no row for every cell
+    anchors_per_cell: int | None  # None if the model lists only selected boxes, and not one for every cell
     suppressed: bool
 
     def read(self, outputs: Outputs, canvas: Canvas) -> Prediction:
@@ -118,6 +122,8 @@ class Listed(Table):
 
 @dataclass(frozen=True, kw_only=True)
 class Raw(Detector):
+    """YOLOv5's detection levels before decoding."""
+
     honoured_settings = ("anchors",)
 
     levels: SeparateLevels | JoinedLevels

@@ -1,4 +1,4 @@
-"""A converted model's answer to a blank canvas, from which its outputs are recognised."""
+"""A converted model's outputs for a blank canvas, from which their layout is recognised."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from yolo_eval.core.records import Floats
 
 @dataclass(frozen=True)
 class Probe:
-    """One call of the model, and what is known beside it."""
+    """The outputs of one call, with everything else that is known about the model."""
 
     outputs: Outputs
     specs: Sequence[TensorSpec]
@@ -23,7 +23,7 @@ class Probe:
     canvas: Canvas
     channels_first: bool
     metadata: Metadata
-    dataset_classes: Callable[[], int | None]  # a last resort: the data's classes need not be the model's
+    dataset_classes: Callable[[], int | None]  # a last resort, because the model may have other classes
 
     def real(self, output: int) -> Floats:
         return real_values(self.outputs[output], self.specs[output])
@@ -37,7 +37,7 @@ class Probe:
         return InputError(f"the model gives {shapes} for a {self.canvas[0]}x{self.canvas[1]} input: {reason}")
 
     def declared(self, *fitting: str) -> str | None:
-        """The layout that the metadata or the flag gives, which must be one that fits these shapes."""
+        """Return the layout that the metadata or --output-layout states, if any. It must be one of `fitting`."""
         layout = self.metadata.output_layout
         if layout not in (None, *fitting):
             raise self.refusal(f"--output-layout can be {' or '.join(fitting)}, not {layout}")

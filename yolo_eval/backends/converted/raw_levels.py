@@ -1,4 +1,4 @@
-"""Where a converted model keeps its undecoded levels: an output for each, or all of them joined into one table."""
+"""The two ways to store undecoded detection levels: one output for each, or all joined into one table."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ from yolo_eval.backends.converted.feature_maps import FeatureMap
 from yolo_eval.backends.row_evidence import Canvas, grid_of
 from yolo_eval.core.records import Floats
 
-RealOutput = Callable[[int], Floats]  # by its index
+RealOutput = Callable[[int], Floats]  # returns the output with this index, as float32
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class JoinedLevels:
     strides: Sequence[int]  # rising
     anchors: int  # in each cell
     finest_first: bool
-    by_anchor: bool  # a level's rows go by anchor and then cell, rather than by cell and then anchor
+    by_anchor: bool  # a level's rows are ordered by anchor and then by cell, and not the other way round
 
     def cells(self, real: RealOutput, canvas: Canvas) -> list[Floats]:
         """Each level as (B, anchors, ny, nx, columns), by rising stride."""

@@ -1,4 +1,4 @@
-"""Recognising YOLOv5's undecoded heads: their anchors, the order of their rows, and whether they have their sigmoid."""
+"""Recognises YOLOv5's undecoded heads: their anchors, the order of their rows, and whether a sigmoid was applied."""
 
 import itertools
 import math
@@ -23,7 +23,7 @@ _ANCHORS = (
 
 
 def recognise_levels(probe: Probe, maps: Sequence[FeatureMap], prototypes: FeatureMap | None) -> Raw:
-    """Anchors are never assumed, because training often refits them."""
+    """Recognise one output for each level. Default anchors are never assumed, because training often changes them."""
     probe.declared(*RAW_LAYOUTS)
     if not probe.metadata.anchors:
         raise probe.refusal(f"raw heads need --anchors: {_ANCHORS}")
@@ -35,7 +35,7 @@ def recognise_levels(probe: Probe, maps: Sequence[FeatureMap], prototypes: Featu
 
 
 def recognise_joined(probe: Probe, output: int, transposed: bool, prototypes: FeatureMap | None) -> Raw:
-    """A table with a row for every anchor, whose boxes are not on the canvas yet."""
+    """Recognise levels that are joined into one table, with an undecoded row for every anchor."""
     pyramids = pyramids_of(probe.outputs[output].shape[1 + transposed], probe.canvas)
     if pyramids and pyramids[0].anchors == 1:
         raise probe.refusal(
@@ -64,7 +64,7 @@ def recognise_joined(probe: Probe, output: int, transposed: bool, prototypes: Fe
 
 
 def _roughness(levels: Sequence[Floats]) -> float:
-    """Neighbouring cells answer a blank canvas alike, so the right order of rows gives the smoothest maps."""
+    """Sum the differences between neighbouring cells. On a blank canvas, the right row order gives the smallest."""
     steps = [np.abs(np.diff(level[0, ..., 2:], axis=axis)) for level in levels for axis in (1, 2)]
     return float(sum(step.sum() for step in steps))
 
@@ -87,7 +87,7 @@ def _is_squashed(probe: Probe, cells: Sequence[Floats], squashable: int) -> bool
         return all(within(level[..., start:stop], -0.05, 1.05) for level in cells)
 
     declared = probe.metadata.output_layout
-    if not squashed(OBJECTNESS, OBJECTNESS + 1):  # on a blank canvas most of those logits are far below zero
+    if not squashed(OBJECTNESS, OBJECTNESS + 1):  # on a blank canvas, objectness logits are far below zero
         if declared == "raw-sigmoid":
             raise probe.refusal("--output-layout raw-sigmoid does not fit values outside 0-1; these are `raw` logits")
         return False
@@ -105,11 +105,11 @@ def _is_squashed(probe: Probe, cells: Sequence[Floats], squashable: int) -> bool
 
 
 def _anchors(probe: Probe, strides: Sequence[int]) -> Floats:
-    """(levels, anchors, 2)."""
+    """Return the anchors as (levels, anchors, 2), after checking their order and their unit."""
     anchors = np.array(probe.metadata.anchors, np.float32).reshape(len(strides), -1, 2)
     if anchors[0].prod(axis=1).mean() > anchors[-1].prod(axis=1).mean():
         raise probe.refusal(f"--anchors go by rising stride, so the small ones of stride {strides[0]} come first")
-    if anchors[-1].max() < strides[-1] / 2:  # possible in pixels too, where all objects are tiny
+    if anchors[-1].max() < strides[-1] / 2:  # only a warning, because all objects may really be this small
         warn(
             "--anchors are in pixels, but these look like cells, as a checkpoint stores them: pass the .pt instead",
             code="doubtful-anchors",

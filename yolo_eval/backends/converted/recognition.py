@@ -1,7 +1,7 @@
-"""What a converted model's outputs hold, told from its metadata and from its answer to a blank canvas.
+"""Recognises the layout of a converted model's outputs, from its metadata and its outputs for a blank canvas.
 
-Shapes alone do not settle it: (1, N, 6) may be one class's rows or final detections, and raw heads look the same with
-and without their sigmoid. Where the evidence fits no layout, or several, the error names the flag that decides.
+Shapes alone are not enough: (1, N, 6) may be the rows of a one-class model or final detections, and raw heads have the
+same shape with and without their sigmoid. If no layout fits, or several do, the error names the flag that decides.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ def _layout(probe: Probe) -> Layout:
     shapes = dict(enumerate(output.shape for output in probe.outputs))
     if shapes and all(len(shape) > 1 and shape[0] == probe.batch for shape in shapes.values()):
         if len(shapes) == 1 and math.prod(shapes[0][1:]) == max(shapes[0][1:]) and not _is_one_listed_box(probe):
-            return _classifier(probe)  # whose ranking needs no scale
+            return _classifier(probe)  # integer scores rank the classes even without their scale
         tables = [index for index, shape in shapes.items() if len(shape) == 3]
         maps = {index: shape for index, shape in shapes.items() if len(shape) in (4, 5)}
         found = find_maps(maps, probe.canvas, probe.channels_first) if len(tables) + len(maps) == len(shapes) else None

@@ -1,4 +1,4 @@
-"""Recognising a (B, N, columns) output or its transpose: listed boxes, decoded rows, or raw heads joined together."""
+"""Recognises a (B, N, columns) output or its transpose as listed boxes, decoded rows or joined raw heads."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from yolo_eval.core.records import Bools, Floats
 from yolo_eval.ops.boxes import corners_to_centres
 from yolo_eval.ops.heads import OBJECTNESS
 
-BOX_COLUMNS = {"rows": 5, "anchor-free": 4}  # before the class scores
+BOX_COLUMNS = {"rows": 5, "anchor-free": 4}  # the number of columns before the class scores
 FEW_CLASSES = 3
 LISTED_LAYOUTS = ("corners", "end-to-end")
 
@@ -40,7 +40,7 @@ def recognise_table(probe: Probe, output: int, prototypes: FeatureMap | None) ->
 
     scores = evidence.score_like(table, centres)
     kept = _columns_beside_landmarks(probe, scores, transposed, len(table))
-    # Undecoded sizes are logarithms, though an anchor-free head too may give a few below zero on background.
+    # Many negative sizes mean undecoded logarithms. An anchor-free head may give a few on the background.
     if not (kept or scores.all()) or (boxes[:, 2:] < 0).mean() >= 0.25:
         doubt = (
             "those are not decoded boxes with scores in 0-1: they are undecoded, or hold landmarks or an angle that "
@@ -66,7 +66,10 @@ def recognise_table(probe: Probe, output: int, prototypes: FeatureMap | None) ->
 
 
 def _is_decoded_but_broken(centres: Floats, canvas: evidence.Canvas) -> bool:
-    """Boxes that have collapsed to a point, or are in units of their own. `compare` names the cause of their score."""
+    """Whether all boxes lie on one point, or are in an unknown unit.
+
+    Such a model is scored; `compare` says why it fails.
+    """
     extent = 2 * np.median(centres, axis=0)
     return bool(
         (centres == centres[0]).all() or (extent.min() > 0 and evidence.covers_canvas(centres / extent, canvas))
@@ -74,7 +77,10 @@ def _is_decoded_but_broken(centres: Floats, canvas: evidence.Canvas) -> bool:
 
 
 def _listed(probe: Probe, output: int, prototypes: FeatureMap | None) -> Listed | None:
-    """Rows of corners, score and class. Whether they need NMS is a first guess, which `examination` settles."""
+    """Recognise rows of corners, score and class.
+
+    Whether they need NMS is only a guess until `examination` checks it.
+    """
     declared, stored = probe.metadata.output_layout, probe.real(output)[0]
     width = evidence.LISTED_COLUMNS + (prototypes.channels[0] if prototypes else 0)
     transposed = stored.shape[1] != width
@@ -83,7 +89,7 @@ def _listed(probe: Probe, output: int, prototypes: FeatureMap | None) -> Listed 
         if declared:
             raise probe.refusal(f"--output-layout {declared} needs 6 columns: corners, score and class")
         return None
-    # A selection may have as many rows as a pyramid by chance, but it is sorted by score or padded.
+    # A list of selected boxes may by chance have one row for every cell, but it is sorted by score or padded.
     selection = (np.diff(table[:, OBJECTNESS]) <= 0).all() and not (table[:, OBJECTNESS] == 0).all()
     padded = (table[:, :4] == table[:, :1]).all(axis=1).any()
     anchors = None if selection or padded else evidence.anchors_per_cell(len(table), probe.canvas)
@@ -109,7 +115,7 @@ def _usual_layout(probe: Probe, rows: int, transposed: bool) -> str | None:
 
 
 def _columns_beside_landmarks(probe: Probe, scores: Bools, transposed: bool, rows: int) -> list[int] | None:
-    """The columns of box, objectness and classes, where the model's names and its values both show others."""
+    """Return the columns of box, objectness and classes, if the class names and the values show extra columns."""
     stated = probe.metadata.output_layout or _usual_layout(probe, rows, transposed)
     for layout in [stated] if stated else BOX_COLUMNS:
         first, count = BOX_COLUMNS[layout], probe.named_classes
@@ -129,7 +135,7 @@ def extra_columns_message(extra: int, class_count: int) -> str:
 
 
 def _dense_layout(probe: Probe, table: Floats, transposed: bool) -> str:
-    """Whether the fifth column is objectness or the first class."""
+    """Return `rows` if the fifth column is objectness, or `anchor-free` if it is the first class score."""
     columns, usual = table.shape[1], _usual_layout(probe, len(table), transposed)
     if declared := probe.metadata.output_layout:
         if usual not in (None, declared) and not probe.named_classes:
@@ -146,7 +152,7 @@ def _dense_layout(probe: Probe, table: Floats, transposed: bool) -> str:
             f"that is a box, objectness and {columns - 5} classes, or anchor-free if a box and {columns - 4} classes"
         )
     if layout := counted or usual:
-        return layout  # a usual one's class count may then contradict the names
+        return layout  # `recognise` checks its class count against the names
     raise probe.refusal(
         f"pass --output-layout rows if that is a box, objectness and {columns - 5} classes, "
         f"anchor-free if it is a box and {columns - 4} classes, or end-to-end if the model ran its own NMS"
@@ -154,7 +160,7 @@ def _dense_layout(probe: Probe, table: Floats, transposed: bool) -> str:
 
 
 def _ends_in_an_angle(table: Floats) -> bool:
-    """Without objectness every class score is near zero on a blank canvas, while an angle is not."""
+    """On a blank canvas the class scores of a head without objectness are all near zero, but an angle is not."""
     *others, last = np.median(np.abs(table[:, OBJECTNESS:]), axis=0)
     return bool(others) and bool(max(others) < 0.005 and last > 0.02)
 

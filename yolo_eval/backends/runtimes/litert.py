@@ -23,7 +23,7 @@ class LiteRt(Runtime):
         assert isinstance(source, Path), "only a file can hold a TFLite model"
         require_cpu(settings, self.engine)
         require_precision(settings, self.engine, self.precision)
-        # Given a path, the library would open it in Windows's code page.
+        # The file is passed as bytes, because on Windows the library cannot open every Unicode path.
         self._interpreter = Interpreter(model_content=source.read_bytes(), num_threads=threads)
         self._interpreter.allocate_tensors()
         image, outputs = only_input(self._interpreter.get_input_details()), self._interpreter.get_output_details()

@@ -1,4 +1,4 @@
-"""What an ONNX file declares, for the runtimes that cannot tell; and where its weights may lie."""
+"""Reads an ONNX file without running it: its tensors, its metadata, and weights that are stored in other files."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ from yolo_eval.backends.runtimes.options import only_input
 from yolo_eval.backends.runtimes.protocol import Source, TensorSpec
 from yolo_eval.core.errors import InputError
 
-MOVING = ("Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze")  # values pass through unchanged
-OUTPUT_SCALE = {"QuantizeLinear": 1, "QLinearSigmoid": 3, "QLinearConv": 6}  # which input it is; the zero point follows
+MOVING = ("Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze")  # these operators change no value
+# For each operator, the index of the input that holds its output's scale. The zero point comes next.
+OUTPUT_SCALE = {"QuantizeLinear": 1, "QLinearSigmoid": 3, "QLinearConv": 6}
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class OnnxHeader:
 
 
 def load_onnx(source: Source) -> Any:
-    """The `ModelProto`, without the weights that other files hold."""
+    """Return the `ModelProto`, without the weights that are stored in other files."""
     import onnx
     from google.protobuf.message import DecodeError
 
@@ -35,7 +36,7 @@ def load_onnx(source: Source) -> Any:
 
 
 def load_with_weights(source: Source) -> Any:
-    """The `ModelProto` with its external data inside. `onnx.load` refuses the links that download caches make."""
+    """Return the `ModelProto` with its external data. `onnx.load` would refuse the symlinks of a download cache."""
     model = load_onnx(source)
     if isinstance(source, Path) and mentions(source, b"location"):
         for tensor in list(_external_tensors(model)):
@@ -49,7 +50,7 @@ def load_with_weights(source: Source) -> Any:
 
 
 def at_shape(model: Any, name: str, shape: Sequence[int]) -> Any:
-    """The `ModelProto`, changed so that its input `name` is fixed at `shape`."""
+    """Fix the input `name` of the `ModelProto` at `shape`, in place."""
     (image,) = (value for value in model.graph.input if value.name == name)
     for axis, size in zip(image.type.tensor_type.shape.dim, shape, strict=True):
         axis.dim_value = size
@@ -58,7 +59,7 @@ def at_shape(model: Any, name: str, shape: Sequence[int]) -> Any:
 
 
 def inferred_shapes(model: Any) -> dict[str, list[int]]:
-    """Of every computed tensor for which ONNX can tell, with 0 on an axis that it cannot."""
+    """Return the shape of every tensor that ONNX can infer, with 0 for an unknown axis."""
     import onnx
 
     graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
@@ -78,20 +79,20 @@ def read_header(source: Source) -> OnnxHeader:
 
 
 def mentions(path: Path, word: bytes) -> bool:
-    """Whether `word` is anywhere in the file: a look that spares most models the import of `onnx`."""
+    """Whether `word` occurs anywhere in the file. This quick test saves importing `onnx` for most models."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         return content.find(word) >= 0
 
 
 def external_data(path: Path) -> set[str]:
-    """The other files that hold its weights, from its own folder."""
+    """Return the other files that hold the model's weights, as paths relative to its folder."""
     tensors = _external_tensors(load_onnx(path)) if mentions(path, b"location") else ()
     return {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
 
 
 def require_local_weights(path: Path) -> None:
-    """Refuse a model whose external data is outside its folder. Not every runtime does."""
-    folders = (path.parent.resolve(), path.resolve().parent)  # a download cache links both files into one store
+    """Refuse a model whose external data is outside its folder, because not every runtime checks that."""
+    folders = (path.parent.resolve(), path.resolve().parent)  # in a download cache, both files are symlinks
     for location in external_data(path):
         if not any((path.parent / location).resolve().is_relative_to(folder) for folder in folders):
             raise InputError(f"{path} takes weights from {location!r}, which is outside its folder")
@@ -117,11 +118,11 @@ def _spec(value: Any, graph: Any) -> TensorSpec:
 
 
 def _quantisation(tensor: str, graph: Any) -> tuple[float, int]:
-    """An integer input's or output's scale and zero point, which ONNX keeps in the nearest quantised operation."""
+    """Find the scale and zero point of an integer input or output, which ONNX keeps in the nearest quantised node."""
     from onnx.numpy_helper import to_array
 
     names, found = {tensor}, []
-    for node in (*graph.node, *reversed(graph.node)):  # on from an input, then back from an output
+    for node in (*graph.node, *reversed(graph.node)):  # forwards from an input, then backwards from an output
         if node.op_type in MOVING and (node.input[0] in names or node.output[0] in names):
             names |= {node.input[0], node.output[0]}
         elif node.op_type in ("DequantizeLinear", "QLinearConv") and node.input[0] in names:
@@ -134,4 +135,4 @@ def _quantisation(tensor: str, graph: Any) -> tuple[float, int]:
     if not values or len(values) < len(found) or values[0].size != 1:
         return 0.0, 0
     scale, zero_point = values[0].item(), values[1].item() if values[1:] else 0
-    return (0.0, 0) if (scale, zero_point) == (1, 0) else (scale, zero_point)  # the first is a mere cast
+    return (0.0, 0) if (scale, zero_point) == (1, 0) else (scale, zero_point)  # (1, 0) is only a cast

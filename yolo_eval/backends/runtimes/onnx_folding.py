@@ -1,4 +1,4 @@
-"""Working out an ONNX model's arithmetic on sizes beforehand, for a runtime that cannot do it."""
+"""Constant folding of the shape arithmetic in an ONNX model, for a runtime that cannot run it."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from yolo_eval.backends.runtimes.onnx_file import inferred_shapes
 
-# What exporters compute sizes and grids with. Quantisation is not among them: a runtime looks for those nodes.
+# The operators with which exporters compute sizes and grids. Quantisation nodes stay, as runtimes look for them.
 _FOLDABLE = {
     *("Add", "Sub", "Mul", "Div", "Floor", "Ceil", "Cast", "Equal", "Where", "Range", "ConstantOfShape"),
     *("Gather", "Slice", "Concat", "Reshape", "Expand", "Squeeze", "Unsqueeze", "Identity"),
@@ -14,7 +14,7 @@ _FOLDABLE = {
 
 
 def fold_constants(model: Any) -> Any:
-    """The `ModelProto`, changed to store whatever follows from its constants and its fixed shapes."""
+    """Replace each node that depends only on constants and fixed shapes by its value, in place."""
     from onnx.numpy_helper import from_array, to_array
 
     graph = model.graph
@@ -22,7 +22,7 @@ def fold_constants(model: Any) -> Any:
     stored |= {node.output[0]: node.attribute[0].t for node in graph.node if _is_constant_tensor(node)}
     outputs = {value.name for value in graph.output}
     progress = True
-    while progress:  # a folded size settles the shapes behind it, so each round reaches further
+    while progress:  # a folded size fixes later shapes, so each round can fold more
         progress = False
         shapes = inferred_shapes(model) if any(node.op_type == "Shape" for node in graph.node) else {}
         shapes |= {name: list(tensor.dims) for name, tensor in stored.items()}

@@ -1,4 +1,4 @@
-"""A float32 ONNX model in float16, for a runtime that computes in the types that the model states."""
+"""Converts a float32 ONNX model to float16, for a runtime that computes in the types that the model states."""
 
 import numpy as np
 from onnx import ModelProto, TensorProto, helper, numpy_helper
@@ -15,7 +15,7 @@ def convert_to_half(model: ModelProto) -> None:
     """Move the layers with float32 weights, and those between them, to float16. Inputs and outputs keep their type."""
     graph = model.graph
     weights = {tensor.name: tensor for tensor in graph.initializer if tensor.data_type == TensorProto.FLOAT}
-    halves: dict[str, str] = {}  # the float16 twin of each tensor that has one
+    halves: dict[str, str] = {}  # the name of each tensor's float16 copy, if it has one
     nodes = []
 
     def half(name: str) -> str:
@@ -33,7 +33,8 @@ def convert_to_half(model: ModelProto) -> None:
         data = node.input[:1] if node.op_type in _ON_FIRST_INPUT else node.input[:]
         starts = node.op_type in _WEIGHTED and node.input[1] in weights
         follows = node.op_type in (*_ON_ALL_INPUTS, *_ON_FIRST_INPUT) and all(name in halves for name in data)
-        if not (starts or follows) or (node.op_type == "MaxPool" and len(node.output) > 1):  # the second is indices
+        # Its second output holds indices.
+        if not (starts or follows) or (node.op_type == "MaxPool" and len(node.output) > 1):
             nodes.append(node)
             continue
         node.input[: len(data)] = [half(name) for name in data]
@@ -48,6 +49,6 @@ def convert_to_half(model: ModelProto) -> None:
 
 
 def weight_precision(model: ModelProto) -> str:
-    """`fp16` if any layer's weights are stored in it, else `fp32`."""
+    """Return `fp16` if any layer's weights are stored in float16, or else `fp32`."""
     halves = {tensor.name for tensor in model.graph.initializer if tensor.data_type == TensorProto.FLOAT16}
     return "fp16" if any(node.op_type in _WEIGHTED and node.input[1] in halves for node in model.graph.node) else "fp32"

@@ -21,15 +21,15 @@ from yolo_eval.core.errors import InputError
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 PROVIDERS_ON_CUDA = (CUDA, "TensorrtExecutionProvider")
 REMOTE = "AzureExecutionProvider"
-FATAL_ONLY = 4  # errors reach us as exceptions, and would be printed twice
+FATAL_ONLY = 4  # a log level; errors also arrive as exceptions, and would be printed twice
 # Older releases fold zeros around a max pool into its own padding, which changes negative values, as in yolov3-tiny.
 WRONG_OPTIMISERS = ["Pad_Fusion"]
 NUMPY_NAMES = {"float": "float32", "double": "float64"}
 
 
 def import_onnxruntime() -> ModuleType:
-    """ONNX Runtime with its telemetry off. Import it through here only."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read at import; the call below comes too late for one event
+    """Import ONNX Runtime with its telemetry off. Always import it through this function."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # the call below comes too late for the event sent at import
     with importing("onnxruntime"):
         import onnxruntime
 
@@ -98,7 +98,7 @@ def _short_name(provider: str) -> str:
 
 
 def _providers(settings: ModelOptions, gpu: int | None, available: Sequence[str]) -> list[str]:
-    """The execution providers that the settings ask for, by their full names."""
+    """Return the full names of the execution providers that the settings ask for."""
     by_short_name = {_short_name(name): name for name in available}
     wanted = [_short_name(name) for name in settings.providers] or ["cpu" if gpu is None else "cuda"]
     for name in wanted:
@@ -112,7 +112,7 @@ def _providers(settings: ModelOptions, gpu: int | None, available: Sequence[str]
 
 
 def _provider_options(provider: str, gpu: int) -> dict[str, str]:
-    exact = {"use_tf32": "0"} if provider == CUDA else {}  # on by default, with a mantissa of 10 bits
+    exact = {"use_tf32": "0"} if provider == CUDA else {}  # TF32 is on by default, and keeps only 10 bits
     return {"device_id": str(gpu), **exact} if provider in PROVIDERS_ON_CUDA else {}
 
 

@@ -25,9 +25,10 @@ ELEMENT_TYPES = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
 
 
 def import_openvino() -> ModuleType:
-    """OpenVINO without its telemetry. Import it through here only.
+    """Import OpenVINO without its telemetry. Always import it through this function.
 
-    Its import reports itself and writes an identifier under the home folder, unless the telemetry package is absent.
+    A plain import sends a report and writes an identifier under the home folder, unless the telemetry package is
+    absent.
     """
     telemetry = sys.modules.get(TELEMETRY)
     sys.modules[TELEMETRY] = None  # type: ignore[assignment]  # which makes importing it fail
@@ -42,7 +43,7 @@ def import_openvino() -> ModuleType:
 
 
 def available_precisions() -> list[str]:
-    """The arithmetic that this processor has."""
+    """List the precisions in which this processor can compute."""
     openvino = import_openvino()
     with importing("openvino"):  # the CPU's plug-in is loaded here
         capabilities = openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
@@ -65,7 +66,7 @@ class OpenVino(Runtime):
             "EXECUTION_MODE_HINT": "ACCURACY" if self.precision == "fp32" else "PERFORMANCE",
             "INFERENCE_NUM_THREADS": threads,
             "NUM_STREAMS": "1",
-            "ENABLE_CPU_PINNING": False,  # it would put every stream on the first core
+            "ENABLE_CPU_PINNING": False,  # pinning would put all our instances on the first core
         }
         model = core.read_model(source if isinstance(source, Path) else io.BytesIO(source))
         self.input = _spec(only_input(model.inputs))
@@ -92,7 +93,7 @@ def _spec(port: Any) -> TensorSpec:
 
 
 def _sidecar(model: Path) -> Mapping[str, Any]:
-    """The YAML that YOLOv5 or Ultralytics writes beside the model."""
+    """Read the metadata in the YAML file that YOLOv5 or Ultralytics writes beside the model."""
     import yaml
 
     path = next(filter(Path.is_file, [model.with_suffix(".yaml"), model.with_name("metadata.yaml")]), None)
@@ -100,7 +101,7 @@ def _sidecar(model: Path) -> Mapping[str, Any]:
         return {}
     if path.stat().st_size <= MAX_METADATA_BYTES:
         text = decode_text(path.read_bytes())
-        # Aliases can blow a small file up. The base loader keeps a class called `no` or `1.0` as it is written.
+        # Aliases can expand a small file enormously. The base loader keeps a class named `no` or `1.0` as text.
         if not any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text, yaml.BaseLoader)):
             stored = yaml.load(text, yaml.BaseLoader) or {}
             if isinstance(stored, Mapping):

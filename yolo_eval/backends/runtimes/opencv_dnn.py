@@ -24,8 +24,8 @@ def _constants(prefix: str) -> dict[str, int]:
 
 
 def available_targets() -> dict[str, list[str]]:
-    """The targets of each backend that this build of OpenCV can use here."""
-    if not OPENCV_4:  # the later engine lists other targets, and then runs them on the CPU
+    """Return the targets of each DNN backend that this build of OpenCV can use on this machine."""
+    if not OPENCV_4:  # OpenCV 5 lists other targets too, but runs them on the CPU
         return {"default": ["cpu"], "opencv": ["cpu"]}
     target_names = {value: name for name, value in _constants("DNN_TARGET_").items()}
     found = {name: cv2.dnn.getAvailableTargets(value) for name, value in _constants("DNN_BACKEND_").items()}
@@ -40,7 +40,7 @@ class OpenCvDnn(Runtime):
         require_cpu(settings, self.engine, "; choose with --dnn-backend and --dnn-target")
         backend, target = settings.dnn_backend.lower(), settings.dnn_target.lower()
         available = available_targets()
-        if target not in available.get(backend, ()):  # OpenCV itself would use the CPU
+        if target not in available.get(backend, ()):  # OpenCV would silently use the CPU
             choices = "; ".join(f"{name}: {', '.join(targets)}" for name, targets in available.items())
             raise InputError(f"this OpenCV has no --dnn-backend {backend} with --dnn-target {target}, only {choices}")
         self.device = target.removesuffix("_fp16")
@@ -60,7 +60,7 @@ class OpenCvDnn(Runtime):
         cv2.setNumThreads(threads)
 
     def _read(self, model: Any) -> cv2.dnn.Net:
-        """From memory, because on Windows OpenCV cannot open a path that is not ASCII."""
+        """Load the network from memory, because on Windows OpenCV cannot open a path that is not ASCII."""
         if OPENCV_4:  # it fails on the arithmetic that torch's exporter writes for sizes
             model = fold_constants(model)
         net = cv2.dnn.readNetFromONNX(np.frombuffer(model.SerializeToString(), np.uint8))

@@ -1,4 +1,4 @@
-"""The settings that every runtime has to honour or refuse."""
+"""Checks that runtimes share, to apply a setting or to refuse it."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,7 +16,7 @@ Tensor = TypeVar("Tensor")
 
 
 def cuda_index(settings: ModelOptions, engine: str) -> int | None:
-    """The GPU that --device names; None for the CPU, or for no choice."""
+    """Return the index of the GPU that --device names, or None if it names the CPU or nothing."""
     device = parse_devices(settings.device)[0]
     if device == "mps":
         raise InputError(f"the {engine} engine does not take --device mps")
@@ -34,12 +34,12 @@ def require_cpu(settings: ModelOptions, engine: str, instead: str = "") -> None:
 
 
 def float_precision(input_type: DTypeLike) -> str:
-    """Of a runtime that computes in the file's own types."""
+    """Return the precision of a runtime that computes in the types that the file states."""
     return "fp16" if input_type == np.float16 else "fp32"
 
 
 def wants_half(settings: ModelOptions) -> bool:
-    """--precision has the last word over --half."""
+    """Whether FP16 was asked for. --precision overrides --half."""
     return settings.precision == "fp16" if settings.precision else settings.half
 
 

@@ -1,4 +1,4 @@
-"""One model for several threads."""
+"""Lets several threads call one model."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -11,10 +11,13 @@ from yolo_eval.backends.runtimes.protocol import Runtime
 
 
 class RuntimePool:
-    """Threads share one runtime where it allows that; otherwise each gets its own, which it leaves to a successor."""
+    """Threads share one runtime if it allows that.
+
+    Otherwise each opens its own, which is reused once the thread ends.
+    """
 
     def __init__(self, open: Callable[[], Runtime], streams: Streams) -> None:
-        self.first = open()  # describes them all
+        self.first = open()  # all instances have the same description
         # A copy per core would fill an accelerator's memory and gain nothing.
         self.streams = streams.count if self.first.device == "cpu" else 1
         self._open = open
@@ -24,7 +27,7 @@ class RuntimePool:
         self._owned: dict[threading.Thread, Runtime] = {}
 
     def run(self, batch: NDArray[Any]) -> Sequence[NDArray[Any]]:
-        """Every output. They stay valid until this thread's next call."""
+        """Return every output. They stay valid until this thread's next call."""
         if self.first.shareable:
             return self.first.run(batch)
         if self.first.device == "cpu":
@@ -33,7 +36,7 @@ class RuntimePool:
             return self.first.run(batch)
 
     def images_per_call(self, batch_size: int) -> int:
-        """One image fits a core's cache; an accelerator wants many."""
+        """A CPU is fastest on one image, which fits a core's cache. An accelerator is fastest on many."""
         return 1 if self.first.device == "cpu" else min(batch_size, self.first.max_batch or batch_size)
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""What a runtime must do: describe a file's tensors, and run it. Plug-ins subclass `Runtime`."""
+"""The interface of a runtime, which describes a model file's tensors and runs it. Plug-ins subclass `Runtime`."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class TensorSpec:
     name: str
     shape: tuple[int | None, ...]  # None on a dynamic axis
     dtype: DTypeLike
-    scale: float = 0.0  # of a quantised tensor: real = (stored - zero_point) * scale
+    scale: float = 0.0  # for a quantised tensor, real = (stored - zero_point) * scale
     zero_point: int = 0
 
 
@@ -36,27 +36,27 @@ class Runtime(ABC):
     """One opened model file."""
 
     engine: ClassVar[str]  # its name for --engine
-    suffixes: ClassVar[Sequence[str]] = ()  # the files that a plug-in opens
+    suffixes: ClassVar[Sequence[str]] = ()  # the endings of the files that a plug-in opens
 
     input: TensorSpec
-    outputs: Sequence[TensorSpec] = ()  # needed only where one is quantised; shapes are read from the results
+    outputs: Sequence[TensorSpec] = ()  # needed only if an output is quantised
     metadata: Mapping[str, Any] = MappingProxyType({})
     shareable: bool = False  # several threads may call `run` at once
-    max_batch: int | None = None  # of a dynamic batch axis
+    max_batch: int | None = None  # the upper limit of a dynamic batch axis
     device: str = "cpu"
     precision: str = "fp32"  # of the floating-point arithmetic
-    quantised: bool = False  # some of it is in integers
+    quantised: bool = False  # some layers compute in integers
     versions: Mapping[str, str] = MappingProxyType({})
-    # Besides --engine, --device and --precision. Any other of these settings is refused for its models.
+    # The settings that it uses besides engine, device and precision. Those that it leaves out are refused.
     honoured_settings: Collection[str] = ("providers", "dnn_backend", "dnn_target", "trust_code")
 
     @abstractmethod
     def __init__(self, source: Source, settings: ModelOptions, threads: int) -> None:
-        """Open `source` for calls on `threads` threads. A setting that it cannot honour is an `InputError`."""
+        """Open `source`, to compute each call on `threads` threads. Raise `InputError` for a value it cannot honour."""
 
     @abstractmethod
     def run(self, batch: NDArray[Any]) -> Sequence[NDArray[Any]]:
-        """Every output, in the order of `outputs`. They stay valid until this thread's next call."""
+        """Return every output, in the order of `outputs`. They must stay valid until this thread's next call."""
 
     def close(self) -> None:  # noqa: B027 - most runtimes change nothing
         """Undo whatever opening changed in the process."""

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
 PLUGIN_GROUP = "yolo_eval.runtimes"
-# How the systems' loaders, ONNX Runtime and OpenVINO say that a library which they open late is missing.
+# The messages with which operating systems, ONNX Runtime and OpenVINO report a missing native library.
 _MISSING_LIBRARY = re.compile(
     "cannot open shared object|LoadLibrary failed|Library not loaded|(Failed to|Cannot) load (shared )?library"
     "|install TensorRT libraries|CUDA wasnt able to be loaded"
@@ -28,10 +28,10 @@ _MISSING_LIBRARY = re.compile(
 
 @dataclass(frozen=True)
 class BuiltIn:
-    module: str  # beside this one
-    runtime: str  # the class in it
-    library: str  # what it imports
-    package: str  # what pip calls that
+    module: str  # the module in this package
+    runtime: str  # the class in that module
+    library: str  # the library that it imports
+    package: str  # the name of that library for pip
     suffixes: tuple[str, ...]
 
 
@@ -47,7 +47,7 @@ BUILT_IN = {
 
 
 def plugins() -> dict[str, EntryPoint]:
-    """The runtimes that other packages provide, by engine name. None can take a built-in's place."""
+    """Return the runtimes that other packages provide, by engine name. A plug-in cannot replace a built-in engine."""
     from importlib.metadata import entry_points
 
     return {point.name: point for point in entry_points(group=PLUGIN_GROUP) if point.name not in BUILT_IN}
@@ -59,12 +59,12 @@ def is_installed(engine: str) -> bool:
 
 
 def installed_engines() -> list[str]:
-    """The built-in engines whose library is there, then the plug-ins."""
+    """List the built-in engines whose library is installed, and then the plug-ins."""
     return [*filter(is_installed, BUILT_IN), *plugins()]
 
 
 def runtime_class(engine: str) -> type[Runtime]:
-    """Import one engine."""
+    """Import an engine's class. If its library is missing, the error gives the install command."""
     if built_in := BUILT_IN.get(engine):
         if not is_installed(engine):
             raise InputError(f"the {engine} engine is not installed: pip install {built_in.package}")
@@ -81,7 +81,7 @@ def runtime_class(engine: str) -> type[Runtime]:
 
 @contextmanager
 def importing(engine: str) -> Iterator[None]:
-    """Report a package that is installed but cannot be imported, most often for want of a native library."""
+    """Report a package that is installed but cannot be imported, usually because a native library is missing."""
     try:
         yield
     except (ImportError, OSError, RuntimeError) as error:
@@ -96,18 +96,18 @@ def _broken_installation(engine: str, error: Exception) -> InputError:
 
 
 def engine_suffixes(engine: str) -> tuple[str, ...]:
-    """The files that an engine opens."""
+    """Return the endings of the files that an engine opens."""
     return BUILT_IN[engine].suffixes if engine in BUILT_IN else tuple(runtime_class(engine).suffixes)
 
 
 def open_runtime(engine: str, source: Source, settings: ModelOptions, threads: int) -> Runtime:
-    """`source` on `engine`, and on no other. A library's refusal of the file becomes an `InputError`."""
+    """Open `source` on `engine`, never falling back to another. If the library fails, raise an `InputError`."""
     runtime = runtime_class(engine)
     try:
         return runtime(source, settings, threads)
     except (InputError, MemoryError):
         raise
-    except Exception as error:  # the libraries' errors share no narrower base
+    except Exception as error:  # the runtimes' exceptions have no narrower base class in common
         if isinstance(error, ImportError) or _MISSING_LIBRARY.search(str(error)):
             raise _broken_installation(engine, error) from error
         what = (
@@ -117,6 +117,6 @@ def open_runtime(engine: str, source: Source, settings: ModelOptions, threads: i
 
 
 def one_line(error: Exception, limit: int = 500) -> str:
-    """A library's error, which may run to pages, as one line."""
+    """Shorten a library's error, which may be pages long, to one line."""
     text = " ".join(str(error).split()) or type(error).__name__
     return text if len(text) <= limit else f"{text[: limit // 2]} ... {text[-limit // 2 :]}"

@@ -1,6 +1,7 @@
-"""TensorRT engines, and ONNX models built into one. Written against NVIDIA's documentation of TensorRT 10 and 11.
+"""TensorRT engine files, and ONNX models that are built into an engine when they are opened.
 
-It has not been run on a GPU. torch holds the device memory and the stream.
+This follows NVIDIA's documentation of TensorRT 10 and 11, and has not been run on a GPU. torch provides the device
+memory and the CUDA stream.
 """
 
 from __future__ import annotations
@@ -71,7 +72,7 @@ class TensorRt(Runtime):
         if None in shape:
             least, _, most = map(tuple, self._engine.get_tensor_profile_shape(image, 0))
             self.max_batch = most[0]
-            batch = None if least[0] == 1 else most[0]  # a short last call is padded into the profile
+            batch = None if least[0] == 1 else most[0]  # a smaller last batch is then padded
             shape = (batch, *(low if low == high else None for low, high in zip(least[1:], most[1:], strict=True)))
         self.input = self._spec(image, shape)
         self.outputs = [self._spec(name, self._shape(name)) for name in names if name != image]
@@ -120,7 +121,7 @@ class TensorRt(Runtime):
 
 
 def _build(model: bytes, header: OnnxHeader, settings: ModelOptions) -> Any:
-    """A plan in the model's own types, for every canvas of the run."""
+    """Build a plan that computes in the model's own types and accepts every canvas size of the run."""
     notice("Building a TensorRT engine, which can take minutes")
     try:
         builder = trt.Builder(LOGGER)

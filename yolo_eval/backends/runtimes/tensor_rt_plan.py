@@ -1,4 +1,4 @@
-"""What goes into a TensorRT plan and what a finished one tells, as far as that needs neither TensorRT nor a GPU."""
+"""The parts of building and inspecting a TensorRT plan (a serialised engine) that need neither TensorRT nor a GPU."""
 
 import json
 import re
@@ -19,7 +19,7 @@ _SPELLINGS = {"fp16": "fp16|half", "bf16": "bf16|bfloat16", "fp32": "fp32|float"
 
 
 def model_to_build(source: Source, settings: ModelOptions) -> tuple[bytes, str]:
-    """The serialised ONNX model and its precision. TensorRT 11 has no FP16 switch: it follows the model's types."""
+    """Return the serialised ONNX model and its precision. TensorRT 11 has no FP16 switch, so the model is converted."""
     model = load_with_weights(source)
     if wants_half(settings):
         convert_to_half(model)
@@ -29,12 +29,12 @@ def model_to_build(source: Source, settings: ModelOptions) -> tuple[bytes, str]:
 
 
 def profile_shapes(header: OnnxHeader, settings: ModelOptions) -> list[list[int]]:
-    """The least, the usual and the largest input of the run. A canvas may be one stride larger than its image."""
+    """Return the smallest, the usual and the largest input shape. A canvas may be one stride larger than its image."""
     metadata = parse_metadata(header.metadata)
     if declares_classifier(metadata, [output.shape for output in header.outputs]):
         settings = settings.for_kind("classify")
     stride = metadata.largest_stride
-    # A converted model is first tried at --imgsz, in a study too.
+    # A converted model's first call is at --imgsz, even in a study of other sizes.
     side = whole_strides(max([settings.imgsz, *(settings.study_sizes if settings.task == "study" else ())]), stride)
     bounds = ((1, stride), (settings.batch_size, side), (settings.batch_size, side + stride))
     return [
@@ -44,7 +44,7 @@ def profile_shapes(header: OnnxHeader, settings: ModelOptions) -> list[list[int]
 
 
 def split_metadata(content: bytes) -> tuple[Mapping[str, Any], bytes]:
-    """Ultralytics puts the length of some JSON, and that JSON, in front of the plan."""
+    """Separate the plan from the JSON metadata that Ultralytics writes in front of it, after that JSON's length."""
     length = int.from_bytes(content[:4], "little")
     if length <= MAX_METADATA_BYTES and content[4:5] == b"{":
         return json.loads(content[4 : 4 + length]), content[4 + length :]

@@ -1,4 +1,4 @@
-"""TorchScript files on torch. They hold code, so they open only when that is trusted."""
+"""TorchScript files on torch. They contain code, so they open only with `--trust-code`."""
 
 import sys
 import warnings
@@ -39,7 +39,7 @@ class TorchScript(Runtime):
             self._on_cuda = self.device.startswith("cuda")
             self._module = frozen_without_tf32(module) if self._on_cuda else module
         self.metadata = stored = zipped_metadata(source, ("/extra/config.txt",))
-        # A trace holds for one shape, which YOLOv5 stores whole and Ultralytics in parts.
+        # A trace is valid for one input shape. YOLOv5 stores that shape whole, and Ultralytics stores its parts.
         size = stored.get("imgsz", (None, None))
         shape = stored.get("shape") or (stored.get("batch", 1), stored.get("channels", 3), *size)
         self.input = TensorSpec("images", tuple(shape), np.float16 if half else np.float32)
@@ -73,7 +73,7 @@ class TorchScript(Runtime):
 
 
 def frozen_without_tf32(module: Any) -> Any:
-    """A trace stores cuDNN's TF32 switch as the last argument of each convolution, out of the global one's reach."""
+    """Turn TF32 off in a trace, where each convolution stores its own switch and ignores the global one."""
     import torch
 
     frozen = torch.jit.freeze(module, optimize_numerics=False)

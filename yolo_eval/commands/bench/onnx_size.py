@@ -1,4 +1,4 @@
-"""The parameters and arithmetic of an ONNX file."""
+"""Counts the parameters and the FLOPs of an ONNX file."""
 
 import math
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""What `yolo-eval bench` finds, as typed data."""
+"""The result of `yolo-eval bench`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -42,7 +42,7 @@ class Trial:
 @dataclass(frozen=True)
 class ModelSize:
     parameters: int
-    weight_bytes: int  # as an engine holds them: a checkpoint's in float32
+    weight_bytes: int  # as an engine holds them, which is in float32 for a checkpoint
     flops: int | None  # per image, two for each multiply-add
 
 
@@ -50,7 +50,7 @@ class ModelSize:
 class Bench:
     model: str
     workload: Workload
-    size: ModelSize | None  # None for a format that cannot be looked into
+    size: ModelSize | None  # None for a format whose layers cannot be read
     reference: str  # what the errors are measured against
     trials: Sequence[Trial]
     not_installed: Sequence[str]

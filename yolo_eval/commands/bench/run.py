@@ -1,4 +1,4 @@
-"""One model on every installed engine, target and precision."""
+"""Times one model on every installed engine, target and precision."""
 
 from __future__ import annotations
 
@@ -32,12 +32,12 @@ from yolo_eval.engine.open_model import find_weights
 from yolo_eval.network.load import load_network
 from yolo_eval.network.shapes import count_flops, count_parameters
 
-PRECISIONS = ("fp32", "fp16", "bf16")  # --precision names the last that is tried
+PRECISIONS = ("fp32", "fp16", "bf16")  # those up to --precision are tried
 FLOAT32_TORCH = {"engine": "torch", "device": "cpu", "precision": "fp32"}
 
 
 def bench(settings: Settings, workload: Workload, checkpoint: str | None = None) -> Bench:
-    """Time `settings.weights`. A converted model's errors are against the `checkpoint` that it was made from."""
+    """Time `settings.weights`. A converted model's outputs are compared with those of its original `checkpoint`."""
     path = model_file(find_weights(settings.weights[0], settings.root))
     original = find_weights(checkpoint, settings.root) if checkpoint else path if is_checkpoint(path) else None
     if original and not is_checkpoint(original):
@@ -102,7 +102,7 @@ def _engines(path: Path, settings: ModelOptions) -> list[str]:
         engines = engines_for(path)
     engines = engines if settings.engine == "auto" else [settings.engine]
     if not set(engines) & set(installed_engines()):
-        runtime_class(engines[0])  # names the install command
+        runtime_class(engines[0])  # raises the error that gives the install command
     return engines
 
 

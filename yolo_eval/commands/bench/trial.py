@@ -1,4 +1,4 @@
-"""Timing one engine, in a process of its own: its peak memory is then its own, and a crash costs only its row."""
+"""Times one engine in a process of its own, which isolates its peak memory and lets the others survive its crash."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Job:
     path: Path
     settings: ModelOptions
     workload: Workload
-    # In place of the model's own, so that a reference sees the same pixels.
+    # These replace the model's own, so that the reference sees the same pixels as the model under test.
     canvas: tuple[int, int] | None = None
     fit: Fit | None = None
 
@@ -51,7 +51,7 @@ class Outcome:
 
 def in_own_process(job: Job) -> Outcome:
     with tempfile.TemporaryDirectory() as folder:
-        answer = Path(folder) / "outcome"  # not stdout, where some runtimes print
+        answer = Path(folder) / "outcome"  # a file, because some runtimes print to stdout
         done = subprocess.run(CHILD_COMMAND, input=child_input(_serve, job, answer), capture_output=True)
         if answer.exists():
             return pickle.loads(answer.read_bytes())
@@ -112,7 +112,7 @@ def _measure(job: Job) -> Outcome:
 
 
 def _peak_memory_mb() -> float | None:
-    if sys.platform == "linux":  # where `getrusage` starts from the parent's figure
+    if sys.platform == "linux":  # there, `getrusage` would include the parent's peak
         return int(re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
     if sys.platform == "darwin":
         import resource

@@ -31,7 +31,10 @@ from yolo_eval.datasets.source import open_source
 
 
 class Calibration:
-    """Up to `settings.count` images (0: all) of `settings.data`. They need no labels."""
+    """The images to calibrate on: up to `settings.count` of `settings.data`, or all if that is 0.
+
+    Labels are not read.
+    """
 
     def __init__(self, settings: Settings, split: str | None = None) -> None:
         try:
@@ -72,12 +75,12 @@ def _image_paths(settings: Settings) -> list[str]:
 
 
 def quantise(model: onnx.ModelProto, inputs: Iterator[Floats], float_nodes: Sequence[str]) -> onnx.ModelProto:
-    """`model` with QuantizeLinear and DequantizeLinear around all but `float_nodes`. Its input stays float32."""
+    """Quantise all nodes but `float_nodes`, with QuantizeLinear and DequantizeLinear pairs. The input stays float32."""
     runtime_class("onnxruntime")  # names the package if it is missing
     import_onnxruntime()
     from onnxruntime.quantization import QuantType, quantize_static
 
-    # Norms are folded already. Without this mark the quantiser advises folding them.
+    # Batch norms are folded already. Without this mark, the quantiser advises folding them.
     model.metadata_props.add(key="onnx.quant.pre_process", value="onnxruntime.quant")
     feeds = ({model.graph.input[0].name: batch} for batch in inputs)
     with writing(Path(tempfile.gettempdir())), tempfile.TemporaryDirectory() as folder:

@@ -1,4 +1,4 @@
-"""A checkpoint as an ONNX file in YOLOv5's export layout, which says how it is to be fed."""
+"""Writes a checkpoint as an ONNX file in YOLOv5's export layout, with metadata that describes its preprocessing."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from yolo_eval.network.to_onnx import to_onnx
 
 @dataclass(frozen=True)
 class InputShape:
-    """The size that is exported. A dynamic model takes any, and is calibrated at this one."""
+    """The input size of the export. A dynamic model accepts any size, and is calibrated at this one."""
 
     batch: int
     height: int
@@ -70,7 +70,7 @@ def export(
 def export_model(network: Network, shape: InputShape, calibration: Calibration | None = None) -> onnx.ModelProto:
     """Decoding is added after quantisation, so it stays in float: boxes and scores cannot share an 8-bit scale."""
     metadata = _metadata(network)
-    # The batch stays free until calibration, which takes one image at a time, is over.
+    # The batch axis stays dynamic for now, because calibration takes one image at a time.
     model = onnx.load_from_string(to_onnx(network.graph, (None, *shape.axes[1:])))
     if calibration:
         # The heads stay in float too: 256 levels over a logit's whole range are too few to place a box well.

@@ -1,4 +1,4 @@
-"""A segmenter's masks: from prototypes and coefficients to runs, on the prototypes, the canvas and the image."""
+"""Computes a segmenter's masks from its prototypes and coefficients, at prototype, canvas or image resolution."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ from yolo_eval.ops.masks.patches import Patches, groups_of_area, windows_inside
 from yolo_eval.ops.masks.resample import OpenCvBytes, enlarged_logits, resized
 from yolo_eval.ops.masks.runs import Runs, Size
 
-GROUP_AREA = 1 << 18  # prototype pixels in the boxes that are worked on together; it bounds the temporaries
+GROUP_AREA = 1 << 18  # the most prototype pixels that are processed together, which limits the memory
 
 
 class PredictedMasks:
@@ -21,7 +21,7 @@ class PredictedMasks:
         self._boxes, self._canvas, self._grid = boxes, canvas, prototypes.shape[1::-1]
         windows = _logit_windows(boxes, canvas, self._grid)
         self._logits = Patches(windows, self._grid, np.float32)
-        # BLAS gets a product per column, each too small for it to start threads that would fight the streams.
+        # Each column is a separate product, too small for BLAS to start threads that would compete with ours.
         for patch, weights, (left, top, right, bottom) in zip(
             self._logits, coefficients, windows.tolist(), strict=True
         ):
@@ -31,13 +31,13 @@ class PredictedMasks:
 
     @property
     def on_prototypes(self) -> Runs:
-        """Cut to the scaled boxes and thresholded."""
+        """The masks at the prototypes' resolution, cropped to their boxes and thresholded."""
         boxes = self._boxes * _scale(self._canvas, self._grid).astype(np.float32)
         return self._positive.cut(windows_inside(np.ceil(boxes), self._grid))
 
     @property
     def on_canvas(self) -> Runs:
-        """Enlarged bilinearly, then cut to the boxes and thresholded."""
+        """The masks enlarged bilinearly to the canvas, then cropped to their boxes and thresholded."""
         if self._on_canvas is None:
             enlarged = enlarged_logits(self._logits, self._positive, self._canvas)
             self._on_canvas = enlarged.cut(windows_inside(np.ceil(self._boxes), self._canvas))
@@ -59,7 +59,7 @@ def predicted_masks(
 
 
 def canvas_to_original(masks: Runs, placement: Placement) -> Runs:
-    """Masks on the canvas without the letterbox's border, resized to the image as YOLOv5 does for its JSON."""
+    """Remove the letterbox's border from masks and resize them to the image, as YOLOv5 does for its JSON."""
     (height, width), original = masks.size, (placement.height, placement.width)
     left, top = placement.pad_x, placement.pad_y
     inner = masks.cropped(int(left), int(top), int(width - left), int(height - top))
@@ -69,12 +69,12 @@ def canvas_to_original(masks: Runs, placement: Placement) -> Runs:
 
 
 def _scale(source: Size, target: Size) -> Floats:
-    """What the four corners of a box are multiplied by."""
+    """Return the factors that take a box's x1, y1, x2, y2 from one size to another."""
     return np.array([target[1] / source[1], target[0] / source[0]] * 2)
 
 
 def _logit_windows(boxes: Floats, canvas: Size, grid: Size) -> Ints:
-    """The prototype pixels that the canvas pixels in each box are blended from."""
+    """For each box, return the window of prototype pixels from which its canvas pixels are interpolated."""
     corners = np.floor((boxes + 0.5) * _scale(canvas, grid) - 0.5)
     corners[:, 2:] += 2
     return windows_inside(corners, grid)

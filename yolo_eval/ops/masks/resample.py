@@ -119,7 +119,10 @@ def enlarged_logits(logits: Patches, positive: Runs, size: Size) -> Runs:
 
 
 class _Bands(NamedTuple):
-    """All cells whose corners disagree, as vertical bands: a cell where the state changes, and the split ones below."""
+    """The cells whose corners disagree, grouped into vertical bands.
+
+    A band starts at a cell where the state of the rows changes, and includes the cells below it that have one side set.
+    """
 
     keys: Ints  # of each band's first cell, ascending
     above: NDArray[np.uint8]  # the state of its first row
@@ -141,7 +144,7 @@ def _bands(masks: Runs, tops: Ints, bottoms: Ints) -> _Bands:
 
 
 def _taps(source: int, target: int) -> tuple[Ints, Floats]:
-    """Along one axis, each output pixel's cell and how far into it the pixel lies."""
+    """Along one axis, return each output pixel's cell and how far across that cell it lies, from 0 to 1."""
     positions = ((np.arange(target) + 0.5) * (1 / (target / source)) - 0.5).astype(np.float32)  # rounded as OpenCV's
     before = np.floor(positions)
     return before.astype(np.int64) + 1, positions - before

@@ -45,7 +45,7 @@ class Runs:
 
     @classmethod
     def from_flips(cls, count: int, size: Size, flips: Ints) -> Runs:
-        """From the keys of the pixels that differ from the one above, in any order. Two flips of one pixel cancel."""
+        """Build masks from the keys of the pixels that differ from the one above. Two flips of one pixel cancel out."""
         starts, stops = without_touching(*_without_empty(*np.sort(flips).reshape(-1, 2).T))
         return cls(count, size, *split_keys(starts), stops & _COORDINATE)
 
@@ -74,7 +74,7 @@ class Runs:
         return cls(firsts[-1], size, *np.concatenate([np.zeros((4, 0), np.int64), *tables], axis=1))
 
     def spans(self) -> Ints:
-        """(count + 1,) where each mask's runs begin, and the number of runs."""
+        """Return the index of each mask's first run, followed by the total number of runs."""
         return np.searchsorted(self.owners, np.arange(self.count + 1))
 
     def areas(self) -> Ints:
@@ -100,23 +100,23 @@ class Runs:
         return np.diff(above, axis=0).T.reshape(self.count, -1).astype(np.float32)
 
     def part(self, first: int, stop: int) -> Runs:
-        """Some consecutive masks."""
+        """Return the masks with indices from `first` up to, but not including, `stop`."""
         own = slice(*np.searchsorted(self.owners, [first, stop]))
         return Runs(
             stop - first, self.size, self.owners[own] - first, self.columns[own], self.tops[own], self.bottoms[own]
         )
 
     def cut(self, windows: Ints) -> Runs:
-        """What lies inside each mask's own window."""
+        """Clear everything outside each mask's own window."""
         return self._inside(*np.repeat(windows.T, np.diff(self.spans()), axis=1))
 
     def cropped(self, left: int, top: int, right: int, bottom: int) -> Runs:
-        """One window of all masks, as masks of its size."""
+        """Crop all masks to one window, whose size they then have."""
         inside, size = self._inside(left, top, right, bottom), (bottom - top, right - left)
         return Runs(self.count, size, inside.owners, inside.columns - left, inside.tops - top, inside.bottoms - top)
 
     def stacked(self) -> Runs:
-        """These masks after smaller ones have covered larger ones. Of equal areas the later lies on top."""
+        """Remove overlaps by drawing smaller masks over larger ones. Of two equal areas, the later one is on top."""
         height, width = self.size
         by_column, spans = np.zeros(width * height, np.int32), self.spans()
         starts, lengths = self.columns * height + self.tops, self.bottoms - self.tops
@@ -134,7 +134,7 @@ class Runs:
 
 
 def without_touching(starts: Ints, stops: Ints) -> tuple[Ints, Ints]:
-    """Sorted ranges, with each one that starts where the one before stops joined to it."""
+    """Merge sorted ranges wherever one starts exactly where the one before it stops."""
     apart = np.ones(len(starts) + 1, bool)
     np.not_equal(starts[1:], stops[:-1], out=apart[1:-1])
     return (starts, stops) if apart.all() else (starts[apart[:-1]], stops[apart[1:]])
