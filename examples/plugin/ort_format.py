@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from yolo_eval.backends.options import ModelOptions
 from yolo_eval.backends.runtimes.onnx_runtime import import_onnxruntime
 from yolo_eval.backends.runtimes.options import require_cpu
 from yolo_eval.backends.runtimes.protocol import Runtime, Source, TensorSpec
-from yolo_eval.core.settings import Settings
 
 
 class OrtFormat(Runtime):
     engine = "ort-format"  # the entry point's name
     suffixes = (".ort",)
 
-    def __init__(self, source: Source, settings: Settings, threads: int) -> None:
+    def __init__(self, source: Source, settings: ModelOptions, threads: int) -> None:
         require_cpu(settings, self.engine)
         library = import_onnxruntime()
         options = library.SessionOptions()

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import inspect
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from yolo_eval.backends.live_rows import LiveRows, recognise_live_rows
 from yolo_eval.backends.metadata import Metadata
 from yolo_eval.backends.protocol import ENGINE_SETTINGS, ModelInfo
 from yolo_eval.backends.torch_backend import TORCH_VERSIONS, WHOLE_BATCH, TorchBackend, without_tf32
+from yolo_eval.core.class_names import parse_class_names
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.settings import Kind
 from yolo_eval.network.trusted import head_class_count, load_trusted_module
@@ -50,11 +51,12 @@ def names_of(module: torch.nn.Module) -> list[str] | None:
     return None if names is None else listed_names(names)
 
 
-def listed_names(names: Iterable[Any]) -> list[str]:
-    """Class names from a list, an array, or a mapping by index in any order."""
-    return [
-        str(name) for name in ((names[key] for key in sorted(names, key=int)) if isinstance(names, Mapping) else names)
-    ]
+def listed_names(names: Any) -> list[str]:
+    """Read the `names` that a caller's model or data dictionary holds."""
+    try:
+        return parse_class_names(names)
+    except ValueError as expected:
+        raise InputError(f"`names` must be {expected}") from None
 
 
 def padded_names(names: Sequence[str], count: int) -> list[str]:

@@ -19,6 +19,7 @@ from typing import Any
 from yolo_eval.backends.kinds import KINDS
 from yolo_eval.backends.options import ModelOptions
 from yolo_eval.backends.protocol import LEAST_STRIDE
+from yolo_eval.core.class_names import parse_class_names
 from yolo_eval.core.console import warn
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.settings import Settings, flag_name
@@ -53,13 +54,10 @@ def zipped_metadata(path: Path, endings: tuple[str, ...]) -> Mapping[str, Any]:
 
 
 def _names(value: Any) -> list[str]:
-    value = literal(value)
-    if isinstance(value, Mapping):
-        by_index = {str(index): name for index, name in value.items()}
-        value = [by_index.get(str(index)) for index in range(len(value))]
-    if not isinstance(value, list | tuple) or not value or not all(isinstance(n, str | int | float) for n in value):
-        raise ValueError("a list of names, or a mapping from 0, 1, 2 ... to names")
-    return [str(name) for name in value]
+    with suppress(ValueError):
+        if names := parse_class_names(literal(value)):
+            return names
+    raise ValueError("a list of names, or a mapping from 0, 1, 2 ... to names")
 
 
 def _numbers(value: Any) -> tuple[float, ...]:

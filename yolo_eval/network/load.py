@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from yolo_eval.core.class_names import MAX_CLASSES, default_name, names_by_index
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.settings import TRUST_CODE_VARIABLE, Kind
 from yolo_eval.network.blocks import Builder
@@ -22,7 +23,6 @@ __all__ = ["UnknownBlockError", "load_network"]
 HeadOutputs = tuple[list[str], tuple[Level, ...]]  # the names of its tensors, and how to decode its levels
 
 INPUT = "images"
-MAX_CLASSES = 100_000
 MAX_SOURCES = 64  # the inputs of one layer
 MAX_VALUES_PER_PIXEL = 256  # in any tensor; the first layer of YOLOv3 has 32
 _ROOTS = ("Model", "DetectionModel", "SegmentationModel", "ClassificationModel")
@@ -185,12 +185,11 @@ def _checked_output_channels(graph: Graph, stride: int) -> list[int]:
 
 
 def class_names(stored: Any, count: int) -> list[str]:
-    """`count` names from a list or a mapping by index; a class without one is `class7`."""
+    """Return exactly `count` names. Missing or damaged names get defaults, since the weights are still usable."""
     if count > MAX_CLASSES:
         raise InputError(f"its model exceeds the limit of {MAX_CLASSES:,} classes.")
-    by_index = stored if isinstance(stored, dict) else dict(enumerate(as_list(stored) or ()))
-    found = (by_index.get(index, by_index.get(str(index))) for index in range(count))
-    return [_as_text(name) or f"class{index}" for index, name in enumerate(found)]
+    by_index = names_by_index(stored if isinstance(stored, dict) else as_list(stored) or ())
+    return [_as_text(by_index.get(index)) or default_name(index) for index in range(count)]
 
 
 def _as_text(name: Any) -> str:

@@ -7,13 +7,12 @@ import subprocess
 import sys
 import threading
 import zipfile
-from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
 from converted_support import all_rows, assert_same_rows, open_model, photos, predict
-from support import model_options
+from support import ROOT, model_options
 
 from yolo_eval.backends.converted.exported import open_exported
 from yolo_eval.backends.protocol import Streams
@@ -268,7 +267,7 @@ open_exported(Path(sys.argv[1]), Settings(engine={engine!r}).part(ModelOptions),
 print(*(name for name in {unwanted.split()} if name in sys.modules))
 """
     # Both libraries keep quiet by themselves where `CI` is set.
-    environment = {"HOME": str(tmp_path), "PATH": os.environ["PATH"], "PYTHONPATH": str(Path(__file__).parents[2])}
+    environment = {"HOME": str(tmp_path), "PATH": os.environ["PATH"], "PYTHONPATH": str(ROOT)}
     command = [sys.executable, "-c", script, shared / "weights" / file]
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert (done.returncode, done.stdout.strip()) == (0, ""), done.stderr
