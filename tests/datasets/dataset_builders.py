@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from yolo_eval.core.settings import Settings
+from yolo_eval.datasets.classification.folders import load_class_dataset
 from yolo_eval.datasets.load import load_dataset
 from yolo_eval.datasets.options import DataOptions
 
@@ -74,3 +75,15 @@ def rows_of(dataset):
 def snapshot(folder):
     """Everything under a folder, with what any write to it would change."""
     return {path: (status.st_mtime_ns, status.st_size) for path in folder.rglob("*") if (status := os.lstat(path))}
+
+
+def make_images(root, *paths):
+    for path in paths:
+        put(root / path, encoded(".png"))
+    return root
+
+
+def labels_of(root, names, count=None, **options):
+    """By path under `root`, the class that each image is scored as."""
+    dataset = load_class_dataset(Settings(data=root, **options).part(DataOptions), names, count or len(names))
+    return {sample.path[len(str(root)) + 1 :]: int(sample.labels.classes[0]) for sample in dataset.samples}

@@ -302,7 +302,10 @@ def test_a_json_alone_may_lack_sizes_and_list_a_placeholder(tmp_path):
     with pytest.raises(InputError, match="has no `width` and `height`"):
         load_annotations(settings.part(DataOptions))
     dataset = load_annotations(settings.part(DataOptions), unknown_side=100)
-    assert ([sample.height for sample in dataset.samples], dataset.coco.placeholder_id) == ([100, 32, 32], 0)
+    assert ([sample.height for sample in dataset.samples], dataset.reader.annotations.placeholder_id) == (
+        [100, 32, 32],
+        0,
+    )
 
 
 def test_frames_of_another_sequence_are_not_taken_for_the_annotated_ones(tmp_path):

@@ -1,4 +1,4 @@
-"""Joining classes by name: a model's to a dataset's, and what the user typed to either."""
+"""Matching classes by name: a model's classes to a dataset's, and those that the user typed to either."""
 
 import re
 import unicodedata
@@ -19,12 +19,12 @@ _GARBLED = re.compile("[\x80-\xff]{4}|^[\x80-\xff]{2,}$")
 
 
 def folded(name: str) -> str:
-    """A name less the differences that people do not mean: case, accents' encoding, `_` or `-` for a space."""
+    """A name in the form used to compare it. Case, the encoding of accents, and `_` or `-` for a space are ignored."""
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
 
 
 def join_names(names: Sequence[str], known: Sequence[str]) -> list[int]:
-    """Each name's index in `known`, or -1. A repeated name's occurrences pair off in order."""
+    """Each name's index in `known`, or -1. If a name is repeated, its occurrences are paired in order."""
     found = [-1] * len(names)
     for spelling in (str, folded):
         taken = set(found)
@@ -39,7 +39,7 @@ def join_names(names: Sequence[str], known: Sequence[str]) -> list[int]:
 
 
 def select_classes(wanted: Sequence[str], names: Sequence[str]) -> frozenset[int] | None:
-    """The indices that `--classes` means; None for all."""
+    """The class indices that `--classes` selects, or None for all of them."""
     return frozenset(index for word in wanted for index in _meant(word, names)) or None
 
 
@@ -67,9 +67,13 @@ def map_classes(
     if options.single_cls and (dataset.selected is None or model_class_count == 1):
         return np.zeros(model_class_count, np.int64)
     mapping = np.array(_match(model_names, model_class_count, dataset, options.match_classes), np.int64)
-    if dataset.selected is not None:
-        mapping[~np.isin(mapping, list(dataset.selected))] = -1
-    return np.minimum(mapping, 0) if options.single_cls else mapping
+    return dataset.as_scored(mapping, options.single_cls)
+
+
+def side_by_side(model_names: Sequence[str] | None, count: int, title: str, names: Sequence[str], shown: int) -> str:
+    """The model's classes and the data's on a line each, to end a message about a mismatch."""
+    model = some(model_names or ["(no names)"], shown)
+    return f"\n  model ({count}): {model}\n  {title} ({len(names)}): {some(names, shown)}"
 
 
 def _match(model_names: Sequence[str] | None, count: int, dataset: Dataset, rule: str | None) -> list[int]:
@@ -77,10 +81,7 @@ def _match(model_names: Sequence[str] | None, count: int, dataset: Dataset, rule
     by_index = [index if index < len(names) else -1 for index in range(count)]
     if rule == "index":
         return by_index
-    both_lists = (
-        f"\n  model ({count}): {some(model_names or ['(no names)'], _NAMES_SHOWN)}"
-        f"\n  data ({len(names)}): {some(names, _NAMES_SHOWN)}"
-    )
+    both_lists = side_by_side(model_names, count, "data", names, _NAMES_SHOWN)
     by_name = join_names(model_names, names) if model_names else [-1] * count
     shared = sum(index >= 0 for index in by_name)
     if rule == "name":
@@ -98,8 +99,13 @@ def _match(model_names: Sequence[str] | None, count: int, dataset: Dataset, rule
             code="classes-matched-by-name",
         )
         return by_name
-    if dataset.labels_from_json and shared and dataset.labelled_classes() <= set(by_name):
+    if dataset.labels_name_classes and shared and dataset.labelled_classes() <= set(by_name):
         return by_name
+    if not dataset.has_class_order and by_name != by_index:
+        raise InputError(
+            "the labels give their classes by name, and the model lacks some of those names. Give --data a YAML with "
+            f"`names` in the model's order, or give --match-classes name or --single-cls{both_lists}"
+        )
     if count != len(names):
         raise InputError(
             f"the model has {count} classes and the data {len(names)}. Use the data that the model was trained on, "

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from yolo_eval.core.records import Sample, Skipped
+import numpy as np
+
+from yolo_eval.core.records import Ints, Sample, Skipped
 
 if TYPE_CHECKING:
-    from yolo_eval.datasets.coco.document import CocoFile, CocoImage
+    from yolo_eval.datasets.labels.reader import LabelReader
 
 
 @dataclass(frozen=True)
@@ -21,20 +23,23 @@ class Dataset:
     samples: list[Sample] = field(repr=False)
     root: Path
     skipped: Sequence[Skipped] = ()
-    relocated: Mapping[str, str] = field(default_factory=dict)  # a path from another machine -> its stand-in
-    selected: frozenset[int] | None = None  # the classes being scored; labels of the others are gone
+    relocated: Mapping[str, str] = field(default_factory=dict)  # where paths from another machine were found here
+    selected: frozenset[int] | None = None  # the classes being scored; the labels of other classes have been removed
     sources: Sequence[Path] = ()  # the split's folders and image lists
-    coco: CocoFile | None = field(default=None, repr=False)  # the annotation JSON that the user named
-    coco_images: Mapping[str, CocoImage] = field(default_factory=dict, repr=False)  # its entries, by `Sample.key`
-    labels_from_json: bool = False  # such labels name their class, so the order of `names` means nothing
-
-    @property
-    def annotations(self) -> Path | None:
-        """The JSON that the user named. `coco_truth` also looks for one, and says which it used."""
-        return self.coco.path if self.coco else None
+    searched: Sequence[Path] = ()  # the sources in which every image is scored, so that a new one would be too
+    reader: LabelReader | None = field(default=None, repr=False)  # it may keep a large annotation file in memory
+    labels_name_classes: bool = False  # the labels give their classes by name, and not by index into `names`
+    has_class_order: bool = True  # False where nothing numbers the classes, so that an index cannot be trusted
+    unsized: frozenset[str] = frozenset()  # the keys of samples whose height and width are only placeholders
 
     def labelled_classes(self) -> set[int]:
         return {label for sample in self.samples for label in sample.labels.classes.tolist()}
+
+    def as_scored(self, classes: Ints, single_cls: bool) -> Ints:
+        """The class that each of `classes` is scored as under `--classes` and `--single-cls`, or -1 if it is not."""
+        if self.selected is not None:
+            classes = np.where(np.isin(classes, list(self.selected)), classes, -1)
+        return np.minimum(classes, 0) if single_cls else classes
 
     def __len__(self) -> int:
         return len(self.samples)

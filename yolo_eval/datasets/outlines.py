@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from yolo_eval.core.records import Floats, Rle, Segmentation
+from yolo_eval.core.records import Rle, Segmentation
 from yolo_eval.datasets.files.headers import MAX_PIXELS
 from yolo_eval.ops.masks import rle
 
@@ -17,9 +17,9 @@ def box_polygon(x: float, y: float, width: float, height: float) -> list[float]:
     return [x, y, x + width, y, x + width, y + height, x, y + height]
 
 
-def polygon_area(points: Floats) -> float:
-    """The area inside (n, 2) points."""
-    x, y = points.T
+def polygon_area(polygon: list[float]) -> float:
+    """The area inside a flat polygon."""
+    x, y = np.reshape(polygon, (-1, 2)).T
     return float(abs(x @ np.roll(y, 1) - y @ np.roll(x, 1)) / 2)
 
 

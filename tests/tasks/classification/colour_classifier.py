@@ -7,10 +7,6 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from yolo_eval.core.settings import Settings
-from yolo_eval.datasets.classification.folders import load_class_dataset
-from yolo_eval.datasets.options import DataOptions
-
 # In RGB order as binary digits, which is not the order of the names.
 NAMES = ["black", "blue", "green", "cyan", "red", "magenta", "yellow", "white"]
 CORNERS = np.array(list(itertools.product((0, 1), repeat=3)))
@@ -42,15 +38,3 @@ def paint(path, colour="red"):
     path.parent.mkdir(parents=True, exist_ok=True)
     pixels = np.full((40, 48, 3), CORNERS[NAMES.index(colour)][::-1] * 255, np.uint8)
     path.write_bytes(cv2.imencode(path.suffix, pixels)[1].tobytes())
-
-
-def make_images(root, *paths):
-    for path in paths:
-        paint(root / path)
-    return root
-
-
-def labels_of(root, names, count=None, **options):
-    """By path under `root`, the class that each image is scored as."""
-    dataset = load_class_dataset(Settings(data=root, **options).part(DataOptions), names, count or len(names))
-    return {sample.path[len(str(root)) + 1 :]: int(sample.labels.classes[0]) for sample in dataset.samples}

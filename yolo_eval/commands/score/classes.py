@@ -1,4 +1,4 @@
-"""Which of the truth's classes the saved predictions mean."""
+"""Matching the class ids and names in saved predictions to the ground truth's classes."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from yolo_eval.commands.score.columns import NOT_SCORED, SavedColumns
-from yolo_eval.commands.score.evidence import Landings, find_landings, is_outvoted, rows_to_examine
+from yolo_eval.commands.score.evidence import LabelHits, find_label_hits, is_outvoted, rows_to_examine
 from yolo_eval.commands.score.layout import Layout
 from yolo_eval.commands.score.options import PredictionOptions
 from yolo_eval.commands.score.truth import Reading, Truth
@@ -14,9 +14,10 @@ from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Bools, Ints
 from yolo_eval.datasets.classes import folded
-from yolo_eval.datasets.coco.document import Id, id_key
+from yolo_eval.datasets.coco.document import id_key
 from yolo_eval.datasets.coco.truth import COCO_CATEGORY_IDS
 from yolo_eval.datasets.files.reading import BadFile, some
+from yolo_eval.datasets.labels.annotations import Id
 
 _MEANINGS = {
     "annotations": "the annotation file's ids",
@@ -27,14 +28,23 @@ _MEANINGS = {
 
 
 class ClassJoin:
-    """A class name in the file says which class is meant. Without one, one numbering must fit the file."""
+    """Class names decide where the file has them. Otherwise one of the usual numberings must fit all of its ids."""
 
     def __init__(
-        self, saved: SavedColumns, truth: Truth, places: Ints, layout: Layout, options: PredictionOptions
+        self, saved: SavedColumns, truth: Truth, sample_indices: Ints, layout: Layout, options: PredictionOptions
     ) -> None:
-        self._saved, self._truth, self._places, self._layout, self._options = saved, truth, places, layout, options
+        self._saved, self._truth, self._sample_indices, self._layout, self._options = (
+            saved,
+            truth,
+            sample_indices,
+            layout,
+            options,
+        )
         self._dataset, self._given = truth.dataset, saved.classes.values
         self._folded_names = list(map(folded, truth.dataset.names))
+        # If the labels put their classes in no order, a number means nothing until the user says that it does.
+        is_numbered = truth.dataset.has_class_order or options.category_ids or options.match_classes == "index"
+        self._indices = range(len(truth.dataset.names) if is_numbered else 0)
 
     def classes(self, *, uses_truths_ids: bool) -> Ints:
         """For each class code, the class that it is scored as, or `NOT_SCORED`."""
@@ -56,7 +66,7 @@ class ClassJoin:
         if self._saved.form == "masks" and (numbering or rule):
             raise InputError("--category-ids and --match-classes do not apply to mask images; name them by class")
         # Beside --data, `--match-classes index` also pairs the annotation file's categories with the names.
-        if numbering and rule and not (rule == "index" and self._dataset.coco and self._dataset.sources):
+        if numbering and rule and not (rule == "index" and self._truth.named_annotations and self._dataset.sources):
             raise InputError("give either --category-ids or --match-classes")
         if numbering and numbering not in self._numberings:
             needed = "a COCO JSON" if numbering == "annotations" else "COCO's 80 classes"
@@ -68,9 +78,7 @@ class ClassJoin:
 
     def _as_scored(self, reading: Reading) -> Ints:
         classes = np.array([NOT_SCORED if index is None else index for index in reading], np.int32)
-        if self._dataset.selected is not None:
-            classes[~np.isin(classes, list(self._dataset.selected))] = NOT_SCORED
-        return np.minimum(classes, 0) if self._options.single_cls else classes
+        return self._dataset.as_scored(classes, self._options.single_cls)
 
     @cached_property
     def _usual(self) -> str:
@@ -82,7 +90,7 @@ class ClassJoin:
 
     @cached_property
     def _numberings(self) -> dict[str, Reading]:
-        count = len(self._dataset.names)
+        count = len(self._indices)
         numberings = {"index": self._read(range(count)), "from-1": self._read(range(1, count + 1))}
         if count == len(COCO_CATEGORY_IDS) and self._folded_names[0] == "person":
             # A model with 91 outputs, such as DETR, can predict the ids that COCO never annotated.
@@ -90,14 +98,14 @@ class ClassJoin:
             numberings["coco"] = self._read(COCO_CATEGORY_IDS, unused)
         if self._truth.ids.annotations:
             reading = self._read(self._truth.ids.categories)
-            if None in reading and (coco := self._truth.json):
-                placeholder = [] if coco.placeholder_id is None else [coco.placeholder_id]
-                reading = self._read(self._truth.ids.categories, [*coco.category_ids, *placeholder])
+            if None in reading and (listed := self._truth.annotations):
+                placeholder = [] if listed.placeholder_id is None else [listed.placeholder_id]
+                reading = self._read(self._truth.ids.categories, [*listed.category_ids, *placeholder])
             numberings = {"annotations": reading} | numberings
         return numberings
 
     def _read(self, ids: Iterable[Id], unscored: Iterable[Id] = ()) -> Reading:
-        """The classes that are meant if they have these `ids`."""
+        """Interpret the file's ids on the assumption that the dataset's classes have these `ids`, in order."""
         classes = dict.fromkeys(map(id_key, unscored), NOT_SCORED) | {id_key(word): at for at, word in enumerate(ids)}
         return [classes.get(id_key(word)) for word in self._given]
 
@@ -108,15 +116,15 @@ class ClassJoin:
         return None
 
     def _class_of_mask(self, stem: Id) -> int | None:
-        """A name or else an index, which a number may follow: `dog`, `dog_2`, `16_2`."""
+        """A mask file's class is a name or else an index, and a running number may follow: `dog`, `dog_2`, `16_2`."""
         front, _, number = str(stem).rpartition("_")
         words = [str(stem), front] if number.isdecimal() else [str(stem)]
-        indices = {str(index): index for index in range(len(self._dataset.names))}
+        indices = {str(index): index for index in self._indices}
         return next((at for at in [*map(self._class_named, words), *map(indices.get, words)] if at is not None), None)
 
     @cached_property
     def _named(self) -> Reading:
-        """The class that the file's own name for each id means."""
+        """For each id, the dataset's class that has the name which the file gives to that id."""
         return [None if name is None else self._class_named(name) for name in self._saved.classes.names]
 
     def _by_stated_names(self) -> Reading | None:
@@ -141,15 +149,15 @@ class ClassJoin:
             return self._by_stated_names() or self._known(self._numberings[self._usual], self._usual)
         if names and set(self._named) == {None}:
             raise InputError(f"--match-classes name: {self._truth.name} has none of the classes {some(names)}")
-        if strangers := [name for name, index in zip(names, self._named, strict=True) if index is None]:
+        if unknown := [name for name, index in zip(names, self._named, strict=True) if index is None]:
             notice(
-                f"Predictions of classes that {self._truth.name} lacks are left out: {some(strangers)}",
+                f"Predictions of classes that {self._truth.name} lacks are left out: {some(unknown)}",
                 code="unknown-classes-left-out",
             )
         return self._named
 
     def _by_fitting_numbering(self, uses_truths_ids: bool) -> Reading:
-        """The usual numbering if it fits, else the only other that does; unless the labels leave it in doubt."""
+        """Take the usual numbering if it fits, or else the only other that does. Refuse if the labels cast doubt."""
         if not self._given:
             return []
         distinct: dict[str, Reading] = {}
@@ -164,7 +172,7 @@ class ClassJoin:
             raise self._in_doubt(fitting)
         for rival in fitting[1:] if is_usual else [name for name in distinct if name != chosen]:
             votes, opposing = self._votes(distinct[rival], distinct[chosen])
-            # A file that has the JSON's own image ids was made from it, so the benefit of the doubt is its.
+            # A file that has the JSON's own image ids was made from it, so a tie goes to the JSON's category ids.
             if not (votes <= opposing if is_usual and uses_truths_ids else is_outvoted(votes, opposing)):
                 raise self._in_doubt([rival, chosen])
         if not is_usual:
@@ -194,18 +202,18 @@ class ClassJoin:
             )
 
     @cached_property
-    def _landings(self) -> Landings:
-        examined = rows_to_examine(self._saved, self._places != NOT_SCORED)
-        return find_landings(self._saved, examined, self._places, self._layout, self._dataset)
+    def _hits(self) -> LabelHits:
+        examined = rows_to_examine(self._saved, self._sample_indices != NOT_SCORED)
+        return find_label_hits(self._saved, examined, self._sample_indices, self._layout, self._dataset)
 
     def _has_labels_class(self, reading: Reading) -> Bools:
         """For each confident box that hits a label, whether it has that label's class."""
-        hits = self._landings.classes >= 0
-        codes = self._saved.classes.codes[self._landings.rows[hits]]
-        return self._as_scored(reading)[codes] == self._landings.classes[hits]
+        is_hit = self._hits.classes >= 0
+        codes = self._saved.classes.codes[self._hits.rows[is_hit]]
+        return self._as_scored(reading)[codes] == self._hits.classes[is_hit]
 
     def _votes(self, first: Reading, second: Reading) -> tuple[int, int]:
-        """How many boxes have their label's class under one reading, and not under the other."""
+        """How many boxes have their label's class only under the first reading, and how many only under the second."""
         under_first, under_second = self._has_labels_class(first), self._has_labels_class(second)
         return int((under_first & ~under_second).sum()), int((under_second & ~under_first).sum())
 
@@ -218,9 +226,9 @@ class ClassJoin:
         names = self._saved.classes.names
         if None in names:
             return self._unknown(self._numberings[self._usual], self._usual)
-        strangers = [name for name, index in zip(names, self._named, strict=True) if index is None]
+        unknown = [name for name, index in zip(names, self._named, strict=True) if index is None]
         return BadFile(
-            f"{self._saved.source}: has predictions for classes that {self._truth.name} lacks: {some(strangers)}. "
+            f"{self._saved.source}: has predictions for classes that {self._truth.name} lacks: {some(unknown)}. "
             "Give --match-classes name to leave them out, or --category-ids to go by the ids"
         )
 
@@ -232,7 +240,9 @@ class ClassJoin:
     def _unknown(self, reading: Reading, numbering: str) -> BadFile:
         names, first = self._dataset.names, int(numbering == "from-1")
         known = f"Its classes are {first} to {first + len(names) - 1}: {some(names)}"
-        if numbering in ("annotations", "coco"):
+        if not self._indices:
+            known = f"Its classes have names only ({some(names)}); give --data a YAML with `names` in the model's order"
+        elif numbering in ("annotations", "coco"):
             ids = COCO_CATEGORY_IDS if numbering == "coco" else self._truth.ids.categories
             known = f"Its ids are {some(map(repr, ids), 15)}"
         if "coco" in self._numberings and not self._options.category_ids:

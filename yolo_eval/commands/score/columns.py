@@ -1,23 +1,22 @@
-"""Saved predictions as they were read: columns with a row for each object, not yet joined to any truth."""
+"""Saved predictions as they were read, before they are matched to the ground truth's images and classes."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from yolo_eval.core.records import Bools, Floats, Ints
-from yolo_eval.datasets.coco.document import Id
+from yolo_eval.core.records import Bools, Floats, Instances, Ints
 from yolo_eval.datasets.files.reading import BadFile
+from yolo_eval.datasets.labels.annotations import Id
 
 NOT_SCORED = -1  # an image or class that is known, but left out by --count, by --classes, or as a bad image
-FARTHEST = 2.0  # a normalised box may overhang its image, but no further than this; beyond it lie pixels
+FARTHEST = 2.0  # a normalised box may overhang its image, but a larger number must be in pixels
 
 
 @dataclass(frozen=True)
-class Coded:
-    """A column of few distinct values."""
+class IdColumn:
+    """Each prediction's image id or class id. An id is stored once, and rows refer to it by a code."""
 
     values: Sequence[Id]
     codes: Ints  # (N,) indices into `values`
@@ -30,23 +29,29 @@ class SavedColumns:
 
     source: Path
     form: str  # "json" (COCO's ids, pixels), "txt" (file names, class indices, normalised) or "masks" (file names)
-    place: Callable[[int], str]  # where a row stands, for a message
-    images: Coded
-    classes: Coded
-    boxes: Floats  # (N, 4) float64 in the file's order (see `Layout`); NaN where only a mask or keypoints are given
-    scores: Floats  # (N,) float64; NaN where none is given
-    masks: Sequence[Any] | None = None  # unchecked: COCO's `segmentation`, a mask image's `Path`, or None
-    keypoints: Floats | None = None  # (N, K, 3)
-    image_sizes: Mapping[int, tuple[float, float]] = field(
-        default_factory=dict
-    )  # stated width and height, by image code
+    locate: Callable[[int], str]  # a row's file and line or entry, for a message
+    images: IdColumn
+    classes: IdColumn
+    # Boxes are float64, with their numbers in the file's order (see `Layout`). A missing box or score is NaN.
+    # A mask is still unchecked: it is COCO's `segmentation`, normalised points, a mask image's `Path`, or None.
+    objects: Instances
+    image_sizes: Mapping[int, tuple[float, float]] = field(default_factory=dict)  # width and height, by image code
 
     def __len__(self) -> int:
-        return len(self.scores)
+        return len(self.objects)
+
+    @property
+    def scores(self) -> Floats:
+        assert self.objects.scores is not None
+        return self.objects.scores
+
+    @property
+    def has_shapes(self) -> bool:
+        return self.objects.masks is not None or self.objects.keypoints is not None
 
     def refuse(self, faulty: Bools, cause: str) -> None:
         """Raise for the first row that is `faulty` in any column."""
         if faulty.any():
             rows = np.flatnonzero(faulty.reshape(len(faulty), -1).any(axis=1))
             others = f" (and {len(rows) - 1} more)" if len(rows) > 1 else ""
-            raise BadFile(f"{self.place(int(rows[0]))}: {cause}{others}")
+            raise BadFile(f"{self.locate(int(rows[0]))}: {cause}{others}")

@@ -1,4 +1,4 @@
-"""Which of the truth's images the saved predictions mean."""
+"""Matching the image ids and names in saved predictions to the ground truth's images."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,22 +7,21 @@ from functools import cached_property
 import numpy as np
 
 from yolo_eval.commands.score.columns import NOT_SCORED, SavedColumns
-from yolo_eval.commands.score.evidence import find_landings, is_outvoted, rows_to_examine
+from yolo_eval.commands.score.evidence import find_label_hits, is_outvoted, rows_to_examine
 from yolo_eval.commands.score.layout import Layout
-from yolo_eval.commands.score.names import ImageFinder, KnownImage, folders_of, in_other_folders
+from yolo_eval.commands.score.names import KnownImage, find_image, folders_of, in_other_folders, index_images
 from yolo_eval.commands.score.truth import Reading, Truth
 from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Bools, Ints
 from yolo_eval.datasets.coco.document import id_key
-from yolo_eval.datasets.files.listing import list_images
 from yolo_eval.datasets.files.reading import BadFile, some
 
-_FEWEST_LANDED = 0.1  # the share of confident boxes that must hit a label, for an image to pass as the one meant
+_FEWEST_HITS = 0.1  # the share of confident boxes that must hit a label before an image counts as merely moved
 
 
 class ImageJoin:
-    """An entry's `file_name` says which image it is for. Without one, one reading of the ids must fit the file."""
+    """A `file_name` decides where there is one. Otherwise the ids must all fit as the JSON's ids, or all as stems."""
 
     def __init__(self, saved: SavedColumns, truth: Truth, layout: Layout, rule: str | None) -> None:
         self._saved, self._truth, self._layout, self._rule = saved, truth, layout, rule
@@ -31,8 +30,8 @@ class ImageJoin:
         self._given = list(map(id_key, saved.images.values))
         self._names = [name or word for name, word in zip(saved.images.names, self._given, strict=True)]
 
-    def places(self) -> Ints:
-        """For each image code, its place among the dataset's samples, or `NOT_SCORED`."""
+    def sample_indices(self) -> Ints:
+        """For each image code, its index among the dataset's samples, or `NOT_SCORED`."""
         if self._rule == "id" and not self._has_ids:
             raise InputError("--match-images id needs COCO JSON files for both the predictions and the truth")
         if self._rule == "id":
@@ -46,23 +45,24 @@ class ImageJoin:
         else:
             reading = self._by_id
             self._refuse_if_stems()
-        places = np.array(reading, np.int32)
-        self._refuse_other_sizes(places)
-        return places
+        sample_indices = np.array(reading, np.int32)
+        self._refuse_other_sizes(sample_indices)
+        return sample_indices
 
-    def uses_truths_ids(self, places: Ints) -> bool:
-        """Whether the file was made with the annotation JSON at hand, as its ids are that JSON's and are no stems."""
-        if not self._has_ids or self._by_id != places.tolist():
-            return False
-        return not all(self._is_own_stem)
+    def uses_truths_ids(self, sample_indices: Ints) -> bool:
+        """Whether the file was made from the annotation JSON: it has that JSON's ids, and they are not mere stems."""
+        return self._has_ids and self._by_id == sample_indices.tolist() and not all(self._is_own_stem)
 
     @cached_property
     def _by_id(self) -> Reading:
         ids = self._truth.ids.images
-        places = {id_key(ids[sample.key]): at for at, sample in enumerate(self._dataset.samples)}
-        if not places.keys() >= set(self._given) and self._truth.json:
-            places = dict.fromkeys((id_key(image.id) for image in self._truth.json.images), NOT_SCORED) | places
-        return list(map(places.get, self._given))
+        sample_indices = {id_key(ids[sample.key]): at for at, sample in enumerate(self._dataset.samples)}
+        if not sample_indices.keys() >= set(self._given) and self._truth.annotations:
+            sample_indices = (
+                dict.fromkeys((id_key(image.id) for image in self._truth.annotations.images), NOT_SCORED)
+                | sample_indices
+            )
+        return list(map(sample_indices.get, self._given))
 
     @cached_property
     def _is_own_stem(self) -> list[bool]:
@@ -76,22 +76,14 @@ class ImageJoin:
         scored = {sample.key: KnownImage(sample.path, place) for place, sample in enumerate(self._dataset.samples)}
         if scored.keys() >= set(self._names):
             return [scored[name] for name in self._names]
-        finder = ImageFinder([*scored.values(), *(KnownImage(path, NOT_SCORED) for path in self._unscored_paths())])
-        return [scored.get(name) or finder.find(name) for name in self._names]
+        index = index_images(
+            [*scored.values(), *(KnownImage(path, NOT_SCORED) for path in self._truth.unscored_paths())]
+        )
+        return [scored.get(name) or find_image(index, name) for name in self._names]
 
     @cached_property
     def _by_name(self) -> Reading:
-        return [image.place if image else None for image in self._found]
-
-    def _unscored_paths(self) -> list[str]:
-        dataset, paths = self._dataset, []
-        if dataset.sources:
-            listed = list_images(dataset.sources, [dataset.root], dict(dataset.relocated))
-            paths += sorted(set(listed) - {sample.path for sample in dataset.samples})
-        if coco := self._truth.json:
-            scored = set(map(id_key, self._truth.ids.images.values()))
-            paths += [image.file_name for image in coco.images if image.file_name and id_key(image.id) not in scored]
-        return paths
+        return [image.sample if image else None for image in self._found]
 
     def _known(self, reading: Reading, words: Sequence[str], hint: str = "") -> Reading:
         if None in reading:
@@ -104,7 +96,7 @@ class ImageJoin:
 
     def _known_by_name(self) -> Reading:
         reading = self._known(self._by_name, self._names)
-        self._refuse_namesakes(reading, np.ones(len(reading), bool))
+        self._refuse_other_folders(reading, np.ones(len(reading), bool))
         return reading
 
     def _by_stem(self) -> Reading:
@@ -118,9 +110,9 @@ class ImageJoin:
         return reading
 
     def _by_file_name(self) -> Reading:
-        """An id stands where either file gives no name, and where both give it the same one."""
-        assert self._truth.json
-        stated = {id_key(image.id): image.file_name for image in self._truth.json.images}
+        """Match by name, but keep an id if either file gives it no name, or if both give it the same one."""
+        assert self._truth.annotations
+        stated = {id_key(image.id): image.file_name for image in self._truth.annotations.images}
         pairs = zip(self._given, self._saved.images.names, strict=True)
         is_named = np.array(
             [word not in stated or bool(name and stated[word] not in ("", name)) for word, name in pairs], bool
@@ -129,8 +121,8 @@ class ImageJoin:
             return self._by_id
         reading = [(self._by_name if named else self._by_id)[code] for code, named in enumerate(is_named)]
         ids_fit = None not in self._by_id
-        self._known(reading, self._names, "; to go by `image_id` instead, give --match-images id" * ids_fit)
-        self._refuse_namesakes(reading, is_named)
+        self._known(reading, self._names, "; to go by `image_id` instead, give --match-images id" if ids_fit else "")
+        self._refuse_other_folders(reading, is_named)
         if ids_fit and reading != self._by_id:
             notice(
                 f"The predictions' image ids mean other images in {self._truth.name}; matched by their `file_name`.",
@@ -147,7 +139,8 @@ class ImageJoin:
         as_ids, as_stems = np.array(self._by_id), np.array(self._by_name)
         examined = rows_to_examine(self._saved, as_ids != as_stems)
         by_id, by_stem = (
-            find_landings(self._saved, examined, places, self._layout, self._dataset) for places in (as_ids, as_stems)
+            find_label_hits(self._saved, examined, sample_indices, self._layout, self._dataset)
+            for sample_indices in (as_ids, as_stems)
         )
         if not is_outvoted(by_stem.closer_than(by_id), by_id.closer_than(by_stem)):
             word = self._given[np.flatnonzero(as_ids != as_stems)[0]]
@@ -157,48 +150,48 @@ class ImageJoin:
                 "them, or --match-images id if they are that file's"
             )
 
-    def _refuse_namesakes(self, reading: Reading, is_named: Bools) -> None:
-        """`day/000` is not `night/000.jpg`, though it may be `moved/000.jpg`."""
-        claims: dict[int | None, set[str]] = defaultdict(set)
+    def _refuse_other_folders(self, reading: Reading, is_named: Bools) -> None:
+        """Refuse a match on the name alone if `day/000` was matched to `night/000.jpg`, unless the image was moved."""
+        names_by_sample: dict[int | None, set[str]] = defaultdict(set)
         for code in np.flatnonzero(is_named):
-            claims[reading[code]].add(self._names[code])
+            names_by_sample[reading[code]].add(self._names[code])
         pairs = zip(self._names, self._found, strict=True)
         elsewhere = is_named & np.array(
             [
-                image is not None and image.place != NOT_SCORED and in_other_folders(name, image.path)
+                image is not None and image.sample != NOT_SCORED and in_other_folders(name, image.path)
                 for name, image in pairs
             ],
             bool,
         )
-        contested = [place != NOT_SCORED and len(claims[place]) > 1 for place in reading]
+        contested = [place != NOT_SCORED and len(names_by_sample[place]) > 1 for place in reading]
         uncontested = [None if elsewhere[code] and contested[code] else place for code, place in enumerate(reading)]
         self._known(uncontested, self._names)
         if any(contested):
-            first, second, *_ = sorted(claims[reading[contested.index(True)]])
+            first, second, *_ = sorted(names_by_sample[reading[contested.index(True)]])
             raise BadFile(f"{self._saved.source}: both {first} and {second} are for one image")
         if self._rule is None and elsewhere.any():
-            self._refuse_unless_landed(np.array(reading), elsewhere)
+            self._refuse_if_labels_missed(np.array(reading), elsewhere)
 
-    def _refuse_unless_landed(self, places: Ints, elsewhere: Bools) -> None:
+    def _refuse_if_labels_missed(self, sample_indices: Ints, elsewhere: Bools) -> None:
         by_folder: dict[str, list[int]] = defaultdict(list)
         for code in np.flatnonzero(elsewhere).tolist():
             by_folder[folders_of(self._names[code])[0]].append(code)
         for codes in by_folder.values():
-            examined = rows_to_examine(self._saved, np.isin(np.arange(len(places)), codes))
-            found = find_landings(self._saved, examined, places, self._layout, self._dataset)
-            if np.count_nonzero(found.overlaps) < _FEWEST_LANDED * found.tried.sum():
+            examined = rows_to_examine(self._saved, np.isin(np.arange(len(sample_indices)), codes))
+            found = find_label_hits(self._saved, examined, sample_indices, self._layout, self._dataset)
+            if np.count_nonzero(found.overlaps) < _FEWEST_HITS * found.tried.sum():
                 raise BadFile(
                     f"{self._saved.source}: has predictions for {self._names[codes[0]]}, an unknown image: "
-                    f"{self._dataset.samples[places[codes[0]]].path} lies in another folder, and they miss its "
+                    f"{self._dataset.samples[sample_indices[codes[0]]].path} lies in another folder, and they miss its "
                     "labels. If it is the same image, give --match-images name"
                 )
 
-    def _refuse_other_sizes(self, places: Ints) -> None:
-        """Pixels of a resized copy of an image do not fit its labels."""
+    def _refuse_other_sizes(self, sample_indices: Ints) -> None:
+        """Boxes in the pixels of a resized copy of an image do not fit its labels."""
         for code, (width, height) in self._saved.image_sizes.items():
-            if places[code] != NOT_SCORED and not self._layout.normalised:
-                sample = self._dataset.samples[places[code]]
-                if (sample.width, sample.height) != (width, height) and self._truth.has_size(sample):
+            if sample_indices[code] != NOT_SCORED and not self._layout.normalised:
+                sample = self._dataset.samples[sample_indices[code]]
+                if (sample.width, sample.height) != (width, height) and sample.key not in self._dataset.unsized:
                     raise BadFile(
                         f"{self._saved.source}: {self._names[code]} is {width:g} x {height:g} pixels there, but "
                         f"{sample.width} x {sample.height} in {self._truth.name}"

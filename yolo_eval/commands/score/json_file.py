@@ -16,13 +16,13 @@ from typing import Any, BinaryIO
 import msgspec
 import numpy as np
 
-from yolo_eval.commands.score.columns import Coded, SavedColumns
-from yolo_eval.core.records import Floats
+from yolo_eval.commands.score.columns import IdColumn, SavedColumns
+from yolo_eval.core.records import Floats, Instances
 from yolo_eval.datasets.coco.document import MAX_JSON_BYTES, id_key
 from yolo_eval.datasets.files.locate import native
 from yolo_eval.datasets.files.reading import BadFile, collector_paused, read_text
 
-_CHUNK_BYTES = 1 << 16  # the objects made of this much stay in the cache, which halves the time
+_CHUNK_BYTES = 1 << 16  # the objects decoded from this much fit in the CPU's cache, which halves the time
 _BETWEEN_ENTRIES = re.compile(rb"\}\s*(,)\s*\{")
 _pack_box = struct.Struct("4d").pack
 _NO_BOX = _pack_box(*[math.nan] * 4)
@@ -69,7 +69,7 @@ def read_saved_json(path: Path) -> SavedColumns:
 
 
 def _chunks(file: BinaryIO) -> Iterator[list[_Entry]]:
-    """The entries, some at a time. A cut inside a string or a nested list leaves a piece that does not decode."""
+    """Decode the entries in chunks. If a cut falls inside an entry, decoding fails and the file is read whole."""
     decode = msgspec.json.Decoder(list[_Entry], strict=False).decode
     pending = bytearray(file.read(len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8))
     while block := file.read(_CHUNK_BYTES):
@@ -81,7 +81,7 @@ def _chunks(file: BinaryIO) -> Iterator[list[_Entry]]:
 
 
 def _read_whole(path: Path) -> SavedColumns:
-    """The slow way, which can say which entry is at fault: Python's parser takes the NaN that its writer gives."""
+    """The slow way, which can name the faulty entry. It uses Python's parser, because that accepts NaN."""
     try:
         document = json.loads(read_text(path, MAX_JSON_BYTES))
     except json.JSONDecodeError as error:
@@ -96,7 +96,7 @@ def _read_whole(path: Path) -> SavedColumns:
 
 
 def _read_dataset(path: Path, document: dict[str, Any]) -> SavedColumns:
-    """Annotations with a `score`, as FiftyOne exports predictions. The file's own lists name their ids."""
+    """Read annotations that have a `score`, as FiftyOne exports them. The file's own lists give their ids names."""
     annotations = document["annotations"]
     is_scored = any(isinstance(item, dict) and "score" in item for item in annotations)
     if not is_scored and (annotations or "images" not in document):
@@ -124,10 +124,9 @@ def _entries(path: Path, items: list[Any]) -> list[_Entry]:
     entries = []
     for number, item in enumerate(items, 1):
         try:
-            entry = msgspec.convert(item, _Entry, strict=False)
+            entries.append(msgspec.convert(item, _Entry, strict=False))
         except (msgspec.ValidationError, UnicodeError) as error:
             raise BadFile(f"{path}: entry {number}: {str(error).replace('$.', '')}; {_SHAPE}") from None
-        entries.append(entry)
     return entries
 
 
@@ -138,10 +137,13 @@ class _Coder:
         self.codes: dict[Any, int] = defaultdict(itertools.count().__next__)
         self.packed = bytearray()
 
-    def column(self) -> Coded:
+    def add(self, keys: list[Any]) -> None:
+        self.packed += _packed("i", list(map(self.codes.__getitem__, keys)))
+
+    def column(self) -> IdColumn:
         pairs = [key if isinstance(key, tuple) else (key, None) for key in self.codes]
         names = [None if name in (None, "") else str(name) for _, name in pairs]
-        return Coded([identifier for identifier, _ in pairs], np.frombuffer(self.packed, np.intc), names)
+        return IdColumn([identifier for identifier, _ in pairs], np.frombuffer(self.packed, np.intc), names)
 
 
 def _packed(code: str, numbers: list[Any]) -> bytes:
@@ -151,27 +153,21 @@ def _packed(code: str, numbers: list[Any]) -> bytes:
 
 def _columns(path: Path, chunks: Iterable[list[_Entry]]) -> SavedColumns:
     images, classes, boxes, scores = _Coder(), _Coder(), bytearray(), bytearray()
-    image_codes, class_codes = images.codes, classes.codes
     odd_boxes: dict[int, int] = {}  # by row, the length of a `bbox` that is not four numbers
     masks: dict[int, Any] = {}
     keypoints: dict[int, Any] = {}
     done = 0
     for entries in chunks:
-        is_plain = not [e for e in entries if e.segmentation or e.keypoints or e.file_name or e.category_name]
-        if is_plain:
-            images.packed += _packed("i", [image_codes[entry.image_id] for entry in entries])
-            classes.packed += _packed("i", [class_codes[entry.category_id] for entry in entries])
-        else:
-            images.packed += _packed(
-                "i", [image_codes[(e.image_id, e.file_name) if e.file_name else e.image_id] for e in entries]
+        if [e for e in entries if e.segmentation or e.keypoints or e.file_name or e.category_name]:
+            images.add([(e.image_id, e.file_name) if e.file_name else e.image_id for e in entries])
+            classes.add(
+                [e.category_id if e.category_name is None else (e.category_id, e.category_name) for e in entries]
             )
-            classes.packed += _packed(
-                "i",
-                [
-                    class_codes[e.category_id if e.category_name is None else (e.category_id, e.category_name)]
-                    for e in entries
-                ],
-            )
+            masks |= {row: entry.segmentation for row, entry in enumerate(entries, done) if entry.segmentation}
+            keypoints |= {row: entry.keypoints for row, entry in enumerate(entries, done) if entry.keypoints}
+        else:  # most files hold nothing but ids, boxes and scores
+            images.add([entry.image_id for entry in entries])
+            classes.add([entry.category_id for entry in entries])
         scores += _packed("d", [entry.score for entry in entries])
         given = [entry.bbox or () for entry in entries]
         try:
@@ -179,9 +175,6 @@ def _columns(path: Path, chunks: Iterable[list[_Entry]]) -> SavedColumns:
         except struct.error:
             odd_boxes |= {row: len(box) for row, box in enumerate(given, done) if len(box) != 4}
             boxes += b"".join(_pack_box(*box) if len(box) == 4 else _NO_BOX for box in given)
-        if not is_plain:
-            masks |= {row: entry.segmentation for row, entry in enumerate(entries, done) if entry.segmentation}
-            keypoints |= {row: entry.keypoints for row, entry in enumerate(entries, done) if entry.keypoints}
         done += len(entries)
     image_ids = images.column()
     saved = SavedColumns(
@@ -190,26 +183,29 @@ def _columns(path: Path, chunks: Iterable[list[_Entry]]) -> SavedColumns:
         lambda row: f"{path}: entry {row + 1} (image {image_ids.values[image_ids.codes[row]]!r})",
         image_ids,
         classes.column(),
-        np.frombuffer(boxes).reshape(-1, 4),
-        np.frombuffer(scores),
-        [_beside(path, masks.get(row)) for row in range(done)] if masks else None,
+        Instances(
+            np.frombuffer(boxes).reshape(-1, 4),
+            scores=np.frombuffer(scores),
+            masks=[_beside(path, masks.get(row)) for row in range(done)] if masks else None,
+        ),
     )
     _check_numbers(saved, odd_boxes, masks.keys() | keypoints.keys())
-    return dataclasses.replace(saved, keypoints=_keypoints(saved, keypoints)) if keypoints else saved
+    points = _keypoints(saved, keypoints) if keypoints else None
+    return dataclasses.replace(saved, objects=saved.objects.replace(keypoints=points))
 
 
 def _beside(file: Path, segmentation: Any) -> Any:
-    """A string names a mask image, from the file's own folder."""
+    """A string is the path of a mask image, relative to the JSON's folder."""
     return file.parent / native(segmentation) if isinstance(segmentation, str) else segmentation
 
 
 def _check_numbers(saved: SavedColumns, odd_boxes: dict[int, int], shaped: set[int]) -> None:
     for row, length in odd_boxes.items():
         if length:
-            raise BadFile(f"{saved.place(row)}: `bbox` has {length} numbers, not left, top, width and height")
+            raise BadFile(f"{saved.locate(row)}: `bbox` has {length} numbers, not left, top, width and height")
         if row not in shaped:
-            raise BadFile(f"{saved.place(row)}: has no `bbox`, `segmentation` or `keypoints`")
-    unusable = ~np.isfinite(saved.boxes)
+            raise BadFile(f"{saved.locate(row)}: has no `bbox`, `segmentation` or `keypoints`")
+    unusable = ~np.isfinite(saved.objects.boxes)
     unusable[list(odd_boxes)] = False
     saved.refuse(unusable, "`bbox` holds NaN or infinity")
     saved.refuse(~np.isfinite(saved.scores), "`score` is NaN or infinite")
@@ -221,7 +217,7 @@ def _keypoints(saved: SavedColumns, given: dict[int, Any]) -> Floats:
         if len(given.get(row, ())) != count or count % 3:
             amount = len(given.get(row, ()))
             raise BadFile(
-                f"{saved.place(row)}: `keypoints` has {amount} numbers; every entry needs an x, y and visibility "
+                f"{saved.locate(row)}: `keypoints` has {amount} numbers; every entry needs an x, y and visibility "
                 "for each keypoint"
             )
     return np.array(list(given.values()), np.float64).reshape(len(saved), -1, 3)

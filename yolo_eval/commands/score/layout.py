@@ -15,14 +15,14 @@ _TENSORFLOW_CORNERS = ("y1", "x1", "y2", "x2")
 
 @dataclass(frozen=True)
 class Layout:
-    """`columns` name a row's four `boxes` and then its `scores`, which is the order of the file."""
+    """`columns` says what a row's five numbers really are. Readers store the first four as a box, then a score."""
 
     columns: tuple[str, ...]
     normalised: bool
 
     def read(self, saved: SavedColumns, rows: Ints | slice) -> tuple[Floats, Floats]:
         """The rows' left, top, width and height in the file's units, and their confidences."""
-        boxes, scores = saved.boxes[rows], saved.scores[rows]
+        boxes, scores = saved.objects.boxes[rows], saved.scores[rows]
         if self.columns == (*LEFT_TOP, "conf"):
             return boxes, scores
         numbers = dict(zip(self.columns, [*boxes.T, scores], strict=True))
@@ -41,17 +41,17 @@ class Layout:
 
 
 def stated_layout(saved: SavedColumns, options: PredictionOptions) -> Layout:
-    """That of `--columns` and `--box-units`, else the one that the format prescribes."""
+    """The layout that `--columns` and `--box-units` state, or else the one that the format prescribes."""
     is_txt = saved.form == "txt"
-    has_shapes = saved.masks is not None or saved.keypoints is not None
-    if (options.columns or options.box_units) and saved.form != "json" and has_shapes:
+    if (options.columns or options.box_units) and saved.form != "json" and saved.has_shapes:
         raise InputError(f"--columns and --box-units describe plain boxes, and {saved.source} holds masks or keypoints")
     normalised = options.box_units == "normalised" if options.box_units else is_txt
     usual = Layout((*(CENTRE if is_txt else LEFT_TOP), "conf"), normalised)
     if not options.columns or not len(saved):
         return usual
     names = options.columns.replace(",", " ").split()
-    columns = (*names[is_txt:], *["conf"] * (not _has_confidence_column(saved)))
+    numbers = tuple(names[1:] if is_txt else names)
+    columns = numbers if _has_confidence_column(saved) else (*numbers, "conf")
     known = (sorted([*form, "conf"]) for form in (CENTRE, LEFT_TOP, CORNERS))
     if sorted(columns) not in known or (is_txt and names[0] != "class"):
         raise InputError(
@@ -62,7 +62,7 @@ def stated_layout(saved: SavedColumns, options: PredictionOptions) -> Layout:
 
 
 def usual_layouts(saved: SavedColumns, normalised: bool) -> list[Layout]:
-    """Those that common tools write."""
+    """The layouts that common tools write."""
     forms = (CENTRE, LEFT_TOP, CORNERS, _TENSORFLOW_CORNERS)
     orders = [(*form, "conf") for form in forms] + [("conf", *form) for form in forms if _has_confidence_column(saved)]
     return [Layout(columns, normalised) for columns in orders]

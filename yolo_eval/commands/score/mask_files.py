@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from yolo_eval.commands.score.columns import Coded, SavedColumns
-from yolo_eval.core.records import Bools, Rle
+from yolo_eval.commands.score.columns import IdColumn, SavedColumns
+from yolo_eval.core.records import Bools, Instances, Rle
 from yolo_eval.datasets.files.images import MAX_IMAGE_BYTES, inspect_image
 from yolo_eval.datasets.files.reading import BadFile, read_bytes
 from yolo_eval.datasets.outlines import checked_segmentation
@@ -19,7 +19,7 @@ _CONFIDENCE = re.compile(r"(.+)_(\d+\.\d+(?:e-?\d+)?|\d+e-\d+)", re.IGNORECASE)
 
 
 def read_mask_folder(folder: Path, files: Sequence[Path]) -> SavedColumns:
-    """The names of `files` alone; a class is still followed by whatever tells its objects apart."""
+    """Read only the files' names. A class may still end in a running number, which `ClassJoin` removes."""
     if loose := [file for file in files if file.parent == folder]:
         raise BadFile(
             f"{loose[0]}: mask images go in a folder for each image, one for each object: IMAGE/CLASS_CONFIDENCE.png"
@@ -30,18 +30,17 @@ def read_mask_folder(folder: Path, files: Sequence[Path]) -> SavedColumns:
         images.append(file.parent.relative_to(folder).as_posix())
         classes.append(named[1] if named else file.stem)
         scores.append(float(named[2]) if named else math.nan)
-    no_boxes = np.full((len(files), 4), np.nan)
-    columns = _coded(images), _coded(classes), no_boxes, np.array(scores), files
-    return SavedColumns(folder, "masks", lambda row: str(files[row]), *columns)
+    objects = Instances(np.full((len(files), 4), np.nan), scores=np.array(scores), masks=list(files))
+    return SavedColumns(folder, "masks", lambda row: str(files[row]), _coded(images), _coded(classes), objects)
 
 
-def _coded(words: list[str]) -> Coded:
+def _coded(words: list[str]) -> IdColumn:
     codes = {word: code for code, word in enumerate(dict.fromkeys(words))}
-    return Coded(list(codes), np.array([codes[word] for word in words]), [None] * len(codes))
+    return IdColumn(list(codes), np.array([codes[word] for word in words]), [None] * len(codes))
 
 
 def as_rle(mask: Any, height: int, width: int) -> Rle:
-    """A mask image, (n, 2) normalised points or COCO's `segmentation`. Raises `ValueError` with the cause."""
+    """Encode a mask image, (n, 2) normalised points or COCO's `segmentation`. Raises `ValueError` with the cause."""
     if isinstance(mask, Path):
         return encode_mask(_read_binary(mask, height, width), [height, width])
     if isinstance(mask, np.ndarray):
@@ -50,7 +49,7 @@ def as_rle(mask: Any, height: int, width: int) -> Rle:
 
 
 def _read_binary(file: Path, height: int, width: int) -> Bools:
-    """Where the image is not black or, if part of it is transparent, not transparent."""
+    """The object is whatever is not black or, in a partly transparent image, whatever is not transparent."""
     import cv2
 
     inspect_image(str(file))

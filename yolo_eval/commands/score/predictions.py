@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,7 @@ from yolo_eval.commands.score.truth import Truth
 from yolo_eval.commands.score.txt_files import read_saved_txt
 from yolo_eval.core.console import notice, warn
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.records import Floats, Instances, Ints, Rle
+from yolo_eval.core.records import Floats, Instances, Ints, Rle, Sample
 from yolo_eval.core.result import CocoIds
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.files.listing import is_clutter, is_image, walk_images
@@ -29,17 +29,8 @@ from yolo_eval.datasets.outlines import box_polygon
 from yolo_eval.ops.masks import rle
 
 
-@dataclasses.dataclass(frozen=True)
-class Joined:
-    """The rows that are scored: image by image, and by falling score within each."""
-
-    images: Ints  # places among the dataset's samples: as the file first names them, then those that it never does
-    counts: Ints  # how many rows each of them has
-    rows: Instances  # boxes are float64 left, top, width, height in pixels, and masks are `Rle`
-
-
 def read_predictions(given: str, iou_types: Collection[str] = ()) -> SavedColumns:
-    """A COCO JSON, or a folder of txt files or mask images. `iou_types` say what a long txt row holds."""
+    """Read a COCO JSON, or a folder of txt files or mask images. `iou_types` say what a long txt row holds."""
     path = Path(native(given))
     if not os.path.exists(path):
         raise InputError(f"--predictions {given}: no such file or folder")
@@ -70,18 +61,22 @@ def _read_folder(folder: Path, iou_types: Collection[str]) -> SavedColumns:
 
 def join_predictions(
     saved: SavedColumns, dataset: Dataset, ids: CocoIds, options: PredictionOptions, iou_types: Collection[str]
-) -> Joined:
-    """Equal scores stay in the file's order, as in COCOeval; and images in the order of the run that saved them."""
+) -> tuple[list[Sample], Ints, Instances]:
+    """The samples, how many predictions each has, and those predictions, image by image and by falling score.
+
+    Images come in the order in which the file first names them, followed by those that it never names. Equal scores
+    stay in the file's order, as in COCOeval. Boxes are float64 left, top, width, height in pixels, and masks are `Rle`.
+    """
     truth, layout = Truth(dataset, ids), stated_layout(saved, options)
-    if layout.normalised and not all(map(truth.has_size, dataset.samples)):
+    if layout.normalised and dataset.unsized:
         raise InputError(f"normalised boxes need the `width` and `height` of every image in {truth.name}")
     image_join = ImageJoin(saved, truth, layout, options.match_images)
-    places = image_join.places()
-    refuse_other_layouts(saved, places, layout, dataset, options)
-    class_join = ClassJoin(saved, truth, places, layout, options)
-    classes = class_join.classes(uses_truths_ids=image_join.uses_truths_ids(places))[saved.classes.codes]
-    saved = checked_boxes(saved, layout)
-    owners = places[saved.images.codes]
+    sample_indices = image_join.sample_indices()
+    refuse_other_layouts(saved, sample_indices, layout, dataset, options)
+    class_join = ClassJoin(saved, truth, sample_indices, layout, options)
+    classes = class_join.classes(uses_truths_ids=image_join.uses_truths_ids(sample_indices))[saved.classes.codes]
+    saved = dataclasses.replace(saved, objects=checked_boxes(saved, layout))
+    owners = sample_indices[saved.images.codes]
     if outside := np.count_nonzero(owners == NOT_SCORED):
         notice(
             f"{outside} predictions are for images that are not being scored, and are left out.",
@@ -92,24 +87,24 @@ def join_predictions(
         wanted &= saved.scores > options.conf_thres
     images, counts, rows = _by_image(np.flatnonzero(wanted), owners, saved.scores, len(dataset), options.max_det)
 
-    sizes = np.array([(dataset.samples[at].width, dataset.samples[at].height) for at in images.tolist()])
-    boxes = saved.boxes.take(rows, axis=0)
-    keypoints = None if saved.keypoints is None else saved.keypoints[rows]
+    samples = [dataset.samples[at] for at in images.tolist()]
+    sizes = np.array([(sample.width, sample.height) for sample in samples])
+    objects = saved.objects.replace(classes=classes)[rows]
     if layout.normalised:
         scale = np.repeat(sizes, counts, axis=0)
-        boxes *= np.tile(scale, 2)
-        if keypoints is not None and saved.form == "txt":
-            keypoints[..., :2] *= scale[:, None]
-    boxless = np.flatnonzero(np.isnan(boxes[:, 0]))
-    masks = areas = None
-    if "segm" in iou_types or (len(boxless) and saved.masks is not None):
-        masks = _masks(saved, rows, boxes, np.repeat(sizes, counts, axis=0))
-    if len(boxless):
-        areas = _fill_boxes(boxes, boxless, masks, keypoints)
-    masks = masks if "segm" in iou_types else None
-    keypoints = keypoints if "keypoints" in iou_types else None
-    return Joined(
-        images, counts, Instances(boxes, classes[rows], saved.scores[rows], masks, keypoints=keypoints, areas=areas)
+        objects.boxes *= np.tile(scale, 2)
+        if objects.keypoints is not None and saved.form == "txt":
+            objects.keypoints[..., :2] *= scale[:, None]
+    boxless = np.flatnonzero(np.isnan(objects.boxes[:, 0]))
+    masks = None
+    if "segm" in iou_types or (len(boxless) and objects.masks is not None):
+        masks = _encoded_masks(objects, np.repeat(sizes, counts, axis=0), lambda at: saved.locate(int(rows[at])))
+    areas = _fill_boxes(objects.boxes, boxless, masks, objects.keypoints) if len(boxless) else None
+    keypoints = objects.keypoints if "keypoints" in iou_types else None
+    return (
+        samples,
+        counts,
+        objects.replace(masks=masks if "segm" in iou_types else None, keypoints=keypoints, areas=areas),
     )
 
 
@@ -127,17 +122,17 @@ def _by_image(rows: Ints, owners: Ints, scores: Floats, image_count: int, limit:
     return images, np.minimum(counts, limit), rows
 
 
-def _masks(saved: SavedColumns, rows: Ints, boxes: Floats, sizes: Ints) -> list[Rle]:
-    """A prediction without a mask has its box for one, as in COCOeval."""
+def _encoded_masks(objects: Instances, sizes: Ints, locate: Callable[[int], str]) -> list[Rle]:
+    """A prediction without a mask gets its box as its mask, as in COCOeval."""
     masks, boxes_as_masks = [], 0
-    for row, box, (width, height) in zip(rows.tolist(), boxes.tolist(), sizes.tolist(), strict=True):
-        mask = saved.masks[row] if saved.masks else None
+    for row, (box, (width, height)) in enumerate(zip(objects.boxes.tolist(), sizes.tolist(), strict=True)):
+        mask = objects.masks[row] if objects.masks else None
         if mask is None:
             mask, boxes_as_masks = [box_polygon(*box)], boxes_as_masks + 1
         try:
             masks.append(as_rle(mask, height, width))
         except ValueError as fault:
-            raise BadFile(f"{saved.place(row)}: {fault}") from None
+            raise BadFile(f"{locate(row)}: {fault}") from None
     if boxes_as_masks:
         warn(
             f"{boxes_as_masks} of the {len(masks)} predictions have no mask; their masks are their boxes",

@@ -15,7 +15,7 @@ from yolo_eval.commands.score.saved_run import following_its_run, refuse_unfinis
 from yolo_eval.core.console import warn
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.findings import collecting_findings
-from yolo_eval.core.records import Floats, Instances
+from yolo_eval.core.records import Floats
 from yolo_eval.core.result import Result
 from yolo_eval.core.settings import Default, Settings
 from yolo_eval.datasets.coco.truth import CocoTruth, coco_truth
@@ -55,15 +55,14 @@ def _score(settings: Settings) -> Result:
     validate_gates(settings.fail_under, "segment" if masks else "detect", names, settings.eval_ious)
     spreads = _keypoint_sigmas(saved, truth, settings.sigmas) if "keypoints" in iou_types else PERSON_SIGMAS
 
-    joined = join_predictions(saved, dataset, truth.ids, settings.part(PredictionOptions), iou_types)
-    samples = [dataset.samples[place] for place in joined.images.tolist()]
-    records = saved_records(samples, joined.counts, joined.rows, _chosen_imgsz(settings))
+    samples, counts, objects = join_predictions(saved, dataset, truth.ids, settings.part(PredictionOptions), iou_types)
+    records = saved_records(samples, counts, objects, _chosen_imgsz(settings))
     if settings.plots and dataset.sources:
         records = with_previews(records, dataset.samples, settings)
     # A txt file's COCO figures are those of the JSON that the same run would have saved.
-    predictions = as_in_json(records) if saved.form == "txt" else joined.rows.split(joined.counts)
+    predictions = as_in_json(records) if saved.form == "txt" else objects.split(counts)
     as_saved = CocoInput(predictions, iou_types, spreads)
-    dataset = dataclasses.replace(dataset, coco=None, coco_images={})
+    dataset = dataclasses.replace(dataset, reader=None)
     cut = find_cut(saved.scores, np.bincount(saved.images.codes, minlength=len(samples)), settings.conf_thres)
     del saved  # scoring reuses the memory of the two files
     result = score_records(records, dataset.names, settings, truth, masks, as_saved, cut)
@@ -86,7 +85,7 @@ def _check_outputs(saved: SavedColumns, settings: Settings, masks: bool, dataset
 def _open_truth(saved: SavedColumns, settings: Settings) -> tuple[Dataset, CocoTruth, list[str]]:
     """The truth, and what can be scored against it."""
     asked = settings.iou_type
-    held = ["segm"] * (saved.masks is not None) + ["keypoints"] * (saved.keypoints is not None)
+    held = ["segm"] * (saved.objects.masks is not None) + ["keypoints"] * (saved.objects.keypoints is not None)
     further = [iou_type for iou_type in ("segm", "keypoints") if iou_type in (asked or held)]
     if len(saved) and (lacking := [iou_type for iou_type in further if iou_type not in held]):
         raise InputError(f"--iou-type {lacking[0]}: {saved.source} holds no {lacking[0].replace('segm', 'masks')}")
@@ -94,7 +93,7 @@ def _open_truth(saved: SavedColumns, settings: Settings) -> tuple[Dataset, CocoT
     def load(shapes: list[str]) -> tuple[Dataset, CocoTruth, list[str]]:
         masks = "segm" in shapes
         if isinstance(settings.data, Default):
-            needs_sizes = saved.form != "json" or saved.masks or settings.save_txt or _chosen_imgsz(settings)
+            needs_sizes = saved.form != "json" or saved.objects.masks or settings.save_txt or _chosen_imgsz(settings)
             dataset = load_annotations(
                 settings.part(DataOptions), outlines=masks, unknown_side=0 if needs_sizes else _BEYOND_ANY_BOX
             )
@@ -120,7 +119,7 @@ def _keypoint_sigmas(saved: SavedColumns, truth: CocoTruth, given: Sequence[floa
     sigmas = np.array(given) if given else PERSON_SIGMAS
     if not (np.isfinite(sigmas) & (sigmas > 0)).all():
         raise InputError("--sigmas must be positive numbers")
-    sides: list[Instances | SavedColumns] = [saved, *truth.instances.values()]
+    sides = [saved.objects, *truth.instances.values()]
     counts = {side.keypoints.shape[1] for side in sides if side.keypoints is not None and len(side)}
     if len(counts) > 1:
         raise InputError(f"the predictions and the truth must all have as many keypoints, not {sorted(counts)}")

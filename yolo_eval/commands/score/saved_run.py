@@ -14,10 +14,12 @@ from yolo_eval.report.files.run_folder import LABELS, UNFINISHED, is_unfinished
 
 
 def refuse_unfinished(given: str) -> None:
-    """Images whose files are missing would be scored as if nothing had been detected in them."""
+    """Refuse an unfinished run, whose missing files would be scored as images without detections."""
     for path in (Path(os.path.abspath(native(given))), Path(os.path.realpath(native(given)))):
-        is_a_runs = path.name == LABELS or path.name.endswith("_predictions.json")
-        for folder in filter(is_unfinished, [path, path / LABELS, *[path.parent] * is_a_runs]):
+        folders = [path, path / LABELS]
+        if path.name == LABELS or path.name.endswith("_predictions.json"):
+            folders.append(path.parent)
+        for folder in filter(is_unfinished, folders):
             raise InputError(
                 f"{folder / UNFINISHED}: the run that wrote there did not finish, so its predictions may be incomplete "
                 "or an earlier run's; run it again"
@@ -25,7 +27,7 @@ def refuse_unfinished(given: str) -> None:
 
 
 def following_its_run(saved: SavedColumns, settings: Settings) -> Settings:
-    """Predictions that still lie in their run's folder get its --imgsz, and so its table."""
+    """Predictions that are still in their run's folder take its --imgsz, so that they reproduce its table."""
     file = saved.source.absolute().parent / "results.json"
     try:
         with protecting_inputs(False):  # a file that turns out to say nothing may be replaced

@@ -19,8 +19,8 @@ from yolo_eval.datasets.files.archives import is_archive, unpacked
 from yolo_eval.datasets.files.listing import image_keys, is_clutter, is_image, walk_images
 from yolo_eval.datasets.files.locate import existing, native, tidy
 from yolo_eval.datasets.files.reading import some, unreadable
-from yolo_eval.datasets.load import reject_bad_files
 from yolo_eval.datasets.options import DataOptions
+from yolo_eval.datasets.scan import reject_bad_files
 from yolo_eval.datasets.source import packed_folder
 from yolo_eval.datasets.splits import VALIDATION_SPLITS, image_folders, require_one_split, split_named
 
@@ -30,7 +30,7 @@ _NO_BOX = np.zeros((1, 4), np.float32)
 
 
 def load_class_dataset(options: DataOptions, model_names: Sequence[str] | None, class_count: int) -> Dataset:
-    """The images of `options.data`, unopened, labelled in the model's own class indices."""
+    """List the images of `--data` without opening them. Their labels are the model's own class indices."""
     root = _data_folder(options)
     split = _split_folder(root, options)
     folders: dict[str, int] = {}
@@ -59,7 +59,9 @@ def load_class_dataset(options: DataOptions, model_names: Sequence[str] | None, 
         Sample(path, key, 0, 0, Instances(_NO_BOX, np.array([label])))
         for (path, label), key in zip(labelled, image_keys([entry.path for entry in labelled]), strict=True)
     ]
-    return Dataset(all_names, samples, root, skipped, selected=frozenset(selected) or None, sources=[split])
+    return Dataset(
+        all_names, samples, root, skipped, selected=frozenset(selected) or None, sources=[split], searched=[split]
+    )
 
 
 def _located(written: str, fallback: Path) -> Path:
@@ -81,7 +83,7 @@ def _data_folder(options: DataOptions) -> Path:
 
 
 def _unwrapped(top: Path) -> Path:
-    """The folder that was packed. A lone folder of images is no wrapper: it is the only class."""
+    """The folder that was packed into an archive. A single folder of images is the only class, not a wrapper."""
     folder = packed_folder(top)
     return folder if folder == top or _contents(folder)[0] else folder.parent
 
@@ -98,7 +100,7 @@ def _contents(folder: Path) -> tuple[list[str], list[str]]:
 
 
 def _split_folder(root: Path, options: DataOptions) -> Path:
-    """A split without class folders is passed over: a published test set often comes without its labels."""
+    """Choose the split's folder. One without class folders is skipped, as published test sets often lack labels."""
     home = root / "images" if (root / "images").is_dir() else root
     inside = [folder / name for folder in dict.fromkeys([root, home]) for name in _contents(folder)[0]]
     inside.sort(key=lambda folder: len(folder.name))  # `test` before `test2`
@@ -133,7 +135,11 @@ def _in_folders(
 def _require_classes_not_splits(
     top: Path, folders: set[tuple[str, ...]], model_names: Sequence[str] | None, rule: str | None
 ) -> None:
-    """`train` may be a class: if the model or --match-classes says so, or it is one among several plain folders."""
+    """Refuse class folders that look like splits.
+
+    `train` passes as a class if the model has that class, if --match-classes is given, or if it is one of several
+    folders that simply hold images.
+    """
     classes = set(map(folded, model_names or ()))
     firsts = {names[0] for names in folders}
     suspects = {name for name in firsts if (split_named(name) or name == "images") and folded(name) not in classes}

@@ -14,7 +14,8 @@ from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Skipped
 from yolo_eval.datasets.classes import folded
 from yolo_eval.datasets.files.listing import IMAGE_SUFFIXES, MAX_LIST_BYTES, is_image
-from yolo_eval.datasets.files.locate import loosely, native, parts_of
+from yolo_eval.datasets.files.locate import native, parts_of
+from yolo_eval.datasets.files.names import ImageIndex, best, name_parts, without_suffix
 from yolo_eval.datasets.files.reading import read_text
 
 SUFFIXES = (*IMAGE_SUFFIXES, ".ppm", ".pgm")  # YOLOv5's classifiers read two more than its detectors
@@ -45,7 +46,7 @@ _CLASS_TITLES = (
     "label name",
     "category name",
 )
-_PADDING = " \t,;|\"'\ufeff\x1a\xa0"  # a spreadsheet's empty cells and quotes, and what joining files leaves
+_PADDING = " \t,;|\"'\ufeff\x1a\xa0"  # left by spreadsheets, and by joining files on Windows
 # A name that ends in an image's suffix may hold any separator, and so may the class after it.
 _AFTER_SUFFIX = re.compile(rf"""(.*(?:{"|".join(map(re.escape, SUFFIXES))}))["']?[\s,;|]+(.+)""", re.IGNORECASE)
 _LAST_FIELD = re.compile(r"(.*)[\t;|](.+)|(.*),(.+)|(.*)\s(.+)")
@@ -72,9 +73,10 @@ def read_label_file(
     count: int,
     rule: str | None,
 ) -> list[Labelled | Skipped]:
-    """The images that `file` labels, in its order. `images` are all under `root`, sorted; `split` settles a doubt.
+    """The images that `file` labels, in its order.
 
-    `rule` is --match-classes.
+    `images` are all the images under `root`, sorted. Where several have one name, the one under `split` is meant.
+    The model has `count` classes with these `names`, and `rule` is the value of --match-classes.
     """
     finder = _Finder(images, root, split)
     by_name: dict[str, list[int]] = defaultdict(list)
@@ -86,7 +88,7 @@ def read_label_file(
         raise InputError(f"{file}: holds no labels. Write lines of `name id`, or of `id`")
     if odd := next((line for line in lines if bool(line.name) != bool(lines[0].name)), None):
         raise InputError(f"{odd.place}: some lines are `name id` and others `id` alone; write them all one way")
-    lines = _settled(_named_by_folders(lines, classes), names or (), rule)
+    lines = _by_id_or_name(_named_by_folders(lines, classes), names or (), rule)
     if beyond := next((line for line in lines if not 0 <= line.label < count), None):
         hint = "; ids count from 0" if beyond.label == count else ""
         raise InputError(
@@ -110,7 +112,7 @@ def read_label_file(
 
 
 def _named_by_folders(lines: list[_Line], classes: Mapping[str, int]) -> list[_Line]:
-    """A folder such as `cat` in `cat/1.jpg 3` names the id, unless the file gives its images several."""
+    """In `cat/1.jpg 3`, the folder says that class 3 is `cat`, unless the images in that folder have several ids."""
     folders = [
         "/".join(native(line.name).split("/")[-2 if is_image(line.name, SUFFIXES) else -1 :][:1]) for line in lines
     ]
@@ -124,8 +126,8 @@ def _named_by_folders(lines: list[_Line], classes: Mapping[str, int]) -> list[_L
     ]
 
 
-def _settled(lines: list[_Line], names: Sequence[str], rule: str | None) -> list[_Line]:
-    """The lines with their ids, or with their names' classes, where the two differ."""
+def _by_id_or_name(lines: list[_Line], names: Sequence[str], rule: str | None) -> list[_Line]:
+    """Where a line's id and its class name disagree, choose one as --match-classes says, or refuse the file."""
     if rule == "index" or not (moved := next((line for line in lines if line.named not in (None, line.label)), None)):
         return lines
     if rule is None:
@@ -163,11 +165,11 @@ def _lines(file: Path, finder: _Finder, classes: Mapping[str, int]) -> Iterator[
 
 
 class _Table(NamedTuple):
-    """Where a header has put the names and the classes, among any other columns."""
+    """The columns of a CSV table that hold the image names and the classes."""
 
     delimiter: str
     name: int
-    labels: list[int]  # the first counts, and another may hold the class's name
+    labels: list[int]  # the first gives the class, and another may give the class's name
 
     def fields(self, line: str) -> tuple[str, ...]:
         cells = dict(enumerate(_cells(line, self.delimiter)))
@@ -220,42 +222,27 @@ class _Finder:
 
     def __init__(self, images: Sequence[str], root: Path, split: Path) -> None:
         self._root, self._split = str(root), f"{split}{os.sep}"
-        self._files: dict[str, list[str]] = defaultdict(list)  # by name, and by stem
         self._contents: dict[str, list[str]] = defaultdict(list)  # by folder, at any depth
-        self._folders: dict[str, list[str]] = defaultdict(list)  # by name
+        files = []
         for path in images:
-            folder, name = os.path.split(path)
-            for spelling in (name, name.rpartition(".")[0]):
-                self._files[loosely(spelling)].append(path)
-            while len(folder) > len(self._root):
+            name, *folders = name_parts(path[len(self._root) :])  # the folders above the root may be anything
+            files += [((spelling, *folders), path) for spelling in (name, without_suffix(name))]
+            folder = path
+            while len(folder := os.path.dirname(folder)) > len(self._root):
                 self._contents[folder].append(path)
-                folder = os.path.dirname(folder)
-        for folder in self._contents:
-            self._folders[loosely(os.path.basename(folder))].append(folder)
+        self._files = ImageIndex(files)
+        self._folders = ImageIndex((name_parts(folder[len(self._root) :]), folder) for folder in self._contents)
 
     def has_image(self, name: str) -> bool:
-        return loosely(os.path.basename(native(name))) in self._files
+        return bool(self._files.nearest(name_parts(name)[:1]))
 
     def find(self, name: str, place: str) -> list[str]:
-        *above, last = parts_of(name) or ("",)
-        if path := self._only(self._files.get(loosely(last), []), above, last, place):
-            return [path]
-        folder = self._only(self._folders.get(loosely(last), []), above, last, place)
-        return self._contents[folder] if folder else []
-
-    def _only(self, paths: list[str], above: list[str], last: str, place: str) -> str | None:
-        paths = [path for path in paths if self._agree(os.path.dirname(path), above)]
-        for preferred in (
-            lambda path: path == os.path.join(self._root, *above, last),
-            lambda path: path.startswith(self._split),
-            lambda path: os.path.basename(path) == last,
-        ):
-            paths = paths if len(paths) < 2 else list(filter(preferred, paths)) or paths
+        written = parts_of(name) or ("",)
+        parts, under_root = name_parts("/".join(written)), os.path.join(self._root, *written)
+        paths = best(
+            self._files.agreeing(parts) or self._folders.agreeing(parts),
+            lambda path: (path == under_root, path.startswith(self._split), os.path.basename(path) == written[-1]),
+        )
         if len(paths) > 1:
-            raise InputError(f"{place}: {last} may be {paths[0]} or {paths[1]}; give more of its path")
-        return paths[0] if paths else None
-
-    def _agree(self, folder: str, above: list[str]) -> bool:
-        """Whether the written folders end as the real ones under the root do. What lies above it may be anything."""
-        real = folder[len(self._root) :].split(os.sep)[1:]
-        return all(loosely(one) == loosely(other) for one, other in zip(real[::-1], above[::-1], strict=False))
+            raise InputError(f"{place}: {written[-1]} may be {paths[0]} or {paths[1]}; give more of its path")
+        return self._contents.get(paths[0], paths) if paths else []

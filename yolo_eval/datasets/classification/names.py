@@ -1,11 +1,11 @@
-"""Which of a classifier's outputs each class folder stands for. Sorted order counts only where nothing can shift."""
+"""Matching class folders to a classifier's outputs. Sorted order is used only where no folder can be missing."""
 
 from collections.abc import Collection, Sequence
 
 from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.files import BUNDLED_DATA
-from yolo_eval.datasets.classes import join_names
+from yolo_eval.datasets.classes import join_names, side_by_side
 from yolo_eval.datasets.files.reading import some
 
 IMAGENET_CLASSES = 1000
@@ -22,10 +22,7 @@ def match_folders(
     used = [folder for folder in folders if folder not in empty]
     by_place = {folder: place for place, folder in enumerate(folders) if folder not in empty}
     by_name = {folder: at for folder, at in zip(used, join_names(used, names or ()), strict=True) if at >= 0}
-    both_lists = (
-        f"\n  model ({count}): {some(names or ['(no names)'], _NAMES_SHOWN)}"
-        f"\n  folders ({len(folders)}): {some(folders, _NAMES_SHOWN)}"
-    )
+    both_lists = side_by_side(names, count, "folders", folders, _NAMES_SHOWN)
     if rule == "index":
         if max(by_place.values()) >= count:
             raise InputError(f"--match-classes index: there are more folders than the model has classes{both_lists}")
@@ -42,20 +39,20 @@ def match_folders(
         return by_id
     if not by_name and all(folder.isdecimal() for folder in folders):
         return _by_number(by_place, len(folders), bool(names), count, rule, both_lists)
-    strangers = [folder for folder in used if folder not in by_name]
+    unknown = [folder for folder in used if folder not in by_name]
     if rule == "name":
         if not by_name:
             raise InputError(f"--match-classes name: no folder has the name of one of the model's classes{both_lists}")
-        notice(f"The model has no class {some(strangers)}; those images count as wrong.", code="classes-not-in-model")
-        return by_name | {folder: count + extra for extra, folder in enumerate(strangers)}
+        notice(f"The model has no class {some(unknown)}; those images count as wrong.", code="classes-not-in-model")
+        return by_name | {folder: count + extra for extra, folder in enumerate(unknown)}
     if len(folders) != count or any(at not in (place, -1) for place, at in enumerate(join_names(folders, names or ()))):
         raise InputError(
-            f"cannot tell which of the model's classes the folders {some(strangers)} are. Name them as the model does, "
+            f"cannot tell which of the model's classes the folders {some(unknown)} are. Name them as the model does, "
             "have a folder for every class (an empty one will do), list `folder id` lines in a --label-file, or give "
             f"--match-classes index (sorted order) or name (other folders count as wrong){both_lists}"
         )
     if names:
-        differing = (f"{folder} = {names[by_place[folder]]}" for folder in strangers)
+        differing = (f"{folder} = {names[by_place[folder]]}" for folder in unknown)
         notice(
             f"The folders' names differ from the model's; matched in sorted order: {some(differing)}",
             code="classes-matched-by-index",
@@ -64,7 +61,7 @@ def match_folders(
 
 
 def _by_wordnet_id(folders: Sequence[str], count: int) -> dict[str, int] | None:
-    """For any subset of ImageNet-1k's folders, such as Imagenette's."""
+    """The classes of any subset of ImageNet-1k's folders, such as Imagenette's."""
     if count != IMAGENET_CLASSES:
         return None
     indices = {word: at for at, word in enumerate((BUNDLED_DATA / "imagenet-wordnet-ids.txt").read_text().split())}

@@ -7,10 +7,10 @@ import numpy as np
 
 from yolo_eval.core.console import warn
 from yolo_eval.core.records import Floats, Instances, Ints, Sample
-from yolo_eval.datasets.coco.document import CocoFile, CocoImage, id_key
-from yolo_eval.datasets.coco.labels import visible_objects
+from yolo_eval.datasets.coco.document import CocoFile, id_key
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.files.reading import some
+from yolo_eval.datasets.labels.annotations import AnnotatedImage, visible_objects
 from yolo_eval.ops.boxes import centres_to_corners
 
 _ROUNDING = 1.01  # pixels by which a converter may move a box's edge: VOC counts from 1
@@ -18,8 +18,8 @@ _SET = (1, "1", "true", "True")  # how exporters write a flag
 
 
 def disagreement(file: Path | None, objects: Mapping[str, Instances], dataset: Dataset) -> str | None:
-    """Where the JSON describes other objects than the label files do, as after labels were corrected."""
-    if dataset.labels_from_json or not dataset.labelled_classes():
+    """Say where the JSON's objects differ from those in the label files, as they do after a label is corrected."""
+    if dataset.labels_name_classes or not dataset.labelled_classes():  # there are no label files to compare with
         return None
     differing = [sample.key for sample in dataset.samples if not _same_objects(sample, objects[sample.key])]
     if not differing:
@@ -41,7 +41,7 @@ def same_classes(objects: Mapping[str, Instances], dataset: Dataset) -> bool:
 
 
 def _same_objects(sample: Sample, found: Instances) -> bool:
-    """Converters drop duplicates and empty boxes, and most drop crowds."""
+    """Duplicates, empty boxes and crowds need no label, because converters drop them."""
     corners, needed = visible_objects(found, sample.height, sample.width)
     # A class is a fifth coordinate, in steps that are too long to pass for rounding.
     labels = np.column_stack([label_corners(sample), sample.labels.classes * 2 * _ROUNDING])
@@ -50,7 +50,7 @@ def _same_objects(sample: Sample, found: Instances) -> bool:
 
 
 def _among(rows: Floats, others: Floats) -> bool:
-    """Whether each row is one of `others`, but for rounding. Only those near it in the first column are compared."""
+    """Whether each row equals one of `others` up to rounding. Only rows with a similar first column are compared."""
     others = others[others[:, 0].argsort()]
     first, end = others[:, 0].searchsorted([rows[:, 0] - _ROUNDING, rows[:, 0] + _ROUNDING])
     matched = np.zeros(len(rows), bool)
@@ -65,17 +65,17 @@ def label_corners(sample: Sample) -> Floats:
     return np.clip(centres_to_corners(sample.labels.boxes * size), 0, size)
 
 
-def count_marked_ignore(coco: CocoFile, images: Iterable[CocoImage], classes: Ints) -> int:
-    """The objects that have `ignore` without `iscrowd`. `classes` holds each category's class, or -1 if not scored."""
+def count_marked_ignore(coco: CocoFile, images: Iterable[AnnotatedImage], classes: Ints) -> int:
+    """Count the scored objects that have `ignore` without `iscrowd`. `classes` holds each category's class, or -1."""
     scored = {id_key(category) for category, index in zip(coco.category_ids, classes, strict=True) if index >= 0}
-    marked = (entry for image in images for entry in image.annotations if entry.get("ignore") in _SET)
+    marked = (entry for image in images for entry in image.objects if entry.get("ignore") in _SET)
     return sum(entry.get("iscrowd") not in _SET and id_key(entry.get("category_id")) in scored for entry in marked)
 
 
 def report_odd_objects(
     file: Path | None, objects: Mapping[str, Instances], marked_ignore: int, dataset: Dataset
 ) -> None:
-    """The objects that the COCO figures count, as pycocotools does, although their author can hardly have meant it."""
+    """Warn of objects that the COCO figures count, as pycocotools does, although that was probably not intended."""
     if marked_ignore:
         warn(
             f"{file}: {marked_ignore} object(s) are marked `ignore`, but count like any other, "

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypedDict
@@ -16,11 +16,10 @@ import numpy as np
 
 from yolo_eval.core.records import Instances, Segmentation
 from yolo_eval.datasets.files.reading import MIB, BadFile, collector_paused, read_text, some
+from yolo_eval.datasets.labels.annotations import AnnotatedImage, Annotations
 from yolo_eval.datasets.outlines import box_polygon, checked_segmentation, segmentation_box
 
 MAX_JSON_BYTES = 2047 * MIB
-
-Id = int | str
 
 
 class Annotation(TypedDict, total=False):
@@ -47,42 +46,31 @@ class _AnnotatedDocument(_Document, total=False):
     annotations: list[Annotation] | None
 
 
-@dataclass(frozen=True, slots=True)
-class CocoImage:
-    """An entry of `images`, with its annotations as the file has them."""
-
-    id: Id
-    file_name: str  # may be empty
-    height: int  # 0 where the file does not say
-    width: int
-    annotations: list[Annotation] = field(default_factory=list, repr=False)
-
-
 @dataclass(frozen=True)
-class CocoFile:
-    """Ids are opaque: they are compared and written back, and nothing is read into them."""
+class CocoFile(Annotations):
+    """Ids are opaque: they are compared and written back, and nothing is read into them.
 
-    path: Path
-    images: Sequence[CocoImage] = field(repr=False)
-    category_ids: Sequence[Id]  # numbers ascending, strings as listed; a category's place is its class in `instances`
-    category_names: Sequence[str]
-    _category_index: dict[str, int] = field(repr=False)
-    placeholder_id: Id | None = None  # of a listed category that is no class
+    Categories are sorted by id if their ids are numbers, and otherwise stay in the file's order.
+    """
+
+    @cached_property
+    def _category_index(self) -> dict[str, int]:
+        return {id_key(identifier): index for index, identifier in enumerate(self.category_ids)}
 
     def require(self, key: str) -> None:
         """Refuse a file that has objects, but none with this key: `segmentation` or `keypoints`."""
-        annotations = [annotation for image in self.images for annotation in image.annotations]
+        annotations = [annotation for image in self.images for annotation in image.objects]
         given = map(self._segmentation, annotations) if key == "segmentation" else (a.get(key) for a in annotations)
         if annotations and not any(given):
             raise BadFile(f"{self.path}: has only boxes; no annotation has `{key}`")
 
-    def instances(self, image: CocoImage, *, masks: bool = False, keypoints: bool = False) -> Instances:
+    def instances(self, image: AnnotatedImage, *, masks: bool = False, keypoints: bool = False) -> Instances:
         """An image's annotations, crowds included, with float64 boxes as the file has them: x, y, w, h.
 
-        An object without a segmentation has its box for a mask, and one that states `num_keypoints: 0` is `difficult`.
+        An object without a segmentation gets its box as its mask. One with `num_keypoints: 0` is marked `difficult`.
         Raises `BadFile` for a bad annotation.
         """
-        annotations = image.annotations
+        annotations = image.objects
         boxes = [self._box(annotation, image) for annotation in annotations]
         try:
             stated = [-1.0 if (area := entry.get("area")) in (None, "") else float(area) for entry in annotations]
@@ -109,7 +97,7 @@ class CocoFile:
             raise self._fault(annotation, f"category {annotation.get('category_id')!r} is not among `categories`")
         return index
 
-    def _box(self, annotation: Annotation, image: CocoImage) -> list[float]:
+    def _box(self, annotation: Annotation, image: AnnotatedImage) -> list[float]:
         if annotation.get("bbox") in (None, "", [], [0, 0, 0, 0]) and self._segmentation(annotation):
             return segmentation_box(self._mask(annotation, image))
         try:
@@ -126,7 +114,7 @@ class CocoFile:
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise self._fault(annotation, f"`segmentation` cannot be read: {error}") from None
 
-    def _mask(self, annotation: Annotation, image: CocoImage) -> Segmentation:
+    def _mask(self, annotation: Annotation, image: AnnotatedImage) -> Segmentation:
         if not (segmentation := self._segmentation(annotation)):
             return [box_polygon(*self._box(annotation, image))]
         try:
@@ -134,11 +122,11 @@ class CocoFile:
         except ValueError as fault:
             raise self._fault(annotation, str(fault)) from None
 
-    def _keypoints(self, image: CocoImage) -> np.ndarray:
+    def _keypoints(self, image: AnnotatedImage) -> np.ndarray:
         """An object without keypoints has all of them invisible."""
         absent = [0] * (3 * self._keypoint_count)
         try:
-            points = np.array([annotation.get("keypoints") or absent for annotation in image.annotations], np.float64)
+            points = np.array([annotation.get("keypoints") or absent for annotation in image.objects], np.float64)
             return points.reshape(len(points), self._keypoint_count, 3)
         except (TypeError, ValueError, OverflowError):
             raise BadFile(
@@ -147,18 +135,18 @@ class CocoFile:
 
     @cached_property
     def _keypoint_count(self) -> int:
-        given = (annotation.get("keypoints") for image in self.images for annotation in image.annotations)
+        given = (annotation.get("keypoints") for image in self.images for annotation in image.objects)
         points = next((points for points in given if points and isinstance(points, list)), [])
         return len(points) if points and isinstance(points[0], list) else len(points) // 3
 
 
 def id_key(identifier: Any) -> str:
-    """What ids are compared by. Exporters write one id as 7, 7.0 and "7" in the same file; "007" is another."""
+    """The form in which ids are compared. Exporters mix 7, 7.0 and "7" for one id, but "007" is a different id."""
     return str(int(identifier) if isinstance(identifier, float) and identifier.is_integer() else identifier)
 
 
 def read_json(path: Path, shape: Any = Any, expected: str = "cannot be read") -> Any:
-    """A JSON file within the size limit, as the type `shape`. `expected` tells the user of that shape."""
+    """Read a JSON file as the type `shape`. `expected` describes that shape to the user if the file has another."""
     text = read_text(path, MAX_JSON_BYTES)
     try:
         with collector_paused():
@@ -178,46 +166,38 @@ def read_coco(path: Path) -> CocoFile:
     """Read an annotation file. Single annotations are checked when `CocoFile.instances` reaches them."""
     expected = "not COCO annotations, which are an object with lists of `images`, `annotations` and `categories`"
     document = read_json(path, _AnnotatedDocument, expected)
+    annotations = document.get("annotations") or []
     try:
         images = {
-            id_key(entry["id"]): CocoImage(
-                entry["id"],
+            id_key(entry["id"]): AnnotatedImage(
                 str(entry.get("file_name") or entry.get("coco_url") or ""),
-                int(float(entry.get("height") or 0)),
-                int(float(entry.get("width") or 0)),
+                height=int(float(entry.get("height") or 0)),
+                width=int(float(entry.get("width") or 0)),
+                id=entry["id"],
             )
             for entry in _entries(document, "images", path)
         }
     except (TypeError, ValueError, OverflowError):
         raise BadFile(f"{path}: an image's `width` and `height` must be numbers") from None
     try:
-        for annotation in document.get("annotations") or ():
+        for annotation in annotations:
             if image := images.get(id_key(annotation["image_id"])):  # subsets often keep every annotation
-                image.annotations.append(annotation)
+                image.objects.append(annotation)
     except KeyError:
         raise BadFile(f"{path}: an annotation has no `image_id`") from None
-    if document.get("annotations") and not any(image.annotations for image in images.values()):
+    if annotations and not any(image.objects for image in images.values()):
         raise BadFile(f"{path}: no annotation's `image_id` is the `id` of one of its images")
-    if _is_normalised(document.get("annotations") or []):
+    if _is_normalised(annotations):
         raise BadFile(f"{path}: every `bbox` lies between 0 and 1, but COCO's are in pixels")
     categories = _entries(document, "categories", path)
     if not any(isinstance(category["id"], str) for category in categories):
         categories.sort(key=lambda category: category["id"])
-    used = (id_key(annotation.get("category_id")) for annotation in document.get("annotations") or ())
+    used = (id_key(annotation.get("category_id")) for annotation in annotations)
     placeholder_id = categories.pop(0)["id"] if categories and _is_placeholder(categories, used) else None
     if not categories:
         raise BadFile(f"{path}: `categories` is empty")
-    return CocoFile(
-        path,
-        list(images.values()),
-        [category["id"] for category in categories],
-        [
-            str(category["id"] if category.get("name") in (None, "") else category["name"]).strip()
-            for category in categories
-        ],
-        {id_key(category["id"]): index for index, category in enumerate(categories)},
-        placeholder_id,
-    )
+    names = [str(each["id"] if each.get("name") in (None, "") else each["name"]).strip() for each in categories]
+    return CocoFile(path, names, list(images.values()), [each["id"] for each in categories], placeholder_id)
 
 
 def _entries(document: dict[str, Any], key: str, path: Path) -> list[dict[str, Any]]:

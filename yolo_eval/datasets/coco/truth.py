@@ -1,10 +1,10 @@
-"""The truth that the COCO protocol scores against, and the ids that predictions go by."""
+"""The ground truth that the COCO protocol scores against, and the image and category ids of saved predictions."""
 
 import itertools
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,16 +21,16 @@ from yolo_eval.datasets.coco.checks import (
     report_odd_objects,
     same_classes,
 )
-from yolo_eval.datasets.coco.document import CocoFile, Id, id_key, read_coco
-from yolo_eval.datasets.coco.matching import category_classes, entries_of, renumbered
+from yolo_eval.datasets.coco.document import CocoFile, id_key, read_coco
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.files.reading import BadFile, collector_paused, some
+from yolo_eval.datasets.labels.annotations import AnnotatedImage, Id, with_classes
 from yolo_eval.datasets.options import DataOptions
 from yolo_eval.datasets.outlines import polygon_area
 
 # COCO numbered 91 categories and annotated 80.
 COCO_CATEGORY_IDS = tuple(sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83}))
-# Its own splits. The folder `train2017` is left out, because YOLOv5 numbers coco128's classes by index.
+# The names of COCO's own splits. The folder `train2017` is left out, because YOLOv5 numbers coco128's classes by index.
 _COCO_SPLIT = re.compile(r"(val|test|test-dev)201[457](\.txt)?|train201[47]\.txt")
 
 
@@ -40,31 +40,70 @@ class CocoTruth:
 
     instances: dict[str, Instances]  # by `Sample.key`
     ids: CocoIds
-    marked_ignore: int = 0  # how many of the objects have `ignore: 1`, which the protocol does not read
+    marked_ignore: int = 0  # how many of the objects have `ignore: 1`, which the protocol disregards
 
 
 def coco_truth(dataset: Dataset, options: DataOptions, *, masks: bool = False, keypoints: bool = False) -> CocoTruth:
-    """From the JSON that the user named, else the split's own if it fits the images and labels, else the labels.
+    """The truth that the dataset's reader offers, which comes from a COCO JSON, or else one built from the labels.
 
     For `masks`, the dataset must have been loaded with its outlines. `keypoints` need a JSON.
     """
     with collector_paused():
-        for truth in _json_truths(dataset, options, masks, keypoints):
-            doubt = disagreement(truth.ids.annotations, truth.instances, dataset)
-            if doubt and not (dataset.coco or _is_coco(dataset)):  # published figures are defined by COCO's own JSON
-                _decline(f"{doubt}. To use it all the same, give it as --annotations")
-                continue
-            if doubt:
-                # Conversions of COCO's masks keep one part of an object that has several, which shrinks its box.
-                is_usual = _is_coco(dataset) and same_classes(truth.instances, dataset)
-                code = None if is_usual else "annotations-differ"
-                notice(f"{doubt}. The table follows the label files, and the COCO figures the JSON", code=code)
-            report_odd_objects(truth.ids.annotations, truth.instances, truth.marked_ignore, dataset)
+        if dataset.reader and (truth := dataset.reader.coco_truth(dataset, options, masks, keypoints)):
             return truth
         if keypoints:
             raise InputError("keypoints are scored against a COCO JSON; give it as --annotations")
         instances = {sample.key: _from_labels(sample, masks) for sample in dataset.samples}
     return CocoTruth(instances, CocoIds(_image_ids(list(instances)), _default_category_ids(dataset), None))
+
+
+def named_truth(
+    coco: CocoFile,
+    entries: Mapping[str, AnnotatedImage],
+    dataset: Dataset,
+    options: DataOptions,
+    masks: bool,
+    keypoints: bool,
+) -> CocoTruth:
+    """The truth of the JSON that the user named. `entries` holds each sample's entry, by its path."""
+    truth = _from_json(coco, entries, dataset, options, masks, keypoints)
+    return _reported(truth, dataset, disagreement(coco.path, truth.instances, dataset))
+
+
+def nearby_truth(dataset: Dataset, options: DataOptions, masks: bool, keypoints: bool) -> CocoTruth | None:
+    """The truth of the first JSON near the dataset that has the same images, classes and objects as its labels."""
+    for path in nearby_annotations(dataset.root, dataset.sources):
+        try:
+            coco = read_coco(path)
+            truth = _from_json(coco, entries_of(coco, dataset.samples), dataset, options, masks, keypoints)
+            difference = disagreement(path, truth.instances, dataset)
+            if difference and not _is_coco(dataset):  # published figures are defined by COCO's own JSON
+                raise BadFile(f"{difference}. To use it all the same, give it as --annotations")
+            return _reported(truth, dataset, difference)
+        except InputError as error:
+            notice(f"Not used for the COCO figures: {error}", code="annotations-not-used")
+    return None
+
+
+def _reported(truth: CocoTruth, dataset: Dataset, difference: str | None) -> CocoTruth:
+    """Tell the user where the COCO figures will count other objects than the table does."""
+    if difference:
+        # Conversions of COCO's masks keep one part of an object that has several, which shrinks its box.
+        is_usual = _is_coco(dataset) and same_classes(truth.instances, dataset)
+        code = None if is_usual else "annotations-differ"
+        notice(f"{difference}. The table follows the label files, and the COCO figures the JSON", code=code)
+    report_odd_objects(truth.ids.annotations, truth.instances, truth.marked_ignore, dataset)
+    return truth
+
+
+def entries_of(coco: CocoFile, samples: Sequence[Sample]) -> dict[str, AnnotatedImage]:
+    """Each sample's entry, by its path. Raises `BadFile` unless the JSON has every image, at its true size."""
+    entries = coco.match_images([sample.path for sample in samples])
+    if missing := [sample.path for sample in samples if sample.path not in entries]:
+        raise BadFile(f"{coco.path}: lacks {len(missing)} of the {len(samples)} images scored: {some(missing, 3)}")
+    for sample in samples:
+        coco.check_size(entries[sample.path], sample.path, sample.height, sample.width)
+    return entries
 
 
 def nearby_annotations(root: Path, sources: Sequence[Path]) -> list[Path]:
@@ -81,8 +120,8 @@ def nearby_annotations(root: Path, sources: Sequence[Path]) -> list[Path]:
 
 
 def scored_categories(coco: CocoFile, dataset: Dataset, options: DataOptions) -> tuple[Ints, list[Id]]:
-    """The class that each category is scored as, or -1; and each of the dataset's classes' category id."""
-    classes = category_classes(coco, dataset.names, options)
+    """The class that each category is scored as (or -1), and the category id of each of the dataset's classes."""
+    classes = coco.match_classes(dataset.names, options)
     if not options.single_cls and (lacking := sorted(dataset.labelled_classes() - set(classes.tolist()))):
         raise BadFile(f"{coco.path}: has no category for {some(dataset.names[index] for index in lacking)}")
     own = dict(reversed(list(zip(classes.tolist(), coco.category_ids, strict=True))))  # a class's first category
@@ -92,39 +131,28 @@ def scored_categories(coco: CocoFile, dataset: Dataset, options: DataOptions) ->
         for number in itertools.count(max(len(dataset.names), COCO_CATEGORY_IDS[-1] + 1))
         if str(number) not in taken
     )
+    # A class that the JSON lacks keeps its usual id, unless one of the JSON's categories has taken that.
     usual = enumerate(_default_category_ids(dataset))
     ids = [own[at] if at in own else next(spare) if str(number) in taken else number for at, number in usual]
-    if dataset.selected is not None:
-        classes = np.where(np.isin(classes, list(dataset.selected)), classes, -1)
-    return np.minimum(classes, 0) if options.single_cls else classes, ids
+    return dataset.as_scored(classes, options.single_cls), ids
 
 
-def _json_truths(dataset: Dataset, options: DataOptions, masks: bool, keypoints: bool) -> Iterator[CocoTruth]:
-    """That of the JSON that the user named, else of each one nearby that has the images and classes scored."""
-    if dataset.coco:
-        yield _from_json(dataset.coco, dataset, options, masks, keypoints)
-        return
-    for path in nearby_annotations(dataset.root, dataset.sources):
-        try:
-            yield _from_json(read_coco(path), dataset, options, masks, keypoints)
-        except InputError as error:
-            _decline(str(error))
-
-
-def _decline(reason: str) -> None:
-    notice(f"Not used for the COCO figures: {reason}", code="annotations-not-used")
-
-
-def _from_json(coco: CocoFile, dataset: Dataset, options: DataOptions, masks: bool, keypoints: bool) -> CocoTruth:
-    known = dataset.coco_images or entries_of(coco, dataset.samples)
-    entries = {sample.key: known[sample.key] for sample in dataset.samples}
+def _from_json(
+    coco: CocoFile,
+    entries_by_path: Mapping[str, AnnotatedImage],
+    dataset: Dataset,
+    options: DataOptions,
+    masks: bool,
+    keypoints: bool,
+) -> CocoTruth:
+    entries = {sample.key: entries_by_path[sample.path] for sample in dataset.samples}
     classes, category_ids = scored_categories(coco, dataset, options)
     if masks:
         coco.require("segmentation")
     if keypoints:
         coco.require("keypoints")
     instances = {
-        key: renumbered(coco.instances(entry, masks=masks, keypoints=keypoints), classes)
+        key: with_classes(coco.instances(entry, masks=masks, keypoints=keypoints), classes)
         for key, entry in entries.items()
     }
     ids = CocoIds({key: entry.id for key, entry in entries.items()}, category_ids, coco.path)
@@ -133,20 +161,24 @@ def _from_json(coco: CocoFile, dataset: Dataset, options: DataOptions, masks: bo
 
 def _from_labels(sample: Sample, masks: bool) -> Instances:
     low, high = np.hsplit(label_corners(sample), 2)
-    boxes, crowd = np.hstack([low, high - low]), np.zeros(len(low), bool)
+    boxes = np.hstack([low, high - low])
+    objects = sample.labels.replace(
+        boxes=boxes, masks=None, areas=boxes[:, 2] * boxes[:, 3], crowd=np.zeros(len(low), bool)
+    )
     if not masks:
-        return Instances(boxes, sample.labels.classes, areas=boxes[:, 2] * boxes[:, 3], crowd=crowd)
+        return objects
     if sample.labels.masks is None:
         raise ValueError("masks need a dataset that was loaded with outlines=True")
-    polygons = [np.asarray(outline) * [sample.width, sample.height] for outline in sample.labels.masks]
-    areas = np.array([polygon_area(polygon) for polygon in polygons])
-    return Instances(
-        boxes, sample.labels.classes, masks=[[p.ravel().tolist()] for p in polygons], areas=areas, crowd=crowd
-    )
+    # A label file's outline is one normalised polygon. Other formats give a list of polygons in pixels.
+    size = [sample.width, sample.height]
+    outlines = [
+        [(each * size).ravel().tolist()] if isinstance(each, np.ndarray) else each for each in sample.labels.masks
+    ]
+    return objects.replace(masks=outlines, areas=np.array([sum(map(polygon_area, parts)) for parts in outlines]))
 
 
 def _image_ids(keys: Sequence[str]) -> dict[str, Id]:
-    """As in YOLOv5, a numeric stem is a number; but `01` and `1` stay apart."""
+    """As in YOLOv5, a stem of digits becomes a number, unless that would give `01` and `1` the same id."""
     ids: dict[str, Id] = {key: int(key) if key.isascii() and key.isdecimal() else key for key in keys}
     uses = Counter(ids.values())
     return {key: identifier if uses[identifier] == 1 else key for key, identifier in ids.items()}

@@ -1,4 +1,4 @@
-"""Finding each image's label file, and making a sample of the two."""
+"""Finding each image's label file, and reporting the images and files that have no partner."""
 
 import os
 import re
@@ -8,18 +8,22 @@ from pathlib import Path
 
 import numpy as np
 
-from yolo_eval.core.records import Floats, Instances, Sample
-from yolo_eval.datasets.files.headers import Header
+from yolo_eval.core.console import notice, warn
+from yolo_eval.core.records import Floats, Instances
+from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.files.listing import is_clutter, is_image
 from yolo_eval.datasets.files.locate import Spellings, loosely
-from yolo_eval.datasets.files.reading import BadFile
+from yolo_eval.datasets.files.reading import BadFile, read_bytes, some
+from yolo_eval.datasets.labels.reader import LabelRequest, warn_of_empty_boxes
 from yolo_eval.datasets.outlines import box_polygon
+from yolo_eval.datasets.scan import scan_images
 from yolo_eval.datasets.yolo.pose_rows import count_keypoint_values
-from yolo_eval.datasets.yolo.rows import parse_labels, read_labels
+from yolo_eval.datasets.yolo.rows import MAX_LABEL_BYTES, parse_labels
 
 _IMAGES, _LABELS = f"{os.sep}images{os.sep}", f"{os.sep}labels{os.sep}"
 CLASS_LIST = re.compile(r"_?(classes|(class_?)?names|label(s|_?list|_?map))\.txt|.+\.(names|labels)", re.IGNORECASE)
 _SAMPLED_IMAGES = 128
+_USUAL_BACKGROUND_SHARE = 0.2  # with more unlabelled images than this, some label files may have been lost
 _OTHER_TEXT = re.compile(r"(readme.*|licen[sc]e|train|val(id)?|test)\.txt", re.IGNORECASE)
 
 
@@ -42,15 +46,11 @@ def _is_label_file(name: str) -> bool:
 
 
 class LabelFiles:
-    """The label files of a split. With `class_count` None, no class is out of range.
+    """The label files of a split whose classes are `names`."""
 
-    With `keypoint_values` None, the files show whether their rows hold keypoints.
-    """
-
-    def __init__(
-        self, images: Sequence[str], class_count: int | None, outlines: bool, keypoint_values: int | None
-    ) -> None:
-        self._class_count, self._outlines = class_count, outlines
+    def __init__(self, request: LabelRequest, names: Sequence[str]) -> None:
+        self._request, images = request, request.images
+        self._class_count = None if request.options.single_cls else len(names)
         self._disk = Spellings()
         self._folders: dict[str, tuple[str, frozenset[str]]] = {}  # by image folder; see `_choose_folder`
         self._follows_links = False
@@ -58,38 +58,70 @@ class LabelFiles:
         if not self.exist:  # images that are linked one by one may have left their labels behind
             self._follows_links = True
             self.exist = any(map(self._find, images))
-        if keypoint_values is None:
-            files = list(filter(None, map(self._find, images[:: len(images) // _SAMPLED_IMAGES + 1])))
-            keypoint_values = count_keypoint_values(
-                files or list(islice(filter(None, map(self._find, images)), _SAMPLED_IMAGES))
-            )
-        self._keypoint_values = keypoint_values
-        self.unlabelled: list[str] = []
-        self.empty_boxes: dict[str, int] = {}  # by label file
+        stated = request.keypoint_values
+        self._keypoint_values = count_keypoint_values(self._some_files()) if stated is None else stated
+        self._unlabelled: list[str] = []
+        self._empty_boxes: dict[str, int] = {}  # by label file
         self._read: set[str] = set()
-        self.has_polygons = self.has_boxes = False  # among the rows read for their outlines
+        self._has_polygons = self._has_boxes = False  # among the rows whose outlines were asked for
 
-    def sample(self, path: str, key: str, header: Header) -> Sample:
-        if file := self._find(path):
+    def scan(self, dataset: Dataset) -> Dataset:
+        """Fill `dataset` with the images and their labels."""
+        dataset = scan_images(dataset, self._request.images, self._read_labels, self._request.options)
+        if self.exist:
+            self._report_unpaired(len(dataset))
+        warn_of_empty_boxes(self._empty_boxes)
+        if self._has_boxes and self._has_polygons:
+            warn("some labels are boxes, not polygons; their masks are rectangles", code="boxes-as-masks")
+        return dataset
+
+    @property
+    def lack_masks(self) -> bool:
+        """Whether the scan was asked for outlines and found only boxes."""
+        return self._has_boxes and not self._has_polygons
+
+    def _some_files(self) -> list[str]:
+        """Label files from across the split, or the first few if none of the sampled images has one."""
+        images = self._request.images
+        spread = list(filter(None, map(self._find, images[:: len(images) // _SAMPLED_IMAGES + 1])))
+        return spread or list(islice(filter(None, map(self._find, images)), _SAMPLED_IMAGES))
+
+    def _read_labels(self, image: str, _height: int, _width: int) -> Instances:
+        if file := self._find(image):
             self._read.add(file)
-            rows, polygons, empty_count = read_labels(file, self._class_count, self._outlines, self._keypoint_values)
-            if empty_count:
-                self.empty_boxes[file] = empty_count
         else:
-            self._require_background(path)
-            rows, polygons, _ = parse_labels(b"", path, None)
-            self.unlabelled.append(path)
-        outlines = list(map(self._outline, rows, polygons)) if self._outlines else None
-        return Sample(
-            path, key, header.height, header.width, Instances(rows[:, 1:], rows[:, 0].astype(np.int64), masks=outlines)
+            self._require_background(image)
+            self._unlabelled.append(image)
+        content, source = (read_bytes(file, MAX_LABEL_BYTES), file) if file else (b"", image)
+        labels, empty_count = parse_labels(
+            content, source, self._class_count, self._request.outlines, self._keypoint_values
         )
+        if empty_count:
+            self._empty_boxes[source] = empty_count
+        if labels.masks is None:
+            return labels
+        return labels.replace(masks=list(map(self._outline, labels.boxes, labels.masks)))
 
-    def bare_folders(self) -> list[str]:
-        """The image folders that have no label files at all."""
-        return [image_folder for image_folder, (_, names) in self._folders.items() if not names]
+    def _report_unpaired(self, image_count: int) -> None:
+        if bare := [image_folder for image_folder, (_, names) in self._folders.items() if not names]:
+            notice(
+                f"These folders have no label files, so their images count as background: {some(bare, 3)}",
+                code="images-without-labels",
+            )
+        if strays := self._files_without_images():
+            notice(
+                f"Label files without an image of the same name are not scored ({len(strays)}): {some(strays, 1)}",
+                code="labels-without-images",
+            )
+        if len(self._unlabelled) > (0 if strays else _USUAL_BACKGROUND_SHARE * image_count):
+            notice(
+                f"{len(self._unlabelled)} of {image_count} images have no label file, and count as background. "
+                f"There is no {label_path(min(self._unlabelled))}, for one.",
+                code="images-without-labels",
+            )
 
-    def strays(self) -> list[str]:
-        """After the scan: the label files whose image is gone, misnamed, or in a format that is not read."""
+    def _files_without_images(self) -> list[str]:
+        """The label files whose image is gone, misnamed, or in a format that is not read."""
         strays = []
         for image_folder, (folder, names) in self._folders.items():
             unread = [name for name in names if folder + name not in self._read and _is_label_file(name)]
@@ -105,16 +137,16 @@ class LabelFiles:
         if folder and os.path.isfile(beside) and os.path.getsize(beside):
             raise BadFile(f"{beside}: lies beside its image, but the other labels are in {folder}; move or delete it")
 
-    def _outline(self, row: Floats, polygon: Floats | None) -> Floats:
+    def _outline(self, box: Floats, polygon: Floats | None) -> Floats:
         if polygon is not None:
-            self.has_polygons = True
+            self._has_polygons = True
             return polygon
-        self.has_boxes = True
-        _, x, y, width, height = row.tolist()
+        self._has_boxes = True
+        x, y, width, height = box.tolist()
         return np.array(box_polygon(x - width / 2, y - height / 2, width, height), np.float32).reshape(4, 2)
 
     def _find(self, image: str) -> str | None:
-        """The label file, also where its name matches only as Windows and macOS compare names (`1.TXT`)."""
+        """An image's label file. Its name may differ in ways that Windows and macOS ignore, as `1.TXT` does."""
         if self._follows_links and os.path.islink(image):
             image = os.path.realpath(image)
         image_folder, _, name = image.rpartition(os.sep)
@@ -131,7 +163,11 @@ class LabelFiles:
         return None
 
     def _choose_folder(self, image_folder: str) -> tuple[str, frozenset[str]]:
-        """YOLOv5's folder, else that of `Images`, of a linked folder's original, or the images' own; and its names."""
+        """The folder that holds these images' labels, and the names in it.
+
+        YOLOv5's rule is tried on the path as given, with `Images` in lower case, and with links resolved. Failing
+        those, the labels may lie beside the images.
+        """
         in_lower_case = re.sub(re.escape(_IMAGES), lambda _: _IMAGES, image_folder + os.sep, flags=re.IGNORECASE)
         original = os.path.realpath(image_folder) if os.path.isdir(image_folder) else image_folder
         without_labels: tuple[str, frozenset[str]] = "", frozenset()

@@ -1,4 +1,4 @@
-"""Whether long label rows are polygons or boxes with keypoints, where no `kpt_shape` says so.
+"""Deciding whether long label rows are polygons or boxes with keypoints, when the YAML has no `kpt_shape`.
 
 One row often fits both readings, so a sample of the whole split decides.
 """
@@ -20,7 +20,7 @@ _MOST = 0.75  # some boxes overhang their image, and some polygons cross themsel
 
 
 def count_keypoint_values(files: Sequence[str]) -> int:
-    """How many values follow the box in the rows of `files`; 0 for boxes and polygons. Raises where both fit."""
+    """How many values follow the box in the rows of `files`, or 0 for boxes and polygons. Raises if both fit."""
     rows: list[list[float]] = []
     first_file = ""
     for file in files:
@@ -50,7 +50,7 @@ def count_keypoint_values(files: Sequence[str]) -> int:
 
 
 def _long_rows(file: str) -> Iterator[list[float]]:
-    """The rows that are long enough for a polygon, less their class. Faults are left for the scan to report."""
+    """The rows that are long enough for a polygon, without their class. Faults are left for the scan to report."""
     with suppress(BadFile):
         for line in read_text(file, MAX_LABEL_BYTES).splitlines()[:100]:
             with suppress(ValueError):
@@ -65,13 +65,13 @@ def _starts_with_box(values: Floats) -> Floats:
 
 
 def _is_outline(row: Floats) -> bool:
-    """Whether the points go once round a shape, with no leap to the second, which in a box would be its size."""
+    """Whether the points go once round a shape. In a pose row the second pair is a size, which shows as a leap."""
     points = row[::2] + 1j * row[1::2]
     edges = np.roll(points, -1) - points
     # Any three points make a triangle, so they prove nothing.
     if len(points) < 4 or np.abs(edges[:2]).max() > 2 * np.abs(edges[2:]).max():
         return False
-    if ((points.real <= 0) & (points.imag <= 0)).any():  # where keypoints without a label are put
+    if ((points.real <= 0) & (points.imag <= 0)).any():  # unlabelled keypoints are written as 0, 0
         return False
     edges = edges[edges != 0]
     return round(abs(np.angle(np.roll(edges, -1) / edges).sum()) / (2 * np.pi)) == 1

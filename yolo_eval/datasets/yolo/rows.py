@@ -4,17 +4,17 @@ import math
 import re
 import struct
 from array import array
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import starmap
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 
-from yolo_eval.core.records import Floats
+from yolo_eval.core.records import Floats, Instances
 from yolo_eval.core.text import decode_text
-from yolo_eval.datasets.files.reading import MIB, BadFile, read_bytes
+from yolo_eval.datasets.files.reading import MIB, BadFile
 
 MAX_LABEL_BYTES = 16 * MIB
 SLACK = 0.01  # converters' rounding puts coordinates this far outside the image
@@ -29,25 +29,13 @@ _BLANKS_TO_COMMAS = bytes.maketrans(b" \t", b",,")
 _SEPARATORS = str.maketrans(',;"\ufeff\x1a', "     ")  # the last two are what joining files on Windows leaves
 
 
-class Labels(NamedTuple):
-    """One file's labels."""
-
-    rows: Floats  # (L, 5) float32 class, cx, cy, w, h
-    polygons: list[Floats | None]  # empty unless asked for; per row (n, 2) float32, or None for a box
-    empty_count: int  # of the rows that were dropped for having no width or no height
-
-
-def read_labels(path: str, class_count: int | None, with_polygons: bool = False, keypoint_values: int = 0) -> Labels:
-    """The labels of a file; see `parse_labels`."""
-    return parse_labels(read_bytes(path, MAX_LABEL_BYTES), path, class_count, with_polygons, keypoint_values)
-
-
 def parse_labels(
     content: bytes, source: str, class_count: int | None, with_polygons: bool = False, keypoint_values: int = 0
-) -> Labels:
-    """Raises `BadFile` at the first bad row. With `class_count` None, no class is out of range.
+) -> tuple[Instances, int]:
+    """A file's labels, and how many rows were dropped for having no width or no height. Raises `BadFile` for a bad row.
 
-    With `keypoint_values`, a long row is a box and that many values, which are passed over.
+    If `class_count` is None, no class is out of range. With `with_polygons`, each mask is (n, 2) points, or None for a
+    box. With `keypoint_values`, a long row is a box followed by that many values, which are ignored.
     """
     polygons: dict[int, Floats] = {}
     empty_count = 0
@@ -64,11 +52,11 @@ def parse_labels(
             boxes.append(box)
     rows = list(starmap(_pack_row, boxes))  # so that duplicates are found as float32 without a NumPy call per file
     table = np.ndarray((len(rows), 5), np.float32, bytearray().join(rows))
-    kept: Iterable[int] = range(len(rows))
+    masks = list(map(polygons.get, range(len(rows)))) if with_polygons else None
+    labels = Instances(table[:, 1:], table[:, 0].astype(np.int64), masks=masks)
     if len(set(rows)) < len(rows):
-        kept = np.unique(table, axis=0, return_index=True)[1].tolist()  # sorted by value, as YOLOv5's loader has them
-        table = table[list(kept)]
-    return Labels(table, [polygons.get(index) for index in kept] if with_polygons else [], empty_count)
+        labels = labels[np.unique(table, axis=0, return_index=True)[1]]  # sorted by value, as in YOLOv5's loader
+    return labels, empty_count
 
 
 def _as_json(content: bytes) -> bytes:
@@ -99,7 +87,7 @@ def _checked_rows(
 
 
 def row_numbers(line: str) -> list[float]:
-    """The numbers on a line, whatever separates them. Raises `ValueError` for a field that is none."""
+    """The numbers on a line, whatever separates them. Raises `ValueError` for a field that is not a number."""
     line = line.partition("#")[0]
     if "," not in line:
         try:
@@ -137,10 +125,9 @@ def _shape(coordinates: list[float]) -> tuple[list[float], list[float] | None]:
     count = len(coordinates)
     if count < 4 or count % 2:
         amount = "too few fields" if count < 4 else "an even number of fields"
-        hint = ". Remove any confidence, track id or angle; keypoints need `kpt_shape` in the YAML" * (count > 4)
-        raise ValueError(
-            f"{amount} ({count + 1}); a row is `class cx cy w h`, or a class and at least three points{hint}"
-        )
+        hint = ". Remove any confidence, track id or angle; keypoints need `kpt_shape` in the YAML"
+        fault = f"{amount} ({count + 1}); a row is `class cx cy w h`, or a class and at least three points"
+        raise ValueError(fault + hint if count > 4 else fault)
     if not math.isfinite(sum(coordinates)):
         raise ValueError("a coordinate is NaN or infinite")
     xs, ys = sorted(coordinates[::2]), sorted(coordinates[1::2])  # quicker than `min` and `max`, or NumPy

@@ -23,7 +23,7 @@ def check_planned_outputs(settings: Settings, kind: Kind, dataset: Dataset) -> N
     folder, names = settings.project_dir / settings.name, output_names(settings, kind)
     images = [sample.path for sample in dataset.samples]
     protect(images)  # other ranks may be the ones that open them
-    searched = () if dataset.labels_from_json else dataset.sources  # a JSON picks its own images
+    searched = dataset.searched
     if settings.plots:
         refuse_searched_folder(planned_place(settings), searched, "pictures")
     if settings.task == "study":

@@ -1,5 +1,5 @@
 import pytest
-from colour_classifier import labels_of, make_images
+from dataset_builders import labels_of, make_images
 
 from yolo_eval import InputError
 from yolo_eval.core.settings import Settings

@@ -1,0 +1,45 @@
+"""A COCO JSON that the user named. It gives the labels too, unless the dataset has YOLO label files."""
+
+from yolo_eval.core.records import Instances
+from yolo_eval.datasets.coco.document import CocoFile, read_coco
+from yolo_eval.datasets.coco.truth import CocoTruth, entries_of, named_truth, scored_categories
+from yolo_eval.datasets.dataset import Dataset
+from yolo_eval.datasets.labels.annotation_reader import AnnotationReader
+from yolo_eval.datasets.labels.annotations import AnnotatedImage
+from yolo_eval.datasets.labels.reader import LabelRequest
+from yolo_eval.datasets.options import DataOptions
+from yolo_eval.datasets.yolo.label_files import LabelFiles
+
+
+class CocoLabels(AnnotationReader):
+    annotations: CocoFile
+
+    @staticmethod
+    def recognises(request: LabelRequest) -> bool:
+        return request.annotations is not None
+
+    def read_annotations(self) -> CocoFile:
+        assert self.request.annotations
+        return read_coco(self.request.annotations)
+
+    def read_objects(self, image: AnnotatedImage) -> Instances:
+        return self.annotations.instances(image, masks=self.request.outlines)
+
+    def load(self, dataset: Dataset) -> Dataset:
+        # Label files count only where the YAML says what their class numbers mean.
+        if self.request.names and (files := LabelFiles(self.request, dataset.names)).exist:
+            labelled = files.scan(dataset)
+            if not files.lack_masks:
+                # A JSON that does not fit is better refused before the run than after it.
+                scored_categories(self.annotations, labelled, self.request.options)
+                self.entries = entries_of(self.annotations, labelled.samples)
+                return labelled
+        if self.request.outlines and self.request.images:
+            self.annotations.require("segmentation")
+        return super().load(dataset)
+
+    def report_empty_boxes(self) -> None:
+        """`named_truth` reports them instead, because the COCO figures still count them."""
+
+    def coco_truth(self, dataset: Dataset, options: DataOptions, masks: bool, keypoints: bool) -> CocoTruth:
+        return named_truth(self.annotations, self.entries, dataset, options, masks, keypoints)

@@ -1,0 +1,127 @@
+"""Annotations that name their images and classes, and how those names are joined to a dataset's."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from yolo_eval.core.records import Bools, Floats, Instances, Ints
+from yolo_eval.datasets.classes import join_names
+from yolo_eval.datasets.files.names import ImageIndex, Parts, best, name_parts, spelling_rank, without_suffix
+from yolo_eval.datasets.files.reading import BadFile, some
+from yolo_eval.datasets.options import DataOptions
+
+Id = int | str
+
+
+@dataclass(frozen=True, slots=True)
+class AnnotatedImage:
+    """An image as the annotations list it."""
+
+    file_name: str  # a name or a path from any machine; COCO's may be empty
+    objects: list[Any] = field(default_factory=list, repr=False)  # unchecked, in whatever form suits the reader
+    height: int = 0  # 0 where it is not stated
+    width: int = 0
+    id: Id = ""  # in formats that have ids
+
+
+@dataclass(frozen=True)
+class Annotations:
+    """The images and classes that an annotation file, or a folder of them, lists."""
+
+    path: Path
+    names: Sequence[str]
+    images: Sequence[AnnotatedImage] = field(repr=False)
+    category_ids: Sequence[Id] = ()  # one for each name, in formats that number their classes
+    placeholder_id: Id | None = None  # of a category that is listed but is not a class
+
+    def match_images(self, paths: Sequence[str]) -> dict[str, AnnotatedImage]:
+        """The entry for each path that has one. The stem must agree, and so must folders that tell entries apart."""
+        entries = [(_stem_parts(image.file_name), image) for image in self.images]
+        shared = _shared_length([parts[:0:-1] for parts, _ in entries])  # the folders that every entry lies under
+        matches = self._match(paths, ImageIndex((parts[: len(parts) - shared], image) for parts, image in entries))
+        stems = [(parts[:1], image) for parts, image in entries]
+        if matches or len(set(map(os.path.dirname, paths))) > 1 or len({stem for stem, _ in stems}) < len(stems):
+            return matches
+        return self._match(paths, ImageIndex(stems))  # the images were gathered into one folder
+
+    def _match(self, paths: Sequence[str], index: ImageIndex[AnnotatedImage]) -> dict[str, AnnotatedImage]:
+        """Each path chooses its closest entry, and then each entry chooses among the paths that chose it."""
+        pairs_by_entry: dict[int, list[tuple[str, AnnotatedImage]]] = defaultdict(list)
+        for path in paths:
+            if closest := best([(path, image) for image in index.agreeing(_stem_parts(path))], _closeness):
+                if len(closest) > 1:
+                    raise BadFile(f"{self.path}: several images are named {closest[0][1].file_name}")
+                pairs_by_entry[id(closest[0][1])] += closest
+        matches: dict[str, AnnotatedImage] = {}
+        for pairs in pairs_by_entry.values():
+            if len(closest := best(pairs, _closeness)) > 1:
+                files = some(path for path, _ in pairs)
+                raise BadFile(f"{self.path}: {pairs[0][1].file_name} may be any of {files}; give just its own folder")
+            matches.update(closest)
+        return matches
+
+    def check_size(self, image: AnnotatedImage, path: str, height: int, width: int) -> None:
+        """Annotations are in pixels, so they do not fit a resized or rotated copy of their image."""
+        if image.height and image.width and (image.height, image.width) != (height, width):
+            turned = " (after its EXIF orientation)" if (image.height, image.width) == (width, height) else ""
+            raise BadFile(
+                f"{path}: is {width} x {height} pixels{turned}, but {image.width} x {image.height} in {self.path.name}"
+            )
+
+    def match_classes(self, names: Sequence[str], options: DataOptions) -> Ints:
+        """Each category's index in the dataset's `names`, or -1. Only one list may have classes that the other lacks.
+
+        If both have, `--single-cls` makes every category class 0, and `--match-classes index` pairs them in order.
+        """
+        classes = join_names(self.names, names)
+        unknown = [name for name, index in zip(self.names, classes, strict=True) if index < 0]
+        if unknown and len(classes) - len(unknown) < len(names):
+            if options.single_cls and not options.classes:
+                return np.zeros(len(classes), np.int64)
+            if options.match_classes == "index" and len(self.category_ids) == len(names):
+                return np.arange(len(names))
+            unmatched = sorted(set(range(len(names))) - set(classes))
+            raise BadFile(
+                f"{self.path}: its categories {some(unknown)} are not among the dataset's names, and it lacks "
+                f"{some(names[index] for index in unmatched)}. Spell them alike"
+            )
+        return np.array(classes, np.int64)
+
+
+def _stem_parts(path: str) -> Parts:
+    """The suffix is ignored, because images are often converted after they were annotated."""
+    name, *folders = name_parts(path)
+    return (without_suffix(name), *folders)
+
+
+def _shared_length(sequences: Sequence[Sequence[str]]) -> int:
+    return sum(takewhile(bool, (len(set(column)) == 1 for column in zip(*sequences, strict=False))))
+
+
+def _closeness(pair: tuple[str, AnnotatedImage]) -> tuple[int, tuple[bool, bool]]:
+    """How well a file and an entry agree: in their folders first, then in suffix, then in case."""
+    path, image = pair
+    return _shared_length([_stem_parts(path), _stem_parts(image.file_name)]), spelling_rank(image.file_name, path)
+
+
+def with_classes(objects: Instances, classes: Ints) -> Instances:
+    """Replace each class `c` by `classes[c]`, and drop the objects for which that is -1."""
+    objects = objects.replace(classes=classes[objects.classes])
+    is_kept = objects.classes >= 0
+    return objects if is_kept.all() else objects[is_kept]
+
+
+def visible_objects(objects: Instances, height: int, width: int) -> tuple[Floats, Bools]:
+    """The corners of x, y, w, h boxes, clipped to the image, and which objects have an area there and are no crowd."""
+    left_top, sizes = objects.boxes[:, :2], objects.boxes[:, 2:]
+    corners = np.hstack([left_top, left_top + sizes]).clip(0, [width, height] * 2)
+    has_area = (corners[:, 2] > corners[:, 0]) & (corners[:, 3] > corners[:, 1])
+    return corners, has_area if objects.crowd is None else has_area & ~objects.crowd

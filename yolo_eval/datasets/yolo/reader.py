@@ -1,0 +1,41 @@
+"""YOLO's txt files, which are read where no annotations are named."""
+
+import os
+
+from yolo_eval.core.console import warn
+from yolo_eval.core.errors import InputError
+from yolo_eval.datasets.coco.truth import CocoTruth, nearby_annotations, nearby_truth
+from yolo_eval.datasets.dataset import Dataset
+from yolo_eval.datasets.files.reading import some
+from yolo_eval.datasets.labels.reader import LabelReader, LabelRequest
+from yolo_eval.datasets.options import DataOptions
+from yolo_eval.datasets.yolo.label_files import LabelFiles, label_path
+
+
+class YoloLabels(LabelReader):
+    @staticmethod
+    def recognises(request: LabelRequest) -> bool:
+        return request.annotations is None
+
+    def load(self, dataset: Dataset) -> Dataset:
+        files, images, options = LabelFiles(self.request, dataset.names), self.request.images, self.request.options
+        if not files.exist and any(map(os.path.exists, images)):  # missing images are the first thing to put right
+            fault = f"no image has a label file. For {images[0]} that would be {label_path(images[0])}{_hint(dataset)}"
+            if options.split != "test" and not options.saves_predictions:
+                raise InputError(f"{fault}. To get predictions without scores, add --save-txt or --save-json")
+            warn(f"{fault}. Every score in the table will be 0", code="no-labels")
+        dataset = files.scan(dataset)
+        if files.lack_masks:
+            raise InputError(
+                f"the labels of {some(dataset.sources)} are boxes, and masks need polygons{_hint(dataset)}"
+            )
+        return dataset
+
+    def coco_truth(self, dataset: Dataset, options: DataOptions, masks: bool, keypoints: bool) -> CocoTruth | None:
+        """Label files are often converted from a COCO JSON that still lies beside them."""
+        return nearby_truth(dataset, options, masks, keypoints)
+
+
+def _hint(dataset: Dataset) -> str:
+    nearby = nearby_annotations(dataset.root, dataset.sources)
+    return f". To take them from the COCO JSON, add --annotations {nearby[0]}" if nearby else ""
