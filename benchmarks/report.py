@@ -21,10 +21,11 @@ from yolo_eval.core.result import Result
 from yolo_eval.core.settings import Settings
 from yolo_eval.engine.validation import validate
 from yolo_eval.metrics.bootstrap import score_intervals
+from yolo_eval.metrics.detection.shapes import BOXES
 from yolo_eval.report.files.predictions import save_coco_json
 from yolo_eval.report.files.save import save_result
 from yolo_eval.report.html.page import save_report
-from yolo_eval.tasks.scoring import score_records
+from yolo_eval.tasks.scoring import ObjectScorer
 
 TARGET_MB, TARGET_SECONDS = 15, 2
 QUIET_FLAGS = ("disable-quic", "disable-background-networking", "disable-component-update", "disable-sync")
@@ -45,7 +46,7 @@ def multiplied(result: Result, images: int, scratch: Path) -> Result:
         scores = found.scores ** np.float32(random.uniform(0.8, 1.2))
         sample = dataclasses.replace(record.sample, path=str(link), key=str(number))
         records.append(ImageRecord(sample, Instances(boxes, classes, scores), record.labels))
-    return score_records(records, result.names, result.settings, None, masks=False)
+    return ObjectScorer("detect", [BOXES], result.settings, None).result(records, result.names)
 
 
 def time_call(work: str, call: Callable[[], object]) -> None:

@@ -27,7 +27,7 @@ def test_the_demo_runs_from_any_folder_and_scores_well(tmp_path, flags):
     )
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)
-    assert result["images"] == {"scored": 48, "skipped": []}
+    assert result["images"] == {"scored": 48, "background": 1, "skipped": []}
     assert result["metrics"]["map50"] > 0.8
 
 

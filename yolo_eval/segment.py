@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from yolo_eval.core.settings import KIND_DEFAULTS, Settings
 from yolo_eval.engine.evaluate import Data, Weights
-from yolo_eval.yolov5.run import result_of_call
+from yolo_eval.yolov5.run import run_as_yolov5
 
 if TYPE_CHECKING:
     from yolo_eval.yolov5.tuples import RunTuple
@@ -52,7 +52,4 @@ def run(
     With `model`, that live module is validated on `dataloader`, whose masks are an index map per image if `overlap`.
     As in YOLOv5, no hook of `callbacks` fires. `options` are our own settings, as in `yolo_eval.evaluate`.
     """
-    result = result_of_call("segment", locals() | {"callbacks": None})
-    from yolo_eval.yolov5.tuples import segmentation_tuple
-
-    return segmentation_tuple(result)
+    return run_as_yolov5("segment", ["boxes", "masks"], locals() | {"callbacks": None})

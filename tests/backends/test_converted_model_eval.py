@@ -78,13 +78,14 @@ def test_class_folders(model_eval, shared, exports):
 @pytest.mark.parametrize("labels", ["ids", "names and ids", "in the list"])
 def test_a_list_of_images_for_a_classifier(model_eval, shared, exports, tmp_path, labels):
     model, folder = exports / "classify.onnx", shared / "datasets/corn-cls/val"
-    records = validate(Settings(data=folder, weights=model, plots=False)).class_records
+    records = validate(Settings(data=folder, weights=model, plots=False)).records
     chosen = records[::-3]  # not in sorted order
     paths = [record.sample.path.removeprefix(f"{folder}/") for record in chosen]
-    ids = [str(record.label) for record in chosen]
+    ids = [str(record.labels.classes[0]) for record in chosen]
+    every_line = [f"{each.sample.path.removeprefix(f'{folder}/')} {each.labels.classes[0]}" for each in records]
     listed, label_lines = {
         "ids": (paths, ids),
-        "names and ids": (paths, [f"{each.sample.path.removeprefix(f'{folder}/')} {each.label}" for each in records]),
+        "names and ids": (paths, every_line),
         "in the list": (map(" ".join, zip(paths, ids, strict=True)), None),
     }[labels]
     (tmp_path / "list.txt").write_text("\n".join(listed))
@@ -93,7 +94,7 @@ def test_a_list_of_images_for_a_classifier(model_eval, shared, exports, tmp_path
         *("--model_file", model, "--dataset", folder, "--dataset_type", "user_define", "--data_list", "list.txt"),
         *(("--label_file", "labels.txt") if label_lines else ()),
     )
-    hits = sum(record.top_classes[0] == record.label for record in chosen)
+    hits = sum(record.detections.classes[0] == record.labels.classes[0] for record in chosen)
     assert (result["images"]["scored"], result["metrics"]["top1"]) == (len(chosen), pytest.approx(hits / len(chosen)))
     assert (tmp_path / result["settings"]["label_file"]).is_file()
 

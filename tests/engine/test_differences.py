@@ -79,7 +79,7 @@ def test_a_confident_box_on_an_unlabelled_image_is_a_background_false_positive(p
 def test_fp16_overflow_is_redone_in_fp32(plain, monkeypatch, capsys):
     monkeypatch.setattr(validation, "open_model", lambda s: Altered(overflow, "fp16") if s.half else open_model(s))
     result = validate(demo_settings(half=True))
-    assert (result.metrics, result.runtime["precision"]) == (plain.metrics, "fp32")
+    assert (result.metrics, [finding.code for finding in result.findings]) == (plain.metrics, ["overflow"])
     assert "again in FP32" in capsys.readouterr().err
 
 

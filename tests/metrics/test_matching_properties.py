@@ -8,7 +8,7 @@ from metric_cases import by_score, scenes
 
 from yolo_eval.core.records import Instances
 from yolo_eval.metrics import YOLO_IOUS, DetectionConfusion, DetectionCounts, YoloAP, ap_per_class, claim_images
-from yolo_eval.ops.matching import claim_labels, neighbours, true_positives
+from yolo_eval.ops.matching import best_overlaps, match_best_labels, neighbours, overlapping, true_positives
 
 SEEDS = range(24)
 
@@ -61,9 +61,10 @@ def test_matching(seed):
     found, truth = scene(seed)
     thresholds = (0.9, 0.05, 0.25, *YOLO_IOUS)
     for detections, labels, together in zip(found, truth, claim_images(found, truth), strict=True):
-        alone = claim_labels(detections, labels)
+        sides = detections.boxes, detections.classes, labels.boxes, labels.classes
+        alone, found_by = best_overlaps(*sides), match_best_labels(overlapping(*sides), len(labels), thresholds)
         np.testing.assert_equal((together.labels, together.ious), (alone.labels, alone.ious))
-        np.testing.assert_equal(true_positives(alone, thresholds), literal_hits(detections, labels, thresholds))
+        np.testing.assert_equal(true_positives(found_by, len(detections)), literal_hits(detections, labels, thresholds))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -143,7 +144,7 @@ def test_dense_scenes_are_exact_in_little_memory(side):
     boxes = np.hstack([corners, corners + side])
     found, truth = Instances(boxes[:3000], np.zeros(3000, int)), Instances(boxes[3000:], np.zeros(2000, int))
     tracemalloc.start()
-    claims = claim_labels(found, truth)
+    claims = best_overlaps(found.boxes, found.classes, truth.boxes, truth.classes)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4e6  # all pairs' IoUs alone would take 24 MB

@@ -21,8 +21,9 @@ def test_scores_equal_the_reference(reference_python, shared, tmp_path):
     for (found, truth), expected in zip(sets, pickle.loads((tmp_path / "scores").read_bytes()), strict=True):
         metric = YoloAP()
         metric.add(found, truth)
-        for name in ("precision", "recall", "f1", "ap"):
+        for name in ("precision", "recall", "f1"):
             np.testing.assert_allclose(getattr(metric.per_class(), name), expected[name], rtol=0, atol=1e-12)
+        np.testing.assert_array_equal(metric.per_class().ap, expected["ap"])  # or a tie may print another digit
         # The reference leaves out the false positives of an image without a match, so only the other columns compare.
         matrix = DetectionConfusion(3)(found, truth)["matrix"]
         np.testing.assert_equal(matrix[:, :3], expected["matrix"][:, :3])

@@ -6,14 +6,15 @@ import cv2
 import numpy as np
 from pycocotools import mask as coco_mask
 
-from yolo_eval.core.records import Claims, ClassRecord, ImageRecord, Instances, Placement, Sample
-from yolo_eval.core.result import ClassAccuracy, CocoIds, Confusion, Result, Speed
+from yolo_eval.backends.protocol import ModelInfo
+from yolo_eval.core.records import ImageRecord, Instances, Overlaps, Placement, Sample
+from yolo_eval.core.result import CocoIds, Speed
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.coco.truth import CocoTruth
 from yolo_eval.ops.boxes import corners_to_centres
 from yolo_eval.report.files.save import save_result
 from yolo_eval.report.plots.mosaics import PREVIEW_IMAGES, make_preview
-from yolo_eval.tasks.scoring import score_records
+from yolo_eval.tasks.registry import task_named
 
 HEIGHT, WIDTH = 240, 320
 NAMES = ["cat", "dog", "bird", "fish"]
@@ -64,11 +65,15 @@ def ellipses(boxes):
 def with_masks(each):
     """Every object becomes the ellipse in its box."""
     found, truth = (of.replace(masks=ellipses(of.boxes)) for of in (each.detections, each.labels))
-    ious = np.zeros((len(found), len(truth) + 1), np.float32)
-    if len(found) and len(truth):
-        ious[:, 1:] = coco_mask.iou(found.masks, truth.masks, [0] * len(truth))
-        ious[:, 1:] *= found.classes[:, None] == truth.classes
-    return ImageRecord(each.sample, found, truth, Claims(ious.argmax(axis=1) - 1, ious.max(axis=1)))
+    ious = np.zeros((len(found), len(truth)), np.float32)
+    if ious.size:
+        ious[:] = coco_mask.iou(found.masks, truth.masks, [0] * len(truth)) * (found.classes[:, None] == truth.classes)
+    return ImageRecord(each.sample, found, truth, {"masks": Overlaps(*ious.nonzero(), ious[ious > 0])})
+
+
+def scored(kind, records, names, settings, truth=None):
+    task = task_named(kind)(settings, ModelInfo(kind, len(names), names, "pt", "torch"), None)
+    return task.scorer(truth).result(records, names)
 
 
 def with_previews(records):
@@ -87,7 +92,7 @@ def detection_result(records=None, names=NAMES, *, masks=False, **settings):
         boxes = np.hstack([corners[:, :2], sizes])
         truth[each.sample.key] = each.labels.replace(boxes=boxes, areas=sizes.prod(axis=1))
     ids = CocoIds({key: number for number, key in enumerate(truth)}, range(len(names)), None)
-    result = score_records(records, names, Settings(**settings), CocoTruth(truth, ids), masks)
+    result = scored("segment" if masks else "detect", records, names, Settings(**settings), CocoTruth(truth, ids))
     return dataclasses.replace(result, **TIMING)
 
 
@@ -98,27 +103,11 @@ def classifier_result(names=NAMES, images=60, skill=2.0, **settings):
     odds = np.exp(random.normal(size=(images, count)) + skill * (labels[:, None] == np.arange(count)))
     scores = (odds / odds.sum(axis=1, keepdims=True)).astype(np.float32)
     tops = np.argsort(-scores)[:, :5]
-    records = [
-        ClassRecord(
-            Sample(f"/absent/{row}.jpg", str(row), 0, 0, Instances(np.zeros((1, 4)), labels[[row]])),
-            top,
-            scores[row, top],
-        )
-        for row, top in enumerate(tops)
-    ]
-    top1, top5, present = tops[:, 0] == labels, (tops == labels[:, None]).any(axis=1), np.unique(labels)
-    sizes, firsts, fifths = (np.bincount(labels, weights)[present] for weights in (None, top1, top5))
-    matrix = np.bincount(tops[:, 0] * count + labels, minlength=count * count).reshape(count, count)
-    return Result(
-        "classify",
-        Settings(**settings),
-        names,
-        {"top1": top1.mean(), "top5": top5.mean()},
-        Confusion.of_matrix(matrix, count),
-        class_records=with_previews(records),
-        accuracy=ClassAccuracy(present, sizes, firsts / sizes, fifths / sizes),
-        **TIMING,
-    )
+    best = np.take_along_axis(scores, tops, axis=1)
+    answers = Instances(classes=tops[:, 0], scores=best[:, 0], ranking=tops, ranking_scores=best)
+    samples = [Sample(f"/absent/{row}.jpg", str(row), 0, 0, Instances(classes=labels[[row]])) for row in range(images)]
+    records = [ImageRecord(sample, answers[[row]], sample.labels) for row, sample in enumerate(samples)]
+    return dataclasses.replace(scored("classify", with_previews(records), names, Settings(**settings)), **TIMING)
 
 
 def result_of(kind, names=NAMES, **settings):

@@ -7,7 +7,7 @@ import shutil
 
 import numpy as np
 import pytest
-from made_up import AWKWARD_NAMES, classifier_result, detection_result, random_records, record, result_of
+from made_up import AWKWARD_NAMES, classifier_result, detection_result, random_records, record, result_of, scored
 from support import demo_settings, need, run_command
 
 from yolo_eval.core.records import Skipped
@@ -17,7 +17,6 @@ from yolo_eval.metrics.bootstrap import paired_difference, score_intervals
 from yolo_eval.metrics.detection.error_costs import error_costs
 from yolo_eval.report.figures import class_rows
 from yolo_eval.report.html.page import ComparisonSummary, SummaryTable, save_comparison_report, save_report
-from yolo_eval.tasks.scoring import score_records
 
 pytestmark = pytest.mark.heavy
 
@@ -104,7 +103,7 @@ def demo():
 
 def at(result, confidence):
     settings = result.settings.replace(at_conf=confidence)
-    return score_records(result.records, result.names, settings, None, result.masks is not None)
+    return scored(result.kind, result.records, result.names, settings)
 
 
 def test_the_headline_and_the_error_costs(page, demo):
@@ -239,7 +238,7 @@ def test_a_classifier(page):
     assert page.matrix(5).tolist() == np.pad(result.confusion.matrix, (0, 1)).tolist()
     assert len(page.cards()) == 60 - np.trace(result.confusion.matrix)
     page.type("confidence", 0.6)
-    assert page.matrix(5)[4].sum() == sum(each.top_scores[0] <= 0.6 for each in result.class_records) > 0
+    assert page.matrix(5)[4].sum() == sum(each.detections.scores[0] <= 0.6 for each in result.records) > 0
 
 
 def test_a_thousand_classes(page):

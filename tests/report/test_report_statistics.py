@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 from made_up import NAMES, classifier_result, detection_result, random_records, record
+from made_up import scored as scored_as
 from support import expected_case
 
 from yolo_eval.core.errors import InputError
@@ -12,11 +13,10 @@ from yolo_eval.core.settings import Settings
 from yolo_eval.engine.validation import validate
 from yolo_eval.metrics.bootstrap import Interval, paired_difference, resampled_scores, score_intervals
 from yolo_eval.metrics.detection.error_costs import error_costs
-from yolo_eval.tasks.scoring import score_records
 
 
 def scored(records, names=NAMES, masks=False):
-    return score_records(records, names, Settings(), None, masks)
+    return scored_as("segment" if masks else "detect", records, names, Settings())
 
 
 @pytest.mark.parametrize(("seed", "images", "classes"), [(0, 40, 3), (1, 12, 15), (2, 5, 2), (3, 150, 1)])

@@ -10,7 +10,7 @@ from yolo_eval.engine.ranks import Ranks
 from yolo_eval.engine.validation import validate_sizes
 from yolo_eval.report.files.run_folder import create_run_folder
 from yolo_eval.report.files.study import save_study
-from yolo_eval.yolov5.tuples import detection_tuple
+from yolo_eval.yolov5.tuples import as_tuple
 
 
 def run_speed(settings: Settings, ranks: Ranks) -> list[Result]:
@@ -35,7 +35,8 @@ def run_study(settings: Settings, ranks: Ranks) -> list[Result]:
             published.append(publish(result, folder / str(result.settings.imgsz)))
         sizes = [result.settings.imgsz for result in results]
         stem = Path(weights).stem
-        stem += f"-{len(rows) + 1}" * (stem in rows)  # two trainings' best.pt
+        if stem in rows:  # two trainings' best.pt
+            stem += f"-{len(rows) + 1}"
         rows[stem] = [_row(result) for result in results]
     if ranks.leads:
         save_study(rows, sizes, Path(str(settings.data)).stem, Path.cwd())
@@ -43,5 +44,5 @@ def run_study(settings: Settings, ranks: Ranks) -> list[Result]:
 
 
 def _row(result: Result) -> list[float]:
-    scores, _, times = detection_tuple(result)
+    scores, _, times = as_tuple(result)
     return [*scores, *times]

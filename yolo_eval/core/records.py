@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypedDict
 
@@ -38,6 +38,7 @@ class Instances:
     classes: Ints  # (N,)
     scores: Floats | None = None  # (N,), detections only
     masks: Sequence[Any] | None = None  # each a `Segmentation`, or a label file's (n, 2) normalised polygon
+    coefficients: Floats  # (N, M) of a segmenter's prototypes, until its masks have been made
     keypoints: Floats | None = None  # (N, K, 3) x, y, visibility
     areas: Floats | None = None  # (N,) where the annotation states them
     crowd: Bools | None = None  # (N,) COCO's crowd regions
@@ -119,11 +120,29 @@ class Skipped:
 
 
 @dataclass(frozen=True, slots=True)
-class Claims:
-    """For each detection, the same-class label that it overlaps most: all that YOLOv5's matching needs at any IoU."""
+class Overlaps:
+    """Pairs of a detection and a label that overlap. Most pairs do not, and are left out."""
 
-    labels: Ints  # (D,) index of that label; -1 without one
-    ious: Floats  # (D,) float32
+    detections: Ints  # (P,) rows, ascending
+    labels: Ints
+    ious: Floats  # or whatever stands for IoU in a task, from 0 to 1
+
+    def __getitem__(self, pairs: Ints | Bools) -> Overlaps:
+        return Overlaps(self.detections[pairs], self.labels[pairs], self.ious[pairs])
+
+    @staticmethod
+    def join(parts: Sequence[Overlaps]) -> Overlaps:
+        nothing = Overlaps(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0, np.float32))
+        columns = zip(*((part.detections, part.labels, part.ious) for part in (nothing, *parts)), strict=True)
+        return Overlaps(*map(np.concatenate, columns))
+
+
+@dataclass(frozen=True, slots=True)
+class BestLabels:
+    """For each detection, the label that it overlaps most."""
+
+    labels: Ints  # (D,) the row of that label; -1 without one
+    ious: Floats  # (D,)
 
 
 @dataclass(frozen=True, slots=True)
@@ -157,37 +176,20 @@ class Listing:
 
 @dataclass(frozen=True, slots=True)
 class ImageRecord:
-    """A detector's or segmenter's work on one image. Every score, file and picture is computed from these."""
+    """A model's work on one image. Every score, file and picture is computed from these.
+
+    Boxes are corners in the image's own pixels, and classes are the dataset's. A classifier's image has one label
+    and one detection, its best answer, whose column `ranking` holds its five best classes.
+    """
 
     sample: Sample
-    detections: Instances  # by falling score, in the dataset's class indices; masks are `Rle` at the original size
-    labels: Instances  # the boxes that the table scores against
-    mask_claims: Claims | None = None  # segmenters only
+    detections: Instances  # by falling score; masks are `Rle` at the image's size
+    labels: Instances
+    # By shape, the overlaps that had to be measured while the model's output was at hand, as those of masks must be.
+    overlaps: Mapping[str, Overlaps] | None = None
     hybrid: Instances | None = None  # what --save-hybrid writes: labels and detections after one NMS
     preview: Preview | None = None
     listing: Listing | None = None
-
-    def without_detections(self) -> ImageRecord:
-        found, claims = self.detections, self.mask_claims
-        masks: list[Segmentation] | None = None if found.masks is None else []
-        nothing = Instances(found.boxes[:0], found.classes[:0], np.zeros(0, np.float32), masks)
-        no_claims = claims and Claims(claims.labels[:0], claims.ious[:0])
-        return ImageRecord(self.sample, nothing, self.labels, no_claims, preview=self.preview)
-
-
-@dataclass(frozen=True, slots=True)
-class ClassRecord:
-    """A classifier's work on one image."""
-
-    sample: Sample
-    top_classes: Ints  # (at most 5,) best first
-    top_scores: Floats  # their probabilities
-    preview: Preview | None = None
-    logits: Floats | None = None  # only with `Settings.keep_logits`
-
-    @property
-    def label(self) -> int:
-        return int(self.sample.labels.classes[0])
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import dataclasses
+import html
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from yolo_eval.core.findings import Finding
-from yolo_eval.core.records import ClassRecord, Floats, ImageRecord, Ints, Skipped
-from yolo_eval.core.settings import Kind, Settings
+from yolo_eval.core.records import Floats, ImageRecord, Ints, Skipped
+from yolo_eval.core.settings import Settings
+
+_NOTEBOOK_ROWS = 101
 
 
 @dataclass(frozen=True)
 class ClassAP:
-    """YOLOv5's protocol for the C classes that have labels."""
+    """AP, precision and recall of the C classes that have labels."""
 
     classes: Ints  # (C,) ascending
     labels: Ints  # (C,) how many each has
@@ -56,6 +61,12 @@ class Confusion:
     @classmethod
     def of_matrix(cls, matrix: Ints, nc: int, conf: float | None = None, iou_thres: float | None = None) -> Confusion:
         return cls(np.column_stack([*matrix.nonzero(), matrix[matrix != 0]]), nc, conf, iou_thres)
+
+    @classmethod
+    def of_pairs(cls, pairs: Ints, nc: int, conf: float | None = None, iou_thres: float | None = None) -> Confusion:
+        """From the (2, N) predicted and true class of each count, with -1 for the background."""
+        keys, counts = np.unique(np.ravel_multi_index(tuple(pairs), (nc + 1, nc + 1), mode="wrap"), return_counts=True)
+        return cls(np.column_stack([*np.divmod(keys, nc + 1), counts]), nc, conf, iou_thres)
 
     @property
     def side(self) -> int:
@@ -135,23 +146,65 @@ class Gate:
 
 
 @dataclass(frozen=True)
+class Shape:
+    """One thing that a task scores: boxes, masks, or a classifier's whole images."""
+
+    name: str  # its key in `Result.shapes`
+    prefix: str  # of its figures' names
+    title: str  # in the table and the plots' names, where a result has several shapes
+    iou_type: str | None  # its name in the COCO protocol, if that scores it
+    located: bool  # its objects have a place in the image, so they can be missed, and saved as predictions
+    table: Mapping[str, str]  # the figures of the table, by name, with their titles
+    headline: tuple[str, str]  # the figure that `compare` guards, and its name for one class
+    more_figures: tuple[str, ...]  # that a gate may name
+    class_figures: tuple[str, ...]  # that a gate may name for a class only
+
+
+class ScoredShape(ABC):
+    """A shape's scores, in the terms that the table, the files, the gates and the report ask for.
+
+    Figures are named without the shape's prefix. Rows of detections and labels count through all the records in turn.
+    """
+
+    shape: Shape
+    scores: ClassAP | ClassAccuracy
+    found_by: Ints  # for each label, the detection that found it at the IoU of `counts`; -1 if none did
+    counts: Counts | None = None
+    curves: ClassAP | None = None
+    other_ious: ClassAP | None = None  # at `eval_ious`
+
+    @abstractmethod
+    def figures(self) -> dict[str, float]:
+        """The overall figures, with the table's first."""
+
+    @abstractmethod
+    def table_columns(self, image_count: int) -> dict[str, tuple[float, Sequence[float] | Floats | Ints]]:
+        """The table's counts by title, then its figures by name: each overall, and for each class of `scores`."""
+
+    @abstractmethod
+    def class_columns(self, result: Result) -> dict[str, Floats | Ints]:
+        """Its columns of classes.csv, with a row for every class; NaN where there is no value."""
+
+    @abstractmethod
+    def image_columns(self, result: Result) -> dict[str, list[Any]]:
+        """Its columns of images.csv, by their whole names, with a row for every record."""
+
+    @abstractmethod
+    def resampled(self, records: Sequence[ImageRecord], weights: Ints) -> dict[str, Floats]:
+        """The table's figures for each row of (resamples, images) weights; NaN where a row has no label."""
+
+
+@dataclass(frozen=True, repr=False)
 class Result:
     """Everything that a run found."""
 
-    kind: Kind
+    kind: str  # the task's name
     settings: Settings
     names: Sequence[str]  # the dataset's; one entry under `single_cls`
-    metrics: Mapping[str, float]  # precision, recall, map50, map50_95, the same after `mask_`; or top1, top5
+    shapes: Mapping[str, ScoredShape]
     confusion: Confusion
-    records: Sequence[ImageRecord] = field(default=(), repr=False)  # detectors and segmenters
-    class_records: Sequence[ClassRecord] = field(default=(), repr=False)  # classifiers
+    records: Sequence[ImageRecord]
     skipped: Sequence[Skipped] = ()
-    boxes: ClassAP | None = None
-    masks: ClassAP | None = None
-    accuracy: ClassAccuracy | None = None
-    counts: Counts | None = None  # of boxes
-    mask_counts: Counts | None = None
-    other_ious: Mapping[str, ClassAP] = field(default_factory=dict)  # "boxes" and "masks" at `eval_ious`
     coco: Mapping[str, CocoScores] = field(default_factory=dict)  # by bbox, segm, keypoints
     coco_ids: CocoIds | None = None
     losses: Sequence[float] = ()
@@ -162,10 +215,90 @@ class Result:
     findings: Sequence[Finding] = ()
     save_dir: Path | None = None
 
+    @cached_property
+    def metrics(self) -> dict[str, float]:
+        """The table's `all` row: precision, recall, map50, map50_95, the same after `mask_`; or top1, top5."""
+        shapes = [(scored.shape, scored.figures()) for scored in self.shapes.values()]
+        return {shape.prefix + name: figures[name] for shape, figures in shapes for name in shape.table}
+
+    @property
+    def main(self) -> ScoredShape:
+        """The first shape, which the confusion matrix is of."""
+        return next(iter(self.shapes.values()))
+
+    @property
+    def located(self) -> bool:
+        """Whether objects have a place in the image, as they do for every model but a classifier."""
+        return self.main.shape.located
+
+    @property
+    def boxes(self) -> ClassAP | None:
+        return self._member("boxes", "scores")
+
+    @property
+    def masks(self) -> ClassAP | None:
+        return self._member("masks", "scores")
+
+    @property
+    def accuracy(self) -> ClassAccuracy | None:
+        return self._member("images", "scores")
+
+    @property
+    def counts(self) -> Counts | None:
+        return self.main.counts
+
+    @property
+    def mask_counts(self) -> Counts | None:
+        return self._member("masks", "counts")
+
+    @property
+    def other_ious(self) -> dict[str, ClassAP]:
+        return {name: scored.other_ious for name, scored in self.shapes.items() if scored.other_ious}
+
+    def _member(self, shape: str, name: str) -> Any:
+        return getattr(self.shapes.get(shape), name, None)
+
     @property
     def passed(self) -> bool:
         return all(gate.passed for gate in self.gates)
 
+    def title_of(self, scored: ScoredShape) -> str:
+        return scored.shape.title if len(self.shapes) > 1 else ""
+
+    def table(self) -> list[list[Any]]:
+        """The printed table as a header, the `all` row, and a row for each class that has labels."""
+        columns: dict[str, tuple[str, Any, Any]] = {}
+        for scored in self.shapes.values():
+            titles, figures = dict(scored.shape.table), list(scored.shape.table)
+            if title := self.title_of(scored):
+                titles[figures[0]] = f"{title}({titles[figures[0]]}"
+                titles[figures[-1]] += ")"
+            for name, values in scored.table_columns(len(self.records)).items():
+                columns[scored.shape.prefix + name if name in titles else name] = (titles.get(name, name), *values)
+        header, overall, by_class = zip(*columns.values(), strict=True)
+        names = [self.names[index] for index in self.main.scores.classes]
+        rows = zip(names, *(np.asarray(column).tolist() for column in by_class), strict=True)
+        return [["Class", *header], ["all", *overall], *map(list, rows)]
+
     def after_findings(self, earlier: Sequence[Finding]) -> Result:
         """This result, with the findings that were made on the way to it in front of its own."""
         return dataclasses.replace(self, findings=list(dict.fromkeys([*earlier, *self.findings])))
+
+    def __repr__(self) -> str:
+        figures = ", ".join(f"{name}={value:.3g}" for name, value in self.metrics.items())
+        findings = f", findings={[finding.code for finding in self.findings]}" if self.findings else ""
+        return f"Result({self.kind}, {len(self.records)} images, {figures}{findings})"
+
+    def _repr_html_(self) -> str:
+        """The table and the findings, as a notebook shows them."""
+
+        def row(cells: Sequence[Any], tag: str) -> str:
+            texts = (f"{cell:.3g}" if isinstance(cell, float) else html.escape(str(cell)) for cell in cells)
+            return "<tr>" + "".join(f"<{tag}>{text}</{tag}>" for text in texts) + "</tr>"
+
+        header, *rows = self.table()
+        shown = "".join(row(cells, "td") for cells in rows[:_NOTEBOOK_ROWS])
+        notes = [finding.message for finding in self.findings]
+        if len(rows) > _NOTEBOOK_ROWS:
+            notes.append(f"{len(rows) - _NOTEBOOK_ROWS} more classes are in table().")
+        return f"<table>{row(header, 'th')}{shown}</table>" + "".join(f"<p>{html.escape(note)}</p>" for note in notes)

@@ -3,117 +3,119 @@
 from __future__ import annotations
 
 import dataclasses
+import threading
 import time
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from yolo_eval.backends.protocol import Backend
-from yolo_eval.core.console import notice
+from yolo_eval.core.console import notice, warn
 from yolo_eval.core.errors import TooLargeError
-from yolo_eval.core.records import Skipped
-from yolo_eval.core.result import Speed
+from yolo_eval.core.records import ImageRecord
 from yolo_eval.datasets.batches.batch import Batch
-from yolo_eval.ops.arrays import to_host
-from yolo_eval.report.plots.mosaics import make_preview
 from yolo_eval.tasks.base import Task
 
+# Given a batch's outputs so far, one call's, the images of that call, and the batch's size: the outputs with these in.
+JoinOutputs = Callable[[Any, Any, slice, int], Any]
 
-@dataclass
-class Work:
-    """What came of some images, and the seconds that each stage spent on them."""
 
-    records: list[Any] = field(default_factory=list)
-    skipped: list[Skipped] = field(default_factory=list)
-    seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+class Seconds(dict[str, float]):
+    """The time spent in each stage."""
 
-    def add(self, other: Work) -> None:
-        self.records += other.records
-        self.skipped += other.skipped
-        for stage, seconds in other.seconds.items():
-            self.seconds[stage] += seconds
-
-    @classmethod
-    def total(cls, parts: Iterable[Work]) -> Work:
-        whole = cls()
-        for part in parts:
-            whole.add(part)
-        return whole
+    def __missing__(self, stage: str) -> float:
+        return 0.0
 
     @contextmanager
     def timing(self, stage: str) -> Iterator[None]:
         start = time.perf_counter()
         yield
-        self.seconds[stage] += time.perf_counter() - start
-
-    def speed(self, shape: tuple[int, int, int, int], streams: int) -> Speed:
-        images = len(self.records)
-        ms = defaultdict(float, {stage: 1000 * each / max(images, 1) / streams for stage, each in self.seconds.items()})
-        rate = images / self.seconds["wall"] if images else 0.0
-        return Speed(ms["preprocess"], ms["inference"], ms["nms"], ms["load"], rate, shape, streams)
+        self[stage] += time.perf_counter() - start
 
 
 @dataclass
-class Call:
-    """One call of the model. A training loop's hooks and loss need more of it than the records."""
+class Step:
+    """A batch on its way through the loop. The source fills in the first three fields, and the stepper the rest."""
 
-    work: Work
-    selected: list[Any]
-    for_loss: Any
+    batch: Batch
+    seconds: Seconds = field(default_factory=Seconds)
+    loaded: Any = None  # what a training loop's own loader yielded
+    records: list[ImageRecord] = field(default_factory=list)
+    selected: list[Any] = field(default_factory=list)  # by `Task.select`
+    for_loss: Any = None  # the model's raw outputs, if the stepper was told how to join them
 
 
 class Stepper:
-    """Feeds a batch to the model in parts of `images_per_call`, which it halves when memory runs out."""
+    """Feeds a batch to the model in calls of `images_per_call` images, which it halves when memory runs out.
 
-    def __init__(self, backend: Backend, task: Task, previews: Mapping[str, int]) -> None:
-        self._backend, self._task = backend, task
-        self._previews = previews  # sample key -> the number of the mosaic that shows it
+    A call that overflows in FP16 or BF16 is repeated on the model that `open_in_fp32` returns.
+    """
 
-    def calls(self, batch: Batch) -> Iterator[Call]:
-        done = 0
-        while done < len(batch.samples):
-            part = _slice(batch, done, done + self._backend.images_per_call)
+    def __init__(
+        self,
+        backend: Backend,
+        task: Task,
+        open_in_fp32: Callable[[], Backend] | None = None,
+        join_outputs: JoinOutputs | None = None,
+    ) -> None:
+        self.backend, self.task, self._join_outputs = backend, task, join_outputs
+        self._open_in_fp32 = open_in_fp32 if backend.info.precision in ("fp16", "bf16") else None
+        self._in_fp32: Stepper | None = None
+        self._fp32_turn = threading.Lock()
+
+    def run(self, step: Step, stop: int | None = None) -> Step:
+        """Fill in `step` for the images of its batch that have no record yet, up to `stop`."""
+        stop = len(step.batch.samples) if stop is None else stop
+        while (start := len(step.records)) < stop:
+            images = slice(start, min(start + self.backend.images_per_call, stop))
             try:
-                call = self._call(part)
+                self._call(step, images)
+            except FloatingPointError:
+                if self._open_in_fp32 is None:
+                    raise
+                with self._fp32_turn:
+                    self._fp32_stepper(self._open_in_fp32).run(step, images.stop)
             except (MemoryError, RuntimeError) as error:
                 if not (isinstance(error, MemoryError) or "out of memory" in str(error)):
                     raise
-                self._shrink(part)
-            else:
-                done += len(part.samples)
-                yield call
+                self._halve(images.stop - start, step.batch)
+        return step
 
-    def _shrink(self, failed: Batch) -> None:
-        device, count, (height, width) = self._backend.info.device, len(failed.samples), failed.images.shape[1:3]
-        if count == 1:
-            raise TooLargeError(f"one {width}x{height} image does not fit in the memory of {device}: lower --imgsz")
-        self._backend.images_per_call = count // 2
-        notice(f"Out of memory on {device}: running {count // 2} images at a time, on the same canvases")
-
-    def _call(self, batch: Batch) -> Call:
-        backend, work = self._backend, Work()
-        with work.timing("preprocess"):
+    def _call(self, step: Step, images: slice) -> None:
+        backend, batch = self.backend, _part_of(step.batch, images)
+        with step.seconds.timing("preprocess"):
             inputs = backend.prepare(batch.images)
             backend.synchronize()
-        with work.timing("inference"):
+        with step.seconds.timing("inference"):
             prediction = backend.infer(inputs)
             backend.synchronize()
-        with work.timing("nms"):
-            selected = list(self._task.select(prediction, batch))
-        work.records = self._task.record(batch, selected)
-        for index, record in enumerate(work.records):
-            if (number := self._previews.get(record.sample.key)) is not None:
-                preview = make_preview(number, to_host(batch.images[index]), batch.placements[index])
-                work.records[index] = dataclasses.replace(record, preview=preview)
-        return Call(work, selected, prediction.for_loss)
+        with step.seconds.timing("nms"):
+            selected = self.task.select(prediction, batch)
+        records = self.task.record(batch, selected)
+        if self._join_outputs:
+            step.for_loss = self._join_outputs(step.for_loss, prediction.for_loss, images, len(step.batch.samples))
+        step.selected += selected
+        step.records += records
+
+    def _fp32_stepper(self, open_in_fp32: Callable[[], Backend]) -> Stepper:
+        if self._in_fp32 is None:
+            precision = self.backend.info.precision.upper()
+            warn(f"{precision} overflowed to NaN or infinity: where it does, images run again in FP32", code="overflow")
+            self._in_fp32 = Stepper(open_in_fp32(), self.task, None, self._join_outputs)
+        return self._in_fp32
+
+    def _halve(self, count: int, batch: Batch) -> None:
+        device, (height, width) = self.backend.info.device, batch.images.shape[1:3]
+        if count == 1:
+            raise TooLargeError(f"one {width}x{height} image does not fit in the memory of {device}: lower --imgsz")
+        self.backend.images_per_call = count // 2
+        notice(f"Out of memory on {device}: running {count // 2} images at a time, on the same canvases")
 
 
-def _slice(batch: Batch, start: int, stop: int) -> Batch:
+def _part_of(batch: Batch, images: slice) -> Batch:
     """Some of a batch's images. Every field but two holds an entry per image."""
-    if stop - start >= len(batch.samples):
+    if images == slice(0, len(batch.samples)):
         return batch
-    names = {column.name for column in dataclasses.fields(batch)} - {"number", "skipped"}
-    columns = {name: getattr(batch, name) for name in names}
-    return dataclasses.replace(batch, **{name: rows[start:stop] for name, rows in columns.items() if rows is not None})
+    columns = {name: rows for name, rows in vars(batch).items() if name not in ("number", "skipped")}
+    return dataclasses.replace(batch, **{name: rows[images] for name, rows in columns.items() if rows is not None})

@@ -4,36 +4,37 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
 from yolo_eval.backends.protocol import Backend, ModelInfo, whole_strides
-from yolo_eval.core.console import notice, progress, warn
+from yolo_eval.core.console import notice, progress
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.findings import collecting_findings
-from yolo_eval.core.records import Ints
+from yolo_eval.core.findings import Finding, collecting_findings, record_finding
 from yolo_eval.core.result import Result
 from yolo_eval.core.settings import Default, Settings
 from yolo_eval.datasets.batches.plans import BatchPlan
-from yolo_eval.datasets.coco.truth import CocoTruth
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.files.images import read_image
+from yolo_eval.engine.consumers import Collector, Consumer
 from yolo_eval.engine.diagnosis.conclusion import concluded
 from yolo_eval.engine.examine import examine_model
 from yolo_eval.engine.loop import run_loop
 from yolo_eval.engine.open_model import open_model
+from yolo_eval.engine.planned_batches import PlannedBatches, without_opencv_threads
 from yolo_eval.engine.ranks import Ranks
-from yolo_eval.engine.step import Work
+from yolo_eval.engine.step import Stepper
 from yolo_eval.metrics.detection.cut_curves import warn_of_conf_thres
 from yolo_eval.report.files.output_checks import check_planned_outputs
 from yolo_eval.report.gates import validate_gates
-from yolo_eval.report.plots.mosaics import PREVIEW_BATCHES, PREVIEW_IMAGES
-from yolo_eval.tasks.base import Task, task_class
+from yolo_eval.tasks.base import Scorer, Task
 from yolo_eval.tasks.dense_scenes import with_caps_for
+from yolo_eval.tasks.registry import task_for
 from yolo_eval.tasks.scoring import scored_names
 
 DECODED_BYTES = 1 << 29  # of images kept while several sizes take their turn
@@ -56,66 +57,68 @@ def validate_sizes(
     settings: Settings, sizes: Sequence[int], ranks: Ranks, backend: Backend | None = None
 ) -> list[Result]:
     """A result for each image size (for `settings.imgsz` if there are none) on rank 0, and no result on the others."""
-    with collecting_findings() as findings:
+    with collecting_findings() as findings, ExitStack() as stack:
         warn_of_conf_thres(settings)
-        results = _in_finite_precision(settings, sizes, ranks, backend)
+        if backend is None:
+            opened: list[Backend] = []
+            ranks.from_all(lambda: opened.append(stack.enter_context(closing(open_model(settings)))))
+            backend = opened[0]
+        try:
+            results = _validate(settings, sizes, ranks, backend, stack)
+        except FloatingPointError as error:
+            model = ", ".join(settings.weights)
+            raise InputError(f"{model}: {error}, so it has no score; did training diverge?") from None
     of_one_size = {finding for result in results for finding in result.findings}
     return [result.after_findings([each for each in findings if each not in of_one_size]) for result in results]
 
 
-def _in_finite_precision(
-    settings: Settings, sizes: Sequence[int], ranks: Ranks, backend: Backend | None
+def _validate(
+    settings: Settings, sizes: Sequence[int], ranks: Ranks, backend: Backend, stack: ExitStack
 ) -> list[Result]:
-    try:
-        if backend is not None:
-            return _validate(settings, sizes, ranks, backend)
-        with closing(_open_everywhere(settings, ranks)) as opened:
-            try:
-                return _validate(settings, sizes, ranks, opened)
-            except FloatingPointError:
-                if opened.info.precision not in ("fp16", "bf16"):
-                    raise
-        warn(f"{opened.info.precision.upper()} overflowed to NaN or infinity: running again in FP32", code="overflow")
-        settings = settings.replace(half=False, precision="fp32")
-        with closing(_open_everywhere(settings, ranks)) as opened:
-            return _validate(settings, sizes, ranks, opened)
-    except FloatingPointError as error:
-        raise InputError(f"{', '.join(settings.weights)}: {error}, so it has no score; did training diverge?") from None
-
-
-def _open_everywhere(settings: Settings, ranks: Ranks) -> Backend:
-    opened: list[Backend] = []
-    ranks.from_all(lambda: opened.append(open_model(settings)))
-    return opened[0]
-
-
-def _validate(settings: Settings, sizes: Sequence[int], ranks: Ranks, backend: Backend) -> list[Result]:
-    info = backend.info
-    settings = settings.for_kind(info.kind)
-    if sizes and info.kind == "classify":
-        raise InputError("--task study plots mAP, which a classifier does not have; time it with --task speed")
+    info, task_class = backend.info, task_for(backend.info)
+    settings = task_class.with_defaults(settings)
+    if sizes and "study_sizes" not in task_class.options:
+        raise InputError("--task study plots mAP, which this model does not have; time it with --task speed")
     if len(sizes) > 1 and info.input_size:
         raise InputError(f"{settings.weights[0]} takes only {info.input_size} pixels; time it with --task speed")
-    opened: list[tuple[Dataset, Ints, CocoTruth | None]] = []
+    datasets: list[Dataset] = []  # these two stay on rank 0
+    scorers: list[Scorer] = []
 
     def plan() -> list[_Job]:
-        opened.append(task_class(info.kind).open_dataset(settings, info))
-        dataset, class_map, _ = opened[0]
-        check_planned_outputs(settings, info.kind, dataset)
-        validate_gates(settings.fail_under, info.kind, scored_names(dataset.names, settings), settings.eval_ious)
+        dataset, class_map, truth = task_class.open_dataset(settings, info)
+        check_planned_outputs(settings, task_class.shapes, dataset)
+        validate_gates(
+            settings.fail_under, task_class.shapes, scored_names(dataset.names, settings), settings.eval_ious
+        )
         capped = with_caps_for(dataset.samples, settings)
         each = [capped.replace(imgsz=_fitted_size(size, info)) for size in sizes or [settings.imgsz]]
-        tasks = [task_class(info.kind)(sized, info, class_map) for sized in each]
+        tasks = [task_class(sized, info, class_map) for sized in each]
+        datasets.append(dataset)
+        scorers.extend(task.scorer(truth) for task in tasks)
         return [_Job(task, task.plan(dataset)) for task in tasks]
 
     jobs = ranks.from_leader(plan)
     samples = [sample for batch in jobs[0].plans for sample in batch.samples]
     ranks.from_all(lambda: examine_model(backend, samples, jobs[0].task.settings.imgsz))
-    shares = ranks.from_all(lambda: _run_share(jobs, backend, ranks))
+
+    @functools.cache
+    def open_in_fp32() -> Backend:
+        exact = stack.enter_context(closing(open_model(settings.replace(half=False, precision="fp32"))))
+        examine_model(exact, samples, jobs[0].task.settings.imgsz)
+        return exact
+
+    steppers = [Stepper(backend, job.task, open_in_fp32) for job in jobs]
+    # Only one rank at one size makes its records in the order of the plan, in which they must be scored.
+    scoring = [lambda step: scorers[0].add(step.records)] if len(jobs) == ranks.communicator.size == 1 else []
+    shares, findings = zip(*ranks.from_all(lambda: _run_share(jobs, steppers, ranks, scoring)), strict=True)
     if not ranks.leads:
         return []
-    dataset, _, truth = opened[0]
-    return [_score(job, works, dataset, truth, backend) for job, *works in zip(jobs, *shares, strict=True)]
+    for finding in itertools.chain(*findings):
+        record_finding(finding)
+    return [
+        _score(job, scorer, parts, datasets[0], backend)
+        for job, scorer, *parts in zip(jobs, scorers, *shares, strict=True)
+    ]
 
 
 def _fitted_size(size: int, info: ModelInfo) -> int:
@@ -126,20 +129,24 @@ def _fitted_size(size: int, info: ModelInfo) -> int:
     return fitted
 
 
-def _run_share(jobs: Sequence[_Job], backend: Backend, ranks: Ranks) -> list[Work]:
-    """This rank's batches of each job."""
-    shares = [ranks.share(job.plans) for job in jobs]
-    works = [Work() for _ in jobs]
-    with progress(sum(len(plan.samples) for share in shares for plan in share), "Validating") as bar:
+def _run_share(
+    jobs: Sequence[_Job], steppers: Sequence[Stepper], ranks: Ranks, consumers: Sequence[Consumer]
+) -> tuple[list[Collector], list[Finding]]:
+    """This rank's batches of each job, and what it found on the way."""
+    shares, backend = [ranks.share(job.plans) for job in jobs], steppers[0].backend
+    collectors = [Collector() for _ in jobs]
+    image_count = sum(len(plan.samples) for share in shares for plan in share)
+    with progress(image_count, "Validating") as bar, without_opencv_threads(backend), collecting_findings() as findings:
+        consumers = [*consumers, lambda step: bar.update(len(step.records) + len(step.batch.skipped))]
         for paths in _groups(shares):
             read = functools.cache(read_image) if len(jobs) > 1 else read_image
-            for job, share, work in zip(jobs, shares, works, strict=True):
+            for stepper, share, collector in zip(steppers, shares, collectors, strict=True):
                 plans = [
                     dataclasses.replace(plan, samples=[sample for sample in plan.samples if sample.path in paths])
                     for plan in share
                 ]
-                work.add(run_loop(backend, job.task, plans, _previews(job), bar.update, read))
-    return works
+                collector.add(run_loop(stepper, PlannedBatches(backend, stepper.task, plans, read), consumers))
+    return collectors, findings
 
 
 def _groups(shares: Sequence[Sequence[BatchPlan]]) -> Iterator[set[str]]:
@@ -159,27 +166,24 @@ def _groups(shares: Sequence[Sequence[BatchPlan]]) -> Iterator[set[str]]:
         yield group
 
 
-def _previews(job: _Job) -> dict[str, int]:
-    shown = job.plans[:PREVIEW_BATCHES] if job.task.settings.plots else ()
-    return {sample.key: plan.number for plan in shown for sample in plan.samples[:PREVIEW_IMAGES]}
-
-
-def _score(job: _Job, works: Sequence[Work], dataset: Dataset, truth: CocoTruth | None, backend: Backend) -> Result:
-    settings, info, work = job.task.settings, backend.info, Work.total(works)
-    if work.skipped and (settings.rejects_bad_files or not work.records):
-        raise InputError(f"{len(work.skipped)} image(s) cannot be scored; the first is {work.skipped[0].cause}")
+def _score(job: _Job, scorer: Scorer, parts: Sequence[Collector], dataset: Dataset, backend: Backend) -> Result:
+    settings, info, whole = job.task.settings, backend.info, Collector()
+    for part in parts:
+        whole.add(part)
+    if whole.skipped and (settings.rejects_bad_files or not whole.records):
+        raise InputError(f"{len(whole.skipped)} image(s) cannot be scored; the first is {whole.skipped[0].cause}")
     # Ties in confidence fall by position, so every number of ranks must end with the order that one would have.
-    by_key = {record.sample.key: record for record in work.records}
+    by_key = {record.sample.key: record for record in whole.records}
     records = [by_key[sample.key] for plan in job.plans for sample in plan.samples if sample.key in by_key]
-    work.seconds["wall"] = max(each.seconds["wall"] for each in works)
+    whole.seconds["wall"] = max(each.seconds["wall"] for each in parts)
     shape = (int(settings.batch_size), 3, *(info.input_size or (int(settings.imgsz),) * 2))
     runtime = {"engine": info.engine, "device": info.device, "precision": info.precision}
     with collecting_findings() as findings:
-        result = job.task.score(records, dataset.names, truth)
+        result = scorer.result(records, dataset.names)
     result = dataclasses.replace(
         result.after_findings(findings),
-        skipped=[*dataset.skipped, *work.skipped],
-        speed=work.speed(shape, backend.streams),
+        skipped=[*dataset.skipped, *whole.skipped],
+        speed=whole.speed(shape, backend.streams),
         runtime={**runtime, "numpy": np.__version__, "opencv": cv2.__version__, **info.versions},
         relocated=dataset.relocated,
     )

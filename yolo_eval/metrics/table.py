@@ -1,4 +1,4 @@
-"""Rows that belong to samples, stored column by column so that a whole dataset is one NumPy operation."""
+"""The objects of many images in one set of columns, so that a whole dataset takes one NumPy operation."""
 
 from __future__ import annotations
 
@@ -10,48 +10,59 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from yolo_eval.core.records import Ints
+from yolo_eval.core.records import Instances, Ints
 from yolo_eval.ops.matching import joined_ranges
 
 
 @dataclass(frozen=True)
 class Table:
-    """Each sample's rows lie together, and samples follow one another. Its length is the number of samples."""
+    """The objects of several images, end to end. Its length is the number of images, and indexing picks images."""
 
-    counts: Ints  # (samples,) how many rows each has
-    columns: dict[str, NDArray[Any]]
+    counts: Ints  # (images,) how many objects each has
+    objects: Instances
+
+    @staticmethod
+    def of(images: Sequence[Instances], *names: str) -> Table:
+        """The columns `names` of each image's objects, or else all."""
+        return Table(np.array(list(map(len, images)), np.int64), Instances.join(images, *names))
 
     @staticmethod
     def join(tables: Sequence[Table]) -> Table:
-        """The samples of one or more tables, end to end."""
         if len(tables) == 1:
             return tables[0]
-        filled = [table for table in tables if table.counts.any()] or tables[:1]  # an empty column's dtype is a guess
-        columns = {name: np.concatenate([table.columns[name] for table in filled]) for name in filled[0].columns}
-        return Table(np.concatenate([table.counts for table in tables]), columns)
+        return Table(
+            np.concatenate([each.counts for each in tables]), Instances.join([each.objects for each in tables])
+        )
 
     def __len__(self) -> int:
         return len(self.counts)
 
-    def __getitem__(self, samples: slice | Ints) -> Table:
-        rows = joined_ranges(self.starts[samples], self.counts[samples])
-        return Table(self.counts[samples], {name: column[rows] for name, column in self.columns.items()})
+    def __getitem__(self, images: slice | Ints) -> Table:
+        return Table(self.counts[images], self.objects[joined_ranges(self.starts[images], self.counts[images])])
+
+    @property
+    def columns(self) -> dict[str, NDArray[Any]]:
+        return self.objects.columns
 
     @cached_property
     def starts(self) -> Ints:
-        """Each sample's first row."""
+        """Each image's first row."""
         return np.cumsum(self.counts) - self.counts
 
     @cached_property
     def owners(self) -> Ints:
-        """Each row's sample, in 64 bits: keys are made by multiplying it, and NumPy 1 on Windows defaults to 32."""
+        """Each row's image, in 64 bits: keys are made by multiplying it, and NumPy 1 on Windows defaults to 32."""
         return np.repeat(np.arange(len(self.counts), dtype=np.int64), self.counts)
 
-    def rows(self, samples: slice) -> slice:
-        """The rows of one or more consecutive samples."""
-        first = int(self.starts[samples][0])
-        return slice(first, first + int(self.counts[samples].sum()))
+    def images_of(self, rows: Ints) -> Ints:
+        """`owners[rows]`, without a number for every row."""
+        return np.searchsorted(np.cumsum(self.counts), rows, "right").astype(np.int64, copy=False)
+
+    def rows(self, images: slice) -> slice:
+        """The rows of one or more consecutive images."""
+        first = int(self.starts[images][0])
+        return slice(first, first + int(self.counts[images].sum()))
 
     def only(self, *names: str) -> Table:
         """The same rows with fewer columns."""
-        return Table(self.counts, {name: self.columns[name] for name in names})
+        return Table(self.counts, Instances(**{name: self.columns[name] for name in names}))

@@ -1,10 +1,10 @@
-"""Which label each detection claims, and which claims are true positives."""
+"""Finding the detections and labels that overlap, without comparing every pair."""
 
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from yolo_eval.core.records import Bools, Claims, Floats, Instances, Ints
+from yolo_eval.core.records import BestLabels, Bools, Floats, Ints, Overlaps
 from yolo_eval.ops.boxes import box_iou
 
 # The IoU of each (detection, label) pair, given their indices.
@@ -14,50 +14,72 @@ _PAIRS_AT_ONCE = 1 << 14  # bounds memory, and keeps the temporaries in the cach
 _COLUMNS = 1 << 12  # strips that the x axis is cut into when looking for neighbours
 
 
-def claim_labels(detections: Instances, labels: Instances) -> Claims:
-    """For each of one image's detections, the same-class label that it overlaps most; the first on a tie."""
-    return best_overlaps(
-        np.asarray(detections.boxes, np.float32),
-        detections.classes,
-        np.asarray(labels.boxes, np.float32),
-        labels.classes,
-    )
+def overlapping(
+    boxes: Floats, groups: Ints, label_boxes: Floats, label_groups: Ints, iou: PairIou | None = None, least: float = 0
+) -> Overlaps:
+    """The pairs of a corner box and a label of its own group whose IoU is above 0, and at least `least`.
 
-
-def true_positives(claims: Claims, ious: Sequence[float] | Floats) -> Bools:
-    """(D, T): whether each detection is the first to claim its label with at least each IoU.
-
-    Detections come by falling score. Thresholds are compared in the dtype of the claims.
+    A group is a non-negative number for an image, or for a class of an image, so one call serves many images.
+    `iou` replaces YOLOv5's box IoU for shapes that the boxes merely enclose.
     """
-    thresholds = np.asarray(ious, claims.ious.dtype)
-    hits = np.zeros((len(claims.labels), len(thresholds)), bool)
-    claimants = np.flatnonzero((claims.ious >= thresholds.min()) & (claims.labels >= 0))
-    claimants = claimants[np.argsort(claims.labels[claimants], kind="stable")]
-    labels, overlaps = claims.labels[claimants], claims.ious[claimants]
-    for column, threshold in enumerate(thresholds):
-        enough = np.flatnonzero(overlaps >= threshold)
-        hits[claimants[enough[run_starts(labels[enough])]], column] = True
-    return hits
+    return Overlaps.join(list(_overlapping(boxes, groups, label_boxes, label_groups, iou, least)))
 
 
 def best_overlaps(
     boxes: Floats, groups: Ints, label_boxes: Floats, label_groups: Ints, iou: PairIou | None = None
-) -> Claims:
-    """For each corner box, the label of its own group that it overlaps most: the first on a tie, -1 if it touches none.
+) -> BestLabels:
+    """For each box, the label that it overlaps most. Unlike all pairs, these always fit in memory."""
+    best = Overlaps.join([best_pairs(part) for part in _overlapping(boxes, groups, label_boxes, label_groups, iou, 0)])
+    found = BestLabels(np.full(len(boxes), -1, np.int64), np.zeros(len(boxes), boxes.dtype))
+    found.labels[best.detections], found.ious[best.detections] = best.labels, best.ious
+    return found
 
-    A group is a non-negative number for an image, or for a class of an image, so one call serves a whole dataset.
-    `iou` replaces YOLOv5's box IoU for shapes that the boxes merely enclose.
+
+def _overlapping(
+    boxes: Floats, groups: Ints, label_boxes: Floats, label_groups: Ints, iou: PairIou | None, least: float
+) -> Iterator[Overlaps]:
+    for rows, labels in neighbours(boxes, groups, label_boxes, label_groups):
+        ious = iou(rows, labels) if iou else box_iou(boxes.take(rows, 0), label_boxes.take(labels, 0))
+        pairs = Overlaps(rows, labels, ious.astype(boxes.dtype, copy=False))
+        yield pairs[np.flatnonzero((ious > 0) & (pairs.ious >= boxes.dtype.type(least)))]
+
+
+def best_pairs(overlaps: Overlaps) -> Overlaps:
+    """Each detection's pair with the label that it overlaps most; the first label on a tie."""
+    starts = run_starts(overlaps.detections)
+    highest = np.maximum.reduceat(overlaps.ious, starts)
+    is_best = overlaps.ious == np.repeat(highest, np.diff(starts, append=len(overlaps.ious)))
+    labels = np.minimum.reduceat(np.where(is_best, overlaps.labels, np.iinfo(overlaps.labels.dtype).max), starts)
+    return Overlaps(overlaps.detections[starts], labels, highest)
+
+
+def pairs_of(best: BestLabels) -> Overlaps:
+    detections = np.flatnonzero(best.labels >= 0)
+    return Overlaps(detections, best.labels[detections], best.ious[detections])
+
+
+def match_best_labels(overlaps: Overlaps, label_count: int, ious: Sequence[float] | Floats) -> Ints:
+    """(labels, T): the detection that finds each label at each IoU threshold, or -1, as YOLOv5 and VOC match.
+
+    A detection may only take the label that it overlaps most. Of those that overlap a label enough, the first takes it,
+    so detections must come by falling score. Thresholds are compared in the dtype of the overlaps.
     """
-    claims = Claims(np.full(len(boxes), -1, np.int64), np.zeros(len(boxes), boxes.dtype))
-    for detections, labels in neighbours(boxes, groups, label_boxes, label_groups):
-        overlaps = iou(detections, labels) if iou else box_iou(boxes.take(detections, 0), label_boxes.take(labels, 0))
-        touching = np.flatnonzero(overlaps > 0)
-        detections, labels, overlaps = detections[touching], labels[touching], overlaps[touching].astype(boxes.dtype)
-        starts = run_starts(detections)
-        claims.ious[detections[starts]] = np.maximum.reduceat(overlaps, starts)
-        best_labels = np.where(overlaps == claims.ious[detections], labels, len(label_boxes))
-        claims.labels[detections[starts]] = np.minimum.reduceat(best_labels, starts)
-    return claims
+    best = best_pairs(overlaps)
+    best = best[np.argsort(best.labels, kind="stable")]
+    starts, nobody = run_starts(best.labels), np.iinfo(np.int64).max
+    enough = best.ious[:, None] >= np.asarray(ious, best.ious.dtype)
+    first = np.minimum.reduceat(np.where(enough, best.detections[:, None].astype(np.int64), nobody), starts)
+    found_by = np.full((label_count, len(ious)), -1, np.int64)
+    found_by[best.labels[starts]] = np.where(first == nobody, -1, first)
+    return found_by
+
+
+def true_positives(found_by: Ints, detection_count: int) -> Bools:
+    """(detections, T): whether each detection found a label at each threshold."""
+    hits = np.zeros((detection_count, found_by.shape[1]), bool)
+    labels, thresholds = np.nonzero(found_by >= 0)
+    hits[found_by[labels, thresholds], thresholds] = True
+    return hits
 
 
 def neighbours(boxes: Floats, groups: Ints, label_boxes: Floats, label_groups: Ints) -> Iterator[tuple[Ints, Ints]]:

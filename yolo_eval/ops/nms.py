@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from yolo_eval.core.records import Bools, Floats, Ints
+from yolo_eval.core.records import Bools, Instances
 from yolo_eval.ops import nms_device, nms_host
 from yolo_eval.ops.arrays import namespace, to_host
 from yolo_eval.ops.boxes import centres_to_corners
@@ -25,18 +25,12 @@ class NmsRules:
     allowed: Bools | None = None  # by class; the other classes are dropped before `max_det`
 
 
-@dataclass(frozen=True)
-class Detections:
-    """One image's survivors by falling score, on the canvas and in the model's own classes."""
+def non_max_suppression(prediction: Prediction, image_count: int, rules: NmsRules) -> list[Instances]:
+    """Each image's survivors by falling score: float32 corners on the canvas, in the model's own classes.
 
-    boxes: Floats  # (N, 4) float32 corners
-    scores: Floats
-    classes: Ints
-    coefficients: Floats  # (N, 0) for a detector; multiplied by objectness
-
-
-def non_max_suppression(prediction: Prediction, image_count: int, rules: NmsRules) -> list[Detections]:
-    """Each image's detections. A device is waited for a few times per batch, never per image."""
+    Their column `coefficients` holds a segmenter's mask coefficients, multiplied by objectness. A device is waited for
+    a few times per batch, never per image.
+    """
     # Launching a device's hundred small kernels pays only for a batch with many rows.
     heads = [_on_host(head) for head in prediction.heads] if image_count == 1 else prediction.heads
     row_images, rows = join_rows(heads, rules.confidence)
@@ -64,11 +58,9 @@ def non_max_suppression(prediction: Prediction, image_count: int, rules: NmsRule
     kept = kernels.survivors(corners[row] + offsets, counts, iou, rules.max_det)
 
     row = row[kept]
-    columns = [to_host(column) for column in (corners[row], scores[kept], classes[kept], coefficients[row])]
+    boxes, classes, scores = (to_host(column) for column in (corners[row], classes[kept], scores[kept]))
     ends = np.searchsorted(to_host(kept), np.cumsum(counts))
-    return [
-        Detections(*(column[start:end] for column in columns)) for start, end in zip([0, *ends], ends, strict=False)
-    ]
+    return Instances(boxes, classes, scores, coefficients=to_host(coefficients[row])).split(np.diff(ends, prepend=0))
 
 
 def _on_accelerator(value: Any) -> bool:

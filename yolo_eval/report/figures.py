@@ -1,43 +1,23 @@
 """A result's scores by name, overall and per class: what results.json, the CSV, the gates and the report all show."""
 
 import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from yolo_eval.core.records import Ints
-from yolo_eval.core.result import ClassAP, CocoScores, Confusion, Counts, Result
+from yolo_eval.core.result import Confusion, Result, Shape
 
 Row = dict[str, Any]
-OBJECT_SIZES = ("small", "medium", "large")
 _WHOLE_MATRIX_CLASSES = 2000
+_TITLES = {"precision": "P", "recall": "R", "map50": "mAP50", "map50_95": "mAP50-95", "ap50_95": "AP50-95"}
+_TITLES |= {"top1": "Top-1", "top5": "Top-5"}
 
 
-class Scored(NamedTuple):
-    """All that a result holds on boxes, or on masks."""
-
-    name: str  # "boxes" or "masks"
-    prefix: str  # of its figures' names
-    title: str  # "Box" or "Mask" where the result has masks, else nothing
-    scores: ClassAP
-    counts: Counts | None
-    coco: CocoScores | None
-    other_ious: ClassAP | None
-
-
-def scored_shapes(result: Result) -> Iterator[Scored]:
-    for name, prefix, title, scores, counts, iou_type in (
-        ("boxes", "", "" if result.masks is None else "Box", result.boxes, result.counts, "bbox"),
-        ("masks", "mask_", "Mask", result.masks, result.mask_counts, "segm"),
-    ):
-        if scores is not None:
-            yield Scored(name, prefix, title, scores, counts, result.coco.get(iou_type), result.other_ious.get(name))
-
-
-def iou_suffix(iou: float) -> str:
-    """How a threshold appears in a figure's name: 0.75 in `map75`, 0.125 in `map12.5`."""
-    return f"{iou * 100:.5g}"
+def figure_title(shape: Shape, name: str) -> str:
+    """A shape's figure, or a class's, as it is written in a sentence or a heading."""
+    title = _TITLES.get(name, name)
+    return f"{shape.title} {title}" if shape.prefix else title
 
 
 def number(value: Any) -> float | None:
@@ -52,93 +32,36 @@ def rates(counts: Ints) -> dict[str, float | None]:
     return {name: hits / whole if whole else None for name, whole in wholes.items()}
 
 
-def _ap_at_ious(scored: Scored) -> dict[str, Any]:
-    """Each labelled class's AP at 0.5, 0.75 and the thresholds of --eval-ious, by suffix."""
-    usual = dict(zip(map(iou_suffix, scored.scores.ious), scored.scores.ap.T, strict=True))
-    columns = {"50": usual["50"], "75": usual["75"], "50_95": scored.scores.ap.mean(axis=1)}
-    if scored.other_ious is not None:
-        columns.update(zip(map(iou_suffix, scored.other_ious.ious), scored.other_ious.ap.T, strict=True))
-    return columns
-
-
 def overall_figures(result: Result) -> dict[str, float]:
-    """The table's `all` row, then mean F1 and the mAP at further thresholds."""
-    figures = dict(result.metrics)
-    for scored in scored_shapes(result):
-        columns = {"f1": scored.scores.f1} | {f"map{suffix}": ap for suffix, ap in _ap_at_ious(scored).items()}
-        for name, column in columns.items():
-            figures.setdefault(scored.prefix + name, column.mean() if len(column) else 0)
-    return {name: float(value) for name, value in figures.items()}
-
-
-def _shape_columns(scored: Scored, class_count: int) -> dict[str, list[Any]]:
-    scores = scored.scores
-    best_f1 = scores.f1_curve.max(axis=1)
-    best_confidence = scores.f1_curve.argmax(axis=1) / (scores.f1_curve.shape[1] - 1)
-    labelled = {"precision": scores.precision, "recall": scores.recall, "f1": scores.f1}
-    labelled |= {f"ap{suffix}": ap for suffix, ap in _ap_at_ious(scored).items()}
-    labelled |= {"best_f1": best_f1, "best_f1_confidence": np.where(best_f1 > 0, best_confidence, np.nan)}
-
-    columns: dict[str, list[Any]] = {}
-    if scored.counts is not None:
-        columns.update(zip(("tp", "fp", "fn"), scored.counts.per_class.T.tolist(), strict=True))
-    for name, values in labelled.items():
-        column = np.full(class_count, np.nan)
-        column[scores.classes] = values
-        columns[name] = list(map(number, column))
-    if scored.coco is not None:
-        for size in OBJECT_SIZES:
-            columns[f"ap_{size}"] = list(map(number, scored.coco.class_ap[size]))
-    return {scored.prefix + name: column for name, column in columns.items()}
-
-
-def _detector_rows(result: Result) -> list[Row]:
-    class_count = len(result.names)
-    labels = np.zeros(class_count, int)
-    columns: dict[str, list[Any]] = {}
-    for scored in scored_shapes(result):
-        labels[scored.scores.classes] = scored.scores.labels
-        columns |= _shape_columns(scored, class_count)
-    for scored in scored_shapes(result):
-        each = list(map(rates, scored.counts.per_class)) if scored.counts else []
-        columns |= {f"{scored.prefix}point_{name}": [row[name] for row in each] for name in (each[0] if each else ())}
-    rows = (
-        {"class": index, "name": name, "labels": int(labels[index])} | {key: columns[key][index] for key in columns}
-        for index, name in enumerate(result.names)
-    )
-    return [row for row in rows if row["labels"] or row.get("fp") or row.get("mask_fp")]
-
-
-def _classifier_rows(result: Result) -> list[Row]:
-    assert result.accuracy is not None
-    accuracy = result.accuracy
-    top = dict(zip(accuracy.classes.tolist(), zip(accuracy.top1, accuracy.top5, strict=True), strict=True))
-    return [
-        {
-            "class": index,
-            "name": result.names[index],
-            "labels": labels,
-            "tp": hits,
-            "fp": predicted - hits,
-            "fn": labels - hits,
-            "precision": hits / predicted if predicted else None,
-            "recall": hits / labels if labels else None,
-            "f1": 2 * hits / (labels + predicted),
-            "top1": float(top[index][0]) if index in top else None,
-            "top5": float(top[index][1]) if index in top else None,
-        }
-        for index, (hits, predicted, labels) in enumerate(result.confusion.totals().T.tolist())
-        if labels or predicted
-    ]
+    """The table's `all` row, then the further figures of each shape, such as mean F1 and mAP75."""
+    shapes = result.shapes.values()
+    return result.metrics | {
+        each.shape.prefix + name: value for each in shapes for name, value in each.figures().items()
+    }
 
 
 def class_rows(result: Result) -> list[Row]:
     """A row for each class that has labels or false positives. A score that needs labels is None without them."""
-    return _classifier_rows(result) if result.kind == "classify" else _detector_rows(result)
-
-
-def image_count(result: Result) -> int:
-    return len(result.records) + len(result.class_records)
+    columns = {
+        scored.shape.prefix + name: column
+        for scored in result.shapes.values()
+        for name, column in scored.class_columns(result).items()
+    }
+    labels = columns[result.main.shape.prefix + "tp"] + columns[result.main.shape.prefix + "fn"]
+    false_alarms = sum(columns[scored.shape.prefix + "fp"] for scored in result.shapes.values())
+    shown = np.flatnonzero(labels + false_alarms)
+    cells = {
+        "class": shown.tolist(),
+        "name": [result.names[index] for index in shown.tolist()],
+        "labels": labels[shown].tolist(),
+    }
+    for name, column in columns.items():
+        cells[name] = list(map(number, column[shown])) if column.dtype.kind == "f" else column[shown].tolist()
+    rows = [dict(zip(cells, values, strict=True)) for values in zip(*cells.values(), strict=True)]
+    for scored in result.shapes.values():
+        for row, counts in zip(rows, scored.counts.per_class[shown] if scored.counts else (), strict=False):
+            row |= {f"{scored.shape.prefix}point_{name}": rate for name, rate in rates(counts).items()}
+    return rows
 
 
 def background_count(result: Result) -> int:
@@ -149,7 +72,7 @@ def background_count(result: Result) -> int:
 def matrix_names(result: Result) -> list[str]:
     """The names of the confusion matrix's rows, and of its columns."""
     background = "no object" if "background" in map(str.lower, result.names) else "background"
-    return [*result.names] + [background] * (result.kind != "classify")
+    return [*result.names, background] if result.located else list(result.names)
 
 
 def lists_cells(result: Result) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from yolo_eval.core.records import Floats, Instances
 from yolo_eval.core.result import Result
 from yolo_eval.core.sampling import spread
 from yolo_eval.datasets.files.reading import some
+from yolo_eval.report.figures import figure_title
 
 USUAL_CONFIDENCE = 0.25
 FEW_SCORES = 16  # different ones; an 8-bit sigmoid still leaves hundreds
@@ -26,10 +26,13 @@ _LONG_LIST = 10  # detections an image; a source with such lists hardly ever fin
 
 
 def confident(detections: Instances, confidence: float) -> Instances:
-    """The boxes of the detections above `confidence`, which are the first ones."""
-    assert detections.scores is not None
-    count = int((detections.scores > confidence).sum())
-    return Instances(detections.boxes[:count], detections.classes[:count], detections.scores[:count])
+    """The detections above `confidence`, which are the first ones."""
+    return detections[: int((detections.columns["scores"] > confidence).sum())]
+
+
+def all_scores(detections: Instances) -> Floats:
+    """A classifier's answer has one for each of its best classes."""
+    return detections.columns.get("ranking_scores", detections.columns["scores"]).ravel()
 
 
 def _sampled(result: Result) -> list[Instances]:
@@ -37,8 +40,7 @@ def _sampled(result: Result) -> list[Instances]:
 
 
 def _scores(result: Result) -> Floats:
-    each: list[Any] = [detections.scores for detections in _sampled(result)]
-    return np.concatenate(each + [record.top_scores for record in spread(result.class_records, _IMAGES_SAMPLED)])
+    return np.concatenate(list(map(all_scores, _sampled(result))))
 
 
 def scores_above_one(result: Result) -> Iterator[Cause]:
@@ -73,12 +75,12 @@ def collapsed_scores(result: Result, baseline: Result | None = None) -> Iterator
 
 def lacks_low_scores(result: Result, info: ModelInfo) -> bool:
     """A head that scores every cell gives some detections just above --conf-thres."""
-    is_dense = bool(result.records) and not info.selects_detections
+    is_dense = result.located and not info.selects_detections
     return is_dense and _scores(result).min(initial=1) > result.settings.conf_thres + 0.2
 
 
 def empty_boxes(result: Result) -> Iterator[Cause]:
-    sure = [confident(detections, USUAL_CONFIDENCE).boxes for detections in _sampled(result)]
+    sure = [confident(detections, USUAL_CONFIDENCE).boxes for detections in _sampled(result) if result.located]
     boxes = np.concatenate([np.zeros((0, 4)), *sure])
     empty = (boxes[:, 2:] - boxes[:, :2] < 1).any(axis=1)
     if empty.sum() >= 3 and empty.mean() >= _EMPTY_SHARE:
@@ -132,9 +134,12 @@ def uncovered_images(result: Result) -> Iterator[Cause]:
 
 
 def near_zero_score(result: Result) -> Iterator[Cause]:
-    labels = len(result.class_records) + sum(len(record.labels) for record in result.records)
-    for name, title in (("map50", "mAP50"), ("mask_map50", "Mask mAP50"), ("top1", "Top-1")):
-        if labels >= ENOUGH and result.metrics.get(name, 1) < NEAR_ZERO:
+    labels = sum(len(record.labels) for record in result.records)
+    for scored in result.shapes.values():
+        shape = scored.shape
+        name = "map50" if "map50" in shape.table else shape.headline[0]
+        title = figure_title(shape, name)
+        if labels >= ENOUGH and result.metrics[shape.prefix + name] < NEAR_ZERO:
             seen = "" if len(_scores(result)) else ": there are no detections at all"
             evidence = f"{title} is near zero although there are {labels:,} labels{seen}."
             remedy = (

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from yolo_eval.core.result import Gate, Result
-from yolo_eval.report.figures import background_count, image_count, iou_suffix, overall_figures, scored_shapes
+from yolo_eval.metrics.detection.shapes import iou_suffix
+from yolo_eval.report.figures import background_count
 from yolo_eval.report.text import print_lines
 
 CLASS_ROWS_BELOW = 50  # with more classes, their rows need --verbose
 SKIPPED_SHOWN = 10
-_SCORES = ("precision", "recall", "map50", "map50_95")
 _COCO_HEADLINE = {
     "ap": "AP",
     "ap50": "AP50",
@@ -21,15 +21,16 @@ _COCO_HEADLINE = {
 }
 
 
-def print_result(result: Result, *, training: bool = False) -> None:
+def print_result(result: Result, *, training: bool = False, with_table: bool = True) -> None:
     """Print the table and all that belongs under it. A training loop gets only the essentials."""
     class_count = len(result.names)
     per_class = class_count > 1 and (result.settings.verbose or (not training and class_count < CLASS_ROWS_BELOW))
-    table = _classifier_table if result.kind == "classify" else _detector_table
-    notes = (
-        [*skipped_lines(result), *_coco_lines(result), *finding_lines(result)] if training else qualifying_lines(result)
-    )
-    print_lines([*table(result, per_class), *notes])
+    rows = result.table()[: None if per_class else 2] if with_table else []
+    essentials = (skipped_lines, _coco_lines, finding_lines, _gate_lines)
+    notes = [line for part in essentials for line in part(result)] if training else qualifying_lines(result)
+    widths = (22, 11) if result.located else (24, 12)  # YOLOv5's, which people's scripts cut the lines by
+    if rows or notes:
+        print_lines([*(_row(cells, *widths) for cells in rows), *notes])
 
 
 def qualifying_lines(result: Result) -> list[str]:
@@ -42,15 +43,16 @@ def qualifying_lines(result: Result) -> list[str]:
         _other_iou_lines,
         finding_lines,
         _speed_lines,
+        _gate_lines,
     )
-    return [*(line for part in parts for line in part(result)), *map(gate_line, result.gates)]
+    return [line for part in parts for line in part(result)]
 
 
 def print_saved(result: Result) -> None:
     """YOLOv5's closing lines, for once the files are written."""
     assert result.save_dir is not None
     lines = [f"Results saved to {result.save_dir}"]
-    if result.records and (result.settings.save_txt or result.settings.save_hybrid):
+    if result.located and (result.settings.save_txt or result.settings.save_hybrid):
         count = sum(len(record.hybrid or record.detections) > 0 for record in result.records)
         lines.append(f"{count} labels saved to {result.save_dir / 'labels'}")
     if result.settings.report:
@@ -58,43 +60,15 @@ def print_saved(result: Result) -> None:
     print_lines(lines)
 
 
-def _row(name: str, counts: list[Any], scores: list[Any], widths: tuple[int, int]) -> str:
-    cells = [*counts, *(f"{score:.3g}" for score in scores)]
-    return f"{name:>{widths[0]}}" + "".join(f"{cell:>{widths[1]}}" for cell in cells)
-
-
-def _detector_table(result: Result, per_class: bool) -> Iterator[str]:
-    widths, images, shapes = (22, 11), image_count(result), list(scored_shapes(result))
-    if not shapes:
-        return
-    titles = ["P", "R", "mAP50", "mAP50-95"]
-    if result.masks is not None:
-        titles = [title for scored in shapes for title in (f"{scored.title}(P", "R", "mAP50", "mAP50-95)")]
-    yield _row("Class", ["Images", "Instances", *titles], [], widths)
-    first = shapes[0].scores
-    overall = [result.metrics[scored.prefix + name] for scored in shapes for name in _SCORES]
-    yield _row("all", [images, int(first.labels.sum())], overall, widths)
-    if per_class:
-        each = [scored.scores for scored in shapes]
-        columns = [column for of in each for column in (of.precision, of.recall, of.ap[:, 0], of.ap.mean(axis=1))]
-        for index, labels, *scores in zip(first.classes, first.labels, *columns, strict=True):
-            yield _row(result.names[index], [images, int(labels)], scores, widths)
-
-
-def _classifier_table(result: Result, per_class: bool) -> Iterator[str]:
-    widths, accuracy = (24, 12), result.accuracy
-    assert accuracy is not None
-    yield _row("Class", ["Images", "top1_acc", "top5_acc"], [], widths)
-    yield _row("all", [int(accuracy.images.sum())], [result.metrics["top1"], result.metrics["top5"]], widths)
-    if per_class:
-        for index, images, *scores in zip(accuracy.classes, accuracy.images, accuracy.top1, accuracy.top5, strict=True):
-            yield _row(result.names[index], [int(images)], scores, widths)
+def _row(cells: list[Any], first_width: int, width: int) -> str:
+    name, *values = (f"{cell:.3g}" if isinstance(cell, float) else cell for cell in cells)
+    return f"{name:>{first_width}}" + "".join(f"{value:>{width}}" for value in values)
 
 
 def skipped_lines(result: Result) -> Iterator[str]:
     count = len(result.skipped)
     if count:
-        yield f"Left out of the score: {count} of {count + image_count(result)} images (--strict makes this an error)"
+        yield f"Left out of the score: {count} of {count + len(result.records)} images (--strict makes this an error)"
         yield from (f"  - {skipped.cause}" for skipped in result.skipped[:SKIPPED_SHOWN])
     if count > SKIPPED_SHOWN:
         yield f"  - and {count - SKIPPED_SHOWN} more, listed in results.json"
@@ -105,8 +79,8 @@ def finding_lines(result: Result) -> Iterator[str]:
 
 
 def _background_lines(result: Result) -> Iterator[str]:
-    if result.records:
-        yield f"Background images, which have no labels: {background_count(result)} of {image_count(result)}"
+    if result.located:
+        yield f"Background images, which have no labels: {background_count(result)} of {len(result.records)}"
 
 
 def _figure(value: float | None) -> str:
@@ -125,30 +99,28 @@ def _coco_lines(result: Result) -> Iterator[str]:
 
 
 def _operating_point_lines(result: Result) -> Iterator[str]:
-    for scored in scored_shapes(result):
-        peak = round(scored.scores.confidence, 3)
-        line = f"{scored.title} P and R are read at confidence {peak:.3f}, where mean F1 peaks"
-        if counts := scored.counts:
-            hits, false_alarms, misses = counts.per_class.sum(axis=0)
+    for scored in result.shapes.values():
+        if (counts := scored.counts) and scored.curves:
+            peak, (hits, false_alarms, misses) = round(scored.curves.confidence, 3), counts.per_class.sum(axis=0)
             point = "there, at" if counts.conf == peak else f"at confidence {counts.conf:g} and"
-            line += f"; {point} IoU {counts.iou:g}: TP {hits}, FP {false_alarms}, FN {misses}"
-        yield line.lstrip()
+            yield (
+                f"{result.title_of(scored)} P and R are read at confidence {peak:.3f}, where mean F1 peaks; "
+                f"{point} IoU {counts.iou:g}: TP {hits}, FP {false_alarms}, FN {misses}"
+            ).lstrip()
 
 
 def _other_iou_lines(result: Result) -> Iterator[str]:
-    for scored in scored_shapes(result):
-        if scored.other_ious is not None:
-            figures = overall_figures(result)
-            suffixes = map(iou_suffix, scored.other_ious.ious)
-            cells = ", ".join(f"mAP{suffix} {_figure(figures[f'{scored.prefix}map{suffix}'])}" for suffix in suffixes)
-            yield f"{scored.name.capitalize()} at other IoU thresholds: {cells}"
+    for name, scores in result.other_ious.items():
+        figures = result.shapes[name].figures()
+        cells = ", ".join(f"mAP{iou} {_figure(figures[f'map{iou}'])}" for iou in map(iou_suffix, scores.ious))
+        yield f"{name.capitalize()} at other IoU thresholds: {cells}"
 
 
 def _speed_lines(result: Result) -> Iterator[str]:
     speed, runtime = result.speed, result.runtime
     if speed is None:
         return
-    last_stage = "post-process" if result.kind == "classify" else "NMS"
+    last_stage = "NMS" if result.located else "post-process"
     yield (
         f"Speed: {speed.preprocess_ms:.1f}ms pre-process, {speed.inference_ms:.1f}ms inference, "
         f"{speed.nms_ms:.1f}ms {last_stage} per image at shape {tuple(map(int, speed.shape))}"
@@ -158,6 +130,10 @@ def _speed_lines(result: Result) -> Iterator[str]:
         f"Engine: {runtime['engine']}, {runtime['precision']}, {runtime['device']}, {streams}; "
         f"loading {speed.load_ms:.1f}ms per image; {speed.images_per_second:.1f} images/s end to end"
     )
+
+
+def _gate_lines(result: Result) -> Iterator[str]:
+    return map(gate_line, result.gates)
 
 
 def gate_line(gate: Gate) -> str:

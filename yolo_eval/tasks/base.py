@@ -1,39 +1,55 @@
-"""What differs between detection, segmentation and classification. The loop does the rest."""
+"""What a task must supply. The loop, the table, the gates, the plots and the report do the rest."""
 
 from __future__ import annotations
 
-import importlib
+import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from yolo_eval.backends.protocol import ModelInfo
-from yolo_eval.core.records import Ints, Pixels
-from yolo_eval.core.result import Result
+from yolo_eval.core.records import ImageRecord, Ints
+from yolo_eval.core.result import Result, Shape
 from yolo_eval.core.settings import Kind, Settings
-from yolo_eval.datasets.batches.batch import Batch, load_batch
+from yolo_eval.datasets.batches.batch import Batch
 from yolo_eval.datasets.batches.plans import BatchPlan, plan_batches
 from yolo_eval.datasets.dataset import Dataset
+from yolo_eval.metrics.detection.protocols import PROTOCOLS
 from yolo_eval.ops.heads import Prediction
 
 if TYPE_CHECKING:
     from yolo_eval.datasets.coco.truth import CocoTruth
 
-_TASKS = {
-    "detect": ("detection", "DetectionTask"),
-    "segment": ("segmentation", "SegmentationTask"),
-    "classify": ("classification", "ClassificationTask"),
-}
+
+class Scorer(ABC):
+    """Turns records into a `Result`. It may be given them as they arrive, so that little work is left at the end."""
+
+    def add(self, records: Sequence[ImageRecord]) -> None:  # noqa: B027 - a cheap score can wait for the end
+        """The next records, in the order of the plan."""
+
+    @abstractmethod
+    def result(self, records: Sequence[ImageRecord], names: Sequence[str]) -> Result:
+        """The scores of all `records`, of which the first may have been added already."""
 
 
 class Task(ABC):
-    """Several streams call `load`, `select` and `record` at once, so those change no state."""
+    """Several threads call `select` and `record` at once, so those change no state."""
+
+    name: ClassVar[str]  # as in the registry, a model's metadata and results.json
+    outputs: ClassVar[Kind]  # what its models' outputs hold
+    shapes: ClassVar[Sequence[Shape]]  # what it scores
+    options: ClassVar[frozenset[str]]  # the settings that it honours, of those that only some tasks do
 
     def __init__(self, settings: Settings, info: ModelInfo, class_map: Ints | None) -> None:
-        self.settings = settings
-        self.info = info
+        self.settings, self.info = settings, info
         # For each of the model's classes the dataset's index, or -1 to drop it. None: classes match by index.
         self.class_map = class_map
+        self.fit = dataclasses.replace(info.fit, round_side=PROTOCOLS[settings.protocol].round_side)
+
+    @classmethod
+    def with_defaults(cls, settings: Settings) -> Settings:
+        """`settings` with the defaults of this task and of the protocol, wherever the user chose nothing."""
+        return settings.with_defaults(PROTOCOLS[settings.protocol].defaults).for_kind(cls.outputs)
 
     @classmethod
     @abstractmethod
@@ -46,22 +62,13 @@ class Task(ABC):
         rect = settings.rect if rectangular else "square"
         return plan_batches(dataset.samples, settings.imgsz, settings.batch_size, info.stride, rect, info.input_size)
 
-    def load(self, plan: BatchPlan, read: Callable[[str], Pixels], allocate: Callable[..., Any]) -> Batch:
-        return load_batch(plan, self.settings.imgsz, self.info.fit, read, allocate)
-
     @abstractmethod
     def select(self, prediction: Prediction, batch: Batch) -> Sequence[Any]:
-        """Per image, what is kept of the model's output, on the host. This is timed as NMS."""
+        """For each image, what is kept of the model's output, on the host. This is timed as NMS."""
 
     @abstractmethod
-    def record(self, batch: Batch, selected: Sequence[Any]) -> list[Any]:
-        """Per image, its `ImageRecord` or `ClassRecord`."""
+    def record(self, batch: Batch, selected: Sequence[Any]) -> list[ImageRecord]:
+        """For each image, its record."""
 
     @abstractmethod
-    def score(self, records: Sequence[Any], names: Sequence[str], truth: CocoTruth | None) -> Result:
-        """The metrics of all `records`, which come in the order of the plan."""
-
-
-def task_class(kind: Kind) -> type[Task]:
-    module, name = _TASKS[kind]
-    return getattr(importlib.import_module(f"{__package__}.{module}"), name)
+    def scorer(self, truth: CocoTruth | None) -> Scorer: ...

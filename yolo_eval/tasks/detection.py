@@ -10,8 +10,7 @@ import numpy as np
 
 from yolo_eval.backends.protocol import ModelInfo
 from yolo_eval.core.records import Floats, ImageRecord, Instances, Ints, Listing, Placement
-from yolo_eval.core.result import Result
-from yolo_eval.core.settings import Settings
+from yolo_eval.core.settings import Kind, Settings
 from yolo_eval.datasets.batches.batch import Batch
 from yolo_eval.datasets.classes import map_classes
 from yolo_eval.datasets.coco.truth import CocoTruth, coco_truth
@@ -19,25 +18,33 @@ from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.load import load_dataset
 from yolo_eval.datasets.options import DataOptions
 from yolo_eval.metrics.detection.cut_curves import LOWEST_CUT, listing_of
+from yolo_eval.metrics.detection.shapes import BOXES, ObjectShape
 from yolo_eval.ops.arrays import to_host
 from yolo_eval.ops.boxes import canvas_to_image, centres_to_corners
 from yolo_eval.ops.heads import OBJECTNESS, ListedRows, Prediction, join_rows
-from yolo_eval.ops.nms import Detections, NmsRules, non_max_suppression
-from yolo_eval.tasks.base import Task
-from yolo_eval.tasks.scoring import score_records
+from yolo_eval.ops.nms import NmsRules, non_max_suppression
+from yolo_eval.tasks.base import Scorer, Task
+from yolo_eval.tasks.coco_scoring import CocoScorer
+from yolo_eval.tasks.scoring import ObjectScorer
 
 
 @dataclasses.dataclass(frozen=True)
 class Selection:
     """What NMS kept of one image."""
 
-    detections: Detections
-    hybrid: Detections | None  # with the labels among the candidates
+    detections: Instances
+    hybrid: Instances | None  # with the labels among the candidates
     listing: Listing | None
 
 
 class DetectionTask(Task):
-    with_masks: ClassVar[bool] = False
+    name: ClassVar[str] = "detect"
+    outputs: ClassVar[Kind] = "detect"
+    shapes: ClassVar[Sequence[ObjectShape]] = (BOXES,)
+    options = frozenset(
+        {"annotations", "rect", "coco_engine", "coco_max_det", "at_conf", "at_iou", "eval_ious", "study_sizes"}
+    )
+    with_masks: ClassVar[bool] = False  # the labels' masks are read too
 
     def __init__(self, settings: Settings, info: ModelInfo, class_map: Ints | None) -> None:
         super().__init__(settings, info, class_map)
@@ -58,7 +65,7 @@ class DetectionTask(Task):
     def select(self, prediction: Prediction, batch: Batch) -> Sequence[Selection]:
         count = len(batch.samples)
         kept = non_max_suppression(prediction, count, self.rules)
-        hybrid: Sequence[Detections | None] = [None] * count
+        hybrid: Sequence[Instances | None] = [None] * count
         if self.settings.save_hybrid:
             hybrid = non_max_suppression(self._with_labels(prediction, batch), count, self.rules)
         listings = (
@@ -77,10 +84,12 @@ class DetectionTask(Task):
             records.append(ImageRecord(sample, found, labels, hybrid=hybrid_on_image, listing=selected[index].listing))
         return records
 
-    def score(self, records: Sequence[ImageRecord], names: Sequence[str], truth: CocoTruth | None) -> Result:
-        return score_records(records, names, self.settings, truth, masks=self.with_masks)
+    def scorer(self, truth: CocoTruth | None) -> Scorer:
+        iou_types = [shape.iou_type for shape in self.shapes if shape.iou_type]
+        coco = CocoScorer(truth, iou_types, self.settings) if truth else None
+        return ObjectScorer(self.name, self.shapes, self.settings, coco)
 
-    def _on_image(self, detections: Detections, placement: Placement) -> Instances:
+    def _on_image(self, detections: Instances, placement: Placement) -> Instances:
         classes = detections.classes if self.class_map is None else self.class_map[detections.classes]
         classes = np.zeros(len(classes), np.int32) if self.settings.single_cls else classes.astype(np.int32)
         return Instances(canvas_to_image(detections.boxes, placement), classes, detections.scores)
@@ -101,10 +110,10 @@ class DetectionTask(Task):
         return dataclasses.replace(prediction, heads=heads)
 
 
-def _listings(prediction: Prediction, kept: Sequence[Detections], class_count: int) -> list[Listing]:
+def _listings(prediction: Prediction, kept: Sequence[Instances], class_count: int) -> list[Listing]:
     """One unconfident detection shows that the model cuts none. Otherwise, look at what our own thresholds dropped."""
-    if any(each.scores.min(initial=1) < LOWEST_CUT for each in kept):
-        return [listing_of(each.scores) for each in kept]
+    if any(each.columns["scores"].min(initial=1) < LOWEST_CUT for each in kept):
+        return [listing_of(each.columns["scores"]) for each in kept]
     images, rows = map(to_host, join_rows(prediction.heads, 0))
     scores = rows[:, OBJECTNESS] * rows[:, OBJECTNESS + 1 : OBJECTNESS + 1 + class_count].max(axis=1)
     return [listing_of(scores[images == index]) for index in range(len(kept))]

@@ -1,152 +1,167 @@
-"""From per-image records to a `Result`, whether they come from a model, several ranks or a file."""
+"""From the records of detected objects to a `Result`, whether they come from a model, several ranks or a file."""
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from yolo_eval.core.console import warn
-from yolo_eval.core.records import Claims, Floats, ImageRecord, Instances
-from yolo_eval.core.result import ClassAP, CocoScores, Counts, Result
+from yolo_eval.core.records import Floats, ImageRecord, Ints, Overlaps
+from yolo_eval.core.result import Confusion, Result
 from yolo_eval.core.settings import Settings
 from yolo_eval.core.threads import ordered_map
-from yolo_eval.datasets.coco.truth import CocoTruth
-from yolo_eval.metrics import CocoAP, DetectionConfusion, DetectionCounts, SingleProcess, YoloAP, claim_images
-from yolo_eval.metrics.detection.coco_ap import PERSON_SIGMAS
-from yolo_eval.metrics.detection.coco_inputs import coco_boxes
+from yolo_eval.metrics.detection.counts import confused_classes, count_outcomes
 from yolo_eval.metrics.detection.cut_curves import cut_finding, cut_of_listings
+from yolo_eval.metrics.detection.protocols import PROTOCOLS
+from yolo_eval.metrics.detection.ranking import Ranking
+from yolo_eval.metrics.detection.shapes import ObjectShape, ScoredObjects, hits_of
+from yolo_eval.metrics.detection.yolo_ap import YOLO_IOUS
+from yolo_eval.metrics.table import Table
+from yolo_eval.tasks.base import Scorer
+from yolo_eval.tasks.coco_scoring import CocoScorer
 from yolo_eval.tasks.dense_scenes import warn_of_cap
 
 SINGLE_CLASS_NAME = "item"
 COUNTS_IOU = 0.5
-_ALONE: dict[str, Any] = {"communicator": SingleProcess()}  # the records have been gathered already
+MATRIX_POINT = (0.25, 0.45)  # YOLOv5's confidence and IoU
+_IMAGES_AT_ONCE = 128  # enough to pay for NumPy's calls, and few enough to stay in the cache
 
 
 def scored_names(names: Sequence[str], settings: Settings) -> list[str]:
     return [SINGLE_CLASS_NAME] if settings.single_cls and len(names) != 1 else list(names)
 
 
-@dataclasses.dataclass(frozen=True)
-class CocoInput:
-    """What the COCO protocol scores."""
-
-    predictions: Sequence[Instances]  # for each record, with float64 boxes as a JSON holds them: x, y, w, h
-    iou_types: Sequence[str]
-    sigmas: Floats = dataclasses.field(default_factory=PERSON_SIGMAS.copy)
+def _thresholds(settings: Settings) -> Floats:
+    """Every IoU that a run matches at: the table's, those of --eval-ious, and last that of the counts."""
+    return np.array([*YOLO_IOUS, *settings.eval_ious, COUNTS_IOU if settings.at_iou is None else settings.at_iou])
 
 
-def score_records(
-    records: Sequence[ImageRecord],
-    names: Sequence[str],
-    settings: Settings,
-    truth: CocoTruth | None,
-    masks: bool,
-    as_saved: CocoInput | None = None,
-    cut: float | None = None,
-) -> Result:
-    """YOLOv5's protocol, and COCO's where there is a `truth`. Equal scores fall by the order of `records`.
+def least_iou(settings: Settings) -> float:
+    """Below this, an overlap bears on no score."""
+    return float(_thresholds(settings).min())
 
-    COCO's takes the detections `as_saved` in a file or, for a live run, rounded as its JSON would be.
-    `cut` is the confidence at which a file has cut its detections; a model's cut shows in the records.
+
+class ObjectScorer(Scorer):
+    """Matches each image once, and keeps the match for every figure. Equal scores fall by the order of the records.
+
+    `coco` scores the COCO protocol too. `cut` is the confidence at which a file has cut its detections; a model's cut
+    shows in the records.
     """
-    names = scored_names(names, settings)
-    if not any(len(record.labels) for record in records):
-        warn("the scored images have no labels, so every score is zero", code="no-labels")
-    if listings := [record.listing for record in records if record.listing]:
-        cut = cut_of_listings(listings, settings.conf_thres)
-    findings = [] if cut is None else [cut_finding(cut, settings.credit_cut_curves)]
-    warn_of_cap(records, settings.max_det)
 
-    def score_table() -> Result:
-        result = _score_table(records, names, settings, masks, cut is not None and not settings.credit_cut_curves)
-        return dataclasses.replace(result, findings=findings)
+    def __init__(
+        self,
+        task: str,
+        shapes: Sequence[ObjectShape],
+        settings: Settings,
+        coco: CocoScorer | None,
+        cut: float | None = None,
+    ) -> None:
+        self._task, self._shapes, self._settings, self._coco, self._cut = task, shapes, settings, coco, cut
+        self._protocol, self._ious = PROTOCOLS[settings.protocol], _thresholds(settings)
+        self._waiting: list[ImageRecord] = []
+        self._image_count = self._detection_count = 0
+        self._matches: dict[str, list[Ints]] = {shape.name: [] for shape in shapes}
+        self._confused: list[Ints] = []
+        # With --at-iou alone, the matrix is read at the confidence where F1 peaks, which is known only at the end.
+        chosen = None if settings.at_conf is None else (settings.at_conf, float(self._ious[-1]))
+        self._matrix_point = chosen or (MATRIX_POINT if settings.at_iou is None else None)
 
-    if truth is None:
-        return score_table()
-    given = as_saved or CocoInput(as_in_json(records), ("bbox", "segm") if masks else ("bbox",))
-    # The COCO engine releases the interpreter lock, so the two run side by side.
-    jobs: list[Callable[[], Any]] = [lambda: _score_coco(records, given, names, settings, truth), score_table]
-    coco, result = ordered_map(lambda job: job(), jobs, len(jobs))
-    return dataclasses.replace(result, coco=coco, coco_ids=truth.ids)
+    def add(self, records: Sequence[ImageRecord]) -> None:
+        self._waiting += records
+        self._image_count += len(records)
+        if len(self._waiting) >= _IMAGES_AT_ONCE:
+            self._match_waiting()
 
+    def _match_waiting(self) -> None:
+        records, self._waiting = self._waiting, []
+        if self._coco:
+            self._coco.add(records)
+        for part, detections, labels in _in_parts(records):
+            for shape in self._shapes:
+                overlaps = _overlaps(shape, part, detections, labels, self._ious.min())
+                found_by = self._protocol.match(overlaps, len(labels.objects), self._ious)
+                self._matches[shape.name].append(np.where(found_by < 0, -1, found_by + self._detection_count))
+            if self._matrix_point:
+                self._confused.append(confused_classes(detections, labels, *self._matrix_point))
+            self._detection_count += len(detections.objects)
 
-def as_in_json(records: Sequence[ImageRecord]) -> list[Instances]:
-    """Each record's detections with the boxes and the rounding of a saved JSON."""
-    predictions = []
-    for record in records:
-        boxes, scores = coco_boxes(record.detections)
-        predictions.append(record.detections.replace(boxes=boxes, scores=scores))
-    return predictions
+    def result(self, records: Sequence[ImageRecord], names: Sequence[str]) -> Result:
+        settings, names, cut = self._settings, scored_names(names, self._settings), self._cut
+        if not any(len(record.labels) for record in records):
+            warn("the scored images have no labels, so every score is zero", code="no-labels")
+        warn_of_cap(records, settings.max_det)
+        if listings := [record.listing for record in records if record.listing]:
+            cut = cut_of_listings(listings, settings.conf_thres)
+        coco, rest = self._coco, [*self._waiting, *records[self._image_count :]]
+        self._coco, self._waiting = None, rest
 
+        def score_table() -> dict[str, ScoredObjects]:
+            self._match_waiting()
+            return self._score_shapes(records, len(names), cut is not None and not settings.credit_cut_curves)
 
-def _score_coco(
-    records: Sequence[ImageRecord], given: CocoInput, names: Sequence[str], settings: Settings, truth: CocoTruth
-) -> dict[str, CocoScores]:
-    """COCOeval takes images by ascending id, which settles ties between their detections."""
-    ids = [truth.ids.images[record.sample.key] for record in records]
-    order = sorted(range(len(records)), key=lambda at: (isinstance(ids[at], str), ids[at]))
-    samples, predictions = [records[at].sample for at in order], [given.predictions[at] for at in order]
-    labels = [truth.instances[sample.key] for sample in samples]
-    options = {"box_format": "xywh", "engine": settings.coco_engine, "sigmas": given.sigmas, **_ALONE}
-    figures = {}
-    for iou_type in given.iou_types:
-        limit = None if iou_type == "keypoints" else settings.coco_max_det
-        metric = CocoAP(iou_type, class_count=len(names), max_det=limit, **options)
-        metric.add(predictions, labels, sizes=[(sample.height, sample.width) for sample in samples])
-        figures[iou_type] = metric.scores()
-    return figures
-
-
-@dataclasses.dataclass(frozen=True)
-class _ShapeScores:
-    """The table's protocol for boxes, or for masks."""
-
-    metrics: dict[str, float]
-    classes: ClassAP
-    counts: Counts
-    other_ious: ClassAP | None
-
-
-def _score_table(
-    records: Sequence[ImageRecord], names: Sequence[str], settings: Settings, masks: bool, cut: bool
-) -> Result:
-    detections, labels = [record.detections for record in records], [record.labels for record in records]
-
-    def fed(metric: Any, **extras: Any) -> Any:
-        metric.add(detections, labels, **extras)
-        return metric
-
-    def score(claims: Sequence[Claims | None], prefix: str) -> _ShapeScores:
-        table = fed(YoloAP(cut=cut, **_ALONE), claims=claims)
-        # Rounded as it is printed, so that --at-conf and the report's slider give the same counts.
-        conf = round(table.per_class().confidence, 3) if settings.at_conf is None else settings.at_conf
-        iou = COUNTS_IOU if settings.at_iou is None else settings.at_iou
-        return _ShapeScores(
-            {prefix + name: value for name, value in table.compute().items()},
-            table.per_class(),
-            fed(DetectionCounts(len(names), conf, iou, **_ALONE), claims=claims).counts(),
-            fed(YoloAP(settings.eval_ious, cut=cut, **_ALONE), claims=claims).per_class()
-            if settings.eval_ious
-            else None,
+        # The COCO engine releases the interpreter lock, so the two run side by side.
+        jobs: list[Callable[[], Any]] = [lambda: coco.scores(rest, len(names)) if coco else {}, score_table]
+        coco_scores, shapes = ordered_map(lambda job: job(), jobs, len(jobs))
+        counts = shapes[self._shapes[0].name].counts
+        point = self._matrix_point or (counts.conf, counts.iou)
+        confused = self._confused or [confused_classes(found, true, *point) for _, found, true in _in_parts(records)]
+        return Result(
+            self._task,
+            settings,
+            names,
+            shapes,
+            Confusion.of_pairs(np.hstack(confused), len(names), *point),
+            records,
+            coco=coco_scores,
+            coco_ids=coco.truth.ids if coco else None,
+            findings=[] if cut is None else [cut_finding(cut, settings.credit_cut_curves)],
         )
 
-    shapes = {"boxes": score(claim_images(detections, labels), "")}
-    if masks:
-        shapes["masks"] = score([record.mask_claims for record in records], "mask_")
-    boxes = shapes["boxes"]
-    # Unless a point is chosen, the matrix keeps YOLOv5's and the counts keep the one where P and R were read.
-    point = () if settings.at_conf is None and settings.at_iou is None else (boxes.counts.conf, boxes.counts.iou)
-    return Result(
-        "segment" if masks else "detect",
-        settings,
-        names,
-        {name: value for shape in shapes.values() for name, value in shape.metrics.items()},
-        fed(DetectionConfusion(len(names), *point, **_ALONE)).confusion(),
-        records,
-        boxes=boxes.classes,
-        masks=shapes["masks"].classes if masks else None,
-        counts=boxes.counts,
-        mask_counts=shapes["masks"].counts if masks else None,
-        other_ious={name: shape.other_ious for name, shape in shapes.items() if shape.other_ious},
-    )
+    def _score_shapes(self, records: Sequence[ImageRecord], class_count: int, cut: bool) -> dict[str, ScoredObjects]:
+        detections = Table.of([record.detections for record in records], "scores", "classes")
+        labels = Table.of([record.labels for record in records], "classes")
+        usual, other, scored = slice(len(YOLO_IOUS)), slice(len(YOLO_IOUS), -1), {}
+        for shape in self._shapes:
+            matches = np.concatenate(self._matches[shape.name])
+            hit_rows, hits = hits_of(matches)
+            ranking = Ranking(
+                detections.columns["scores"], detections.objects.classes, labels.objects.classes, hit_rows
+            )
+            table, extra = (
+                ranking.class_ap(hits[:, part], self._ious[part], self._protocol, cut)
+                if len(self._ious[part])
+                else None
+                for part in (usual, other)
+            )
+            assert table is not None
+            # Rounded as it is printed, so that --at-conf and the report's slider give the same counts.
+            conf = round(table.confidence, 3) if self._settings.at_conf is None else self._settings.at_conf
+            counts = count_outcomes(detections, labels, matches[:, -1], class_count, conf, float(self._ious[-1]))
+            scored[shape.name] = ScoredObjects(
+                shape, self._protocol, table, matches[:, usual], matches[:, -1], counts, extra
+            )
+        return scored
+
+
+def _in_parts(records: Sequence[ImageRecord]) -> Iterator[tuple[Sequence[ImageRecord], Table, Table]]:
+    """Some records at a time, with their detections and their labels."""
+    for start in range(0, len(records), 2 * _IMAGES_AT_ONCE):
+        part = records[start : start + 2 * _IMAGES_AT_ONCE]
+        yield (
+            part,
+            Table.of([each.detections.replace(masks=None) for each in part]),
+            Table.of([each.labels.replace(masks=None) for each in part]),
+        )
+
+
+def _overlaps(
+    shape: ObjectShape, records: Sequence[ImageRecord], detections: Table, labels: Table, least: float
+) -> Overlaps:
+    if shape.measure:
+        return shape.measure(detections, labels, least)
+    own = [(record.overlaps or {})[shape.name] for record in records]
+    joined, counts = Overlaps.join(own), [len(pairs.ious) for pairs in own]
+    rows = joined.detections + np.repeat(detections.starts, counts)
+    return Overlaps(rows, joined.labels + np.repeat(labels.starts, counts), joined.ious)

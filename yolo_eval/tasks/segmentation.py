@@ -1,4 +1,4 @@
-"""The segmentation task: detection, and for each detection a mask that claims a true one."""
+"""The segmentation task: detection, and for each detection a mask that is compared with the true ones."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ import numpy as np
 
 from yolo_eval.backends.protocol import ModelInfo
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.records import Claims, Floats, ImageRecord, Ints, Rle
+from yolo_eval.core.records import Floats, ImageRecord, Ints, Overlaps, Rle
 from yolo_eval.core.settings import Settings
 from yolo_eval.core.threads import ordered_map, usable_cores
 from yolo_eval.datasets.batches.batch import Batch
+from yolo_eval.metrics.detection.shapes import BOXES, MASKS
 from yolo_eval.ops.arrays import namespace, require_finite, to_host
 from yolo_eval.ops.heads import Prediction
 from yolo_eval.ops.masks.matching import TrueMasks
@@ -22,6 +23,7 @@ from yolo_eval.ops.masks.rle import encode
 from yolo_eval.ops.masks.runs import Runs, Size
 from yolo_eval.report.plots.mosaics import PREVIEW_BATCHES
 from yolo_eval.tasks.detection import DetectionTask, Selection
+from yolo_eval.tasks.scoring import least_iou
 from yolo_eval.tasks.true_masks import dataset_masks, loader_masks
 
 
@@ -31,6 +33,9 @@ class MaskSelection(Selection):
 
 
 class SegmentationTask(DetectionTask):
+    name = outputs = "segment"
+    shapes = (BOXES, MASKS)
+    options = DetectionTask.options | {"mask_resolution", "overlap", "mask_downsample_ratio"}
     with_masks = True
 
     def __init__(self, settings: Settings, info: ModelInfo, class_map: Ints | None) -> None:
@@ -69,7 +74,7 @@ class SegmentationTask(DetectionTask):
         # A standalone run always has COCO figures. Most epochs of a training need only the masks that can match.
         keeps_masks = not from_loader or self.settings.save_json or in_mosaic
         needed = np.flatnonzero(np.isin(found.classes, labels.classes) | keeps_masks)
-        claims = Claims(np.full(len(found), -1, np.int64), np.zeros(len(found), np.float32))
+        overlaps: list[Overlaps] = []
         kept: list[Rle] = []
         if selected.prototypes is not None and len(needed):
             at_input = self.settings.mask_resolution == "input"
@@ -78,13 +83,15 @@ class SegmentationTask(DetectionTask):
             coefficients, boxes = selected.detections.coefficients[needed], selected.detections.boxes[needed]
             growth = 1 / placement.gain_y if keeps_masks else 1
             for group, masks in predicted_masks(selected.prototypes, coefficients, boxes, canvas, growth):
-                own = needed[group]
-                claimed = true_masks.claims(masks.on_canvas if at_input else masks.on_prototypes, found.classes[own])
-                claims.labels[own], claims.ious[own] = claimed.labels, claimed.ious
+                own, scored = needed[group], masks.on_canvas if at_input else masks.on_prototypes
+                pairs = true_masks.overlaps(scored, found.classes[own], least_iou(self.settings))
+                overlaps.append(Overlaps(own[pairs.detections], pairs.labels, pairs.ious))
                 if keeps_masks:
                     kept += encode(canvas_to_original(masks.on_canvas, placement))
         found = found.replace(masks=kept if keeps_masks else None)
-        return dataclasses.replace(record, detections=found, labels=labels, mask_claims=claims)
+        return dataclasses.replace(
+            record, detections=found, labels=labels, overlaps={MASKS.name: Overlaps.join(overlaps)}
+        )
 
     def _truth(self, batch: Batch, index: int, canvas: Size) -> Runs:
         sample, layout, settings = batch.samples[index], batch.placements[index], self.settings

@@ -7,45 +7,41 @@ from typing import Any
 import numpy as np
 import torch
 
-from yolo_eval.core.records import Floats, ImageRecord, Instances
+from yolo_eval.core.records import Floats, Instances
 from yolo_eval.core.result import Result
-from yolo_eval.ops.nms import Detections
+from yolo_eval.engine.step import Step
 from yolo_eval.yolov5.host_memory import HostMemory
 
 
 class Hooks:
     """Fires through `callbacks.run(name, *arguments)`; without `callbacks`, no argument is even built."""
 
-    def __init__(self, callbacks: Any, names: Sequence[str], device: torch.device, memory: HostMemory) -> None:
+    def __init__(
+        self, callbacks: Any, names: Sequence[str], device: torch.device, dtype: torch.dtype, memory: HostMemory
+    ) -> None:
         self._callbacks, self._names, self._device = callbacks, dict(enumerate(names)), device
-        self._memory = memory
+        self._dtype, self._memory = dtype, memory
 
     def fire(self, name: str, *arguments: Any) -> None:
         if self._callbacks is not None:
             self._callbacks.run(name, *arguments)
 
-    def batch_ended(
-        self,
-        number: int,
-        loaded: Sequence[Any],
-        kept: Sequence[Detections],
-        records: Sequence[ImageRecord],
-        dtype: torch.dtype,
-    ) -> None:
+    def batch_ended(self, step: Step) -> None:
         """`on_val_image_end` for each image with detections, then `on_val_batch_end`."""
         if self._callbacks is None:
             return
-        pixels, targets, paths, shapes = loaded[:4]
-        like = torch.empty(0, dtype=dtype, device=self._device)
+        (pixels, targets, paths, shapes), records = step.loaded[:4], step.records
+        like = torch.empty(0, dtype=self._dtype, device=self._device)
         images = self._memory.empty(pixels.shape, like).copy_(pixels.to(self._device)).div_(255)
-        on_canvas = [self._rows(each.boxes, record.detections) for each, record in zip(kept, records, strict=True)]
+        kept = zip(step.selected, records, strict=True)
+        on_canvas = [self._rows(selection.detections.boxes, record.detections) for selection, record in kept]
         for rows, record, path, image in zip(on_canvas, records, paths, images, strict=True):
             if len(rows):
                 on_image = self._rows(record.detections.boxes, record.detections)
                 self.fire("on_val_image_end", rows, on_image, Path(path), self._names, image)
         height, width = pixels.shape[2:]
         in_pixels = targets.to(self._device) * torch.tensor([1, 1, width, height, width, height], device=self._device)
-        self.fire("on_val_batch_end", number, images, in_pixels, paths, shapes, on_canvas)
+        self.fire("on_val_batch_end", step.batch.number, images, in_pixels, paths, shapes, on_canvas)
 
     def validation_ended(self, result: Result) -> None:
         scored = result.boxes

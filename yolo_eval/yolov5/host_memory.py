@@ -3,6 +3,7 @@
 import math
 import weakref
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,10 +20,11 @@ class HostMemory:
 
     def __init__(self) -> None:
         self._idle: list[Floats] = []
-        # glibc gives back the free top of its heap after each call of the model, and the next call faults it in
-        # again. A block held above a hole keeps the hole, and unlike `mallopt` changes nothing for the caller.
+        # After each call of the model, glibc returns the free memory at the top of its heap to the system, and the
+        # next call pays to get it back. Glibc can only return the top, so we allocate several blocks and keep just the
+        # highest: the memory below it then stays ours. Unlike `mallopt`, this changes nothing for the caller.
         np.empty(_BLOCK, np.uint8)  # once one this large has been freed, the next ones come from the heap
-        self._lid = max([np.empty(_BLOCK, np.uint8) for _ in range(_BLOCKS)], key=lambda block: block.ctypes.data)
+        self._top_block = max([np.empty(_BLOCK, np.uint8) for _ in range(_BLOCKS)], key=lambda block: block.ctypes.data)
 
     def empty(self, shape: Sequence[int], like: torch.Tensor) -> torch.Tensor:
         """`like.new_empty(shape)`, in the memory of an earlier one that nobody refers to any more."""
@@ -37,3 +39,19 @@ class HostMemory:
         view = block[:size].reshape(shape)
         weakref.finalize(view, self._idle.append, block)
         return torch.from_numpy(view)
+
+    def join(self, whole: Any, part: Any, images: slice, image_count: int) -> Any:
+        """`whole`, made at the first part, with `part` in the rows `images` of each tensor that has a row per image."""
+        if images == slice(0, image_count):
+            return part
+        if isinstance(part, torch.Tensor) and part.shape[:1] == (images.stop - images.start,):
+            whole = self.empty((image_count, *part.shape[1:]), part) if images.start == 0 else whole
+            whole = whole.to(torch.promote_types(whole.dtype, part.dtype))  # after an overflow, a part is in FP32
+            whole[images] = part
+            return whole
+        if isinstance(part, list | tuple):
+            pairs = zip(whole or [None] * len(part), part, strict=True)
+            return (list if isinstance(part, list) else tuple)(self.join(*pair, images, image_count) for pair in pairs)
+        if isinstance(part, dict):
+            return {key: self.join(whole and whole[key], value, images, image_count) for key, value in part.items()}
+        return part

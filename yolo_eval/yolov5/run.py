@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,6 @@ from yolo_eval.core.settings import DEFAULT_WEIGHTS, Kind, Settings
 from yolo_eval.engine.evaluate import Data, Weights, run_standalone, settings_of_call
 
 if TYPE_CHECKING:
-    from yolo_eval.core.result import Result
     from yolo_eval.yolov5.tuples import RunTuple
 
 
@@ -52,14 +51,13 @@ def run(
     With `model`, that live module is validated on `dataloader`, as a training loop does each epoch.
     `options` are our own settings, as in `evaluate`.
     """
-    result = result_of_call("detect", locals())
-    from yolo_eval.yolov5.tuples import detection_tuple
-
-    return detection_tuple(result)
+    return run_as_yolov5("detect", ["boxes"], locals())
 
 
-def result_of_call(kind: Kind, arguments: Mapping[str, Any]) -> Result:
-    """What a `run()` with these `arguments`, its `locals()`, comes to. `kind` is that of a live model."""
+def run_as_yolov5(kind: Kind, shapes: Sequence[str], arguments: Mapping[str, Any]) -> RunTuple:
+    """The tuple of `shapes` for a `run()` with these `arguments`, its `locals()`. `kind` is that of a live model."""
+    from yolo_eval.yolov5.tuples import DivergedError, as_tuple
+
     given = dict(arguments)
     given |= given.pop("options")
     live = {name: given.pop(name, None) for name in ("model", "dataloader", "save_dir", "callbacks", "compute_loss")}
@@ -67,8 +65,11 @@ def result_of_call(kind: Kind, arguments: Mapping[str, Any]) -> Result:
     if live["model"] is None:
         if unused := [name for name in ("dataloader", "callbacks", "compute_loss") if live[name] is not None]:
             warn(f"without a live `model`, these are not used: {', '.join(unused)}")
-        return run_standalone(settings)
+        return as_tuple(run_standalone(settings), shapes)
     from yolo_eval.yolov5.training import validate_live
 
-    with protecting_inputs(settings.saves_predictions):
-        return validate_live(kind, settings, **live)
+    try:
+        with protecting_inputs(settings.saves_predictions):
+            return as_tuple(validate_live(kind, settings, **live), shapes)
+    except DivergedError as diverged:
+        return diverged.as_tuple(shapes, with_loss=live["compute_loss"] is not None)

@@ -1,44 +1,46 @@
 """A `Result` as the tuples that YOLOv5's `run()` functions return."""
 
+import math
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
 
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Floats
-from yolo_eval.core.result import ClassAP, Result
+from yolo_eval.core.result import Result
 
 RunTuple: TypeAlias = tuple[tuple[float, ...], Floats, tuple[float, float, float]]
 OFFICIAL_ANNOTATIONS = ("annotations", "instances_val2017.json")
 
 
-def detection_tuple(result: Result) -> RunTuple:
-    """`((P, R, mAP50, mAP50-95, three losses), maps, times)`; a segmenter's masks are left out."""
-    if result.boxes is None:
-        raise InputError(f"{result.settings.weights[0]} is a classifier: use yolo_eval.classify.run or evaluate")
-    scores, maps = _scores_and_maps(result, result.boxes, "", "bbox")
-    return (*scores, *(result.losses or (0.0,) * 3)), maps, _times(result)
+class DivergedError(Exception):
+    """A live model gave NaN or infinity in FP32. Its epoch scores zero, and the training goes on."""
+
+    def __init__(self, class_count: int) -> None:
+        self.class_count = class_count
+
+    def as_tuple(self, shapes: Sequence[str], with_loss: bool) -> RunTuple:
+        losses = [math.nan if with_loss else 0.0] * (2 + len(shapes))
+        return (*[0.0] * 4 * len(shapes), *losses), np.zeros(self.class_count), (0.0, 0.0, 0.0)
 
 
-def segmentation_tuple(result: Result) -> RunTuple:
-    """`((four box scores, four mask scores, four losses), box maps + mask maps, times)`."""
-    if result.boxes is None or result.masks is None:
-        raise InputError(f"{result.settings.weights[0]} predicts no masks: use yolo_eval.run or evaluate")
-    box_scores, box_maps = _scores_and_maps(result, result.boxes, "", "bbox")
-    mask_scores, mask_maps = _scores_and_maps(result, result.masks, "mask_", "segm")
-    return (*box_scores, *mask_scores, *(result.losses or (0.0,) * 4)), box_maps + mask_maps, _times(result)
-
-
-def _scores_and_maps(result: Result, classes: ClassAP, prefix: str, iou_type: str) -> tuple[list[float], Floats]:
-    scores = [float(result.metrics[prefix + name]) for name in ("precision", "recall", "map50", "map50_95")]
+def as_tuple(result: Result, shapes: Sequence[str] = ("boxes",)) -> RunTuple:
+    """`((P, R, mAP50 and mAP50-95 of each shape, losses), the shapes' summed AP by class, times)`."""
+    figures: list[float] = []
+    maps = np.zeros(len(result.names))
     annotations = result.coco_ids.annotations if result.coco_ids else None
-    if result.settings.save_json and annotations and annotations.parts[-2:] == OFFICIAL_ANNOTATIONS:
-        scores[2:] = [result.coco[iou_type].figures[name] or 0.0 for name in ("ap50", "ap")]
-    maps = np.full(len(result.names), scores[3])
-    maps[classes.classes] = classes.ap.mean(axis=1)
-    return scores, maps
-
-
-def _times(result: Result) -> tuple[float, float, float]:
+    for name in shapes:
+        if name not in result.shapes or (by_class := result.shapes[name].curves) is None:
+            own_run = "yolo_eval.run" if result.boxes else "yolo_eval.classify.run"
+            raise InputError(f"{result.settings.weights[0]} predicts no {name}: use {own_run} or evaluate")
+        shape = result.shapes[name].shape
+        figures += [result.metrics[shape.prefix + figure] for figure in shape.table]
+        if result.settings.save_json and annotations and annotations.parts[-2:] == OFFICIAL_ANNOTATIONS:
+            figures[-2:] = [result.coco[shape.iou_type or ""].figures[figure] or 0.0 for figure in ("ap50", "ap")]
+        own = np.full(len(maps), figures[-1])
+        own[by_class.classes] = by_class.ap.mean(axis=1)
+        maps += own
     assert result.speed is not None
-    return result.speed.preprocess_ms, result.speed.inference_ms, result.speed.nms_ms
+    times = result.speed.preprocess_ms, result.speed.inference_ms, result.speed.nms_ms
+    return (*figures, *(result.losses or [0.0] * (2 + len(shapes)))), maps, times

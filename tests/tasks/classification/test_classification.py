@@ -46,7 +46,7 @@ def test_every_figure(colours, options):
     # Each channel votes on its own, so the softmax is a product of three sigmoids.
     normalised_red = (np.array([1, 0, 0]) - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
     certainty = np.prod(1 / (1 + np.exp(-np.abs(normalised_red) * (4, 2, 1) / 4)))
-    assert result.class_records[0].top_scores[0] == pytest.approx(certainty, abs=1e-5)
+    assert result.records[0].detections.scores[0] == pytest.approx(certainty, abs=1e-5)
 
 
 def test_the_drop_in_script(colours, tmp_path):

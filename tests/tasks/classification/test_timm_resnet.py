@@ -50,7 +50,7 @@ def timm_run(shared, tmp_path_factory):
 def test_every_logit_is_timms(timm_run):
     path, folder, logits, expected = timm_run
     result = validate(Settings(data=folder, weights=path, label_file=folder / "labels.txt", keep_logits=True))
-    np.testing.assert_allclose([record.logits for record in result.class_records], logits, atol=1e-3)
+    np.testing.assert_allclose([record.detections.logits[0] for record in result.records], logits, atol=1e-3)
     assert result.metrics == pytest.approx(expected, abs=1e-6)
     assert expected["top1"] > 0.5
 

@@ -61,8 +61,7 @@ def true_masks(polygons, canvas, ratio, overlap):
     return index_map == np.arange(len(masks))[:, None, None]
 
 
-def claims(masks, classes, labels, label_classes):
+def ious(masks, classes, labels, label_classes):
     found, truth = (each.reshape(len(each), -1).astype(np.float32) for each in (masks, labels))
     shared = found @ truth.T
-    ious = shared / (found.sum(1)[:, None] + truth.sum(1) - shared + 1e-7) * (classes[:, None] == label_classes)
-    return np.where(ious.any(1), ious.argmax(1), -1), ious.max(1)
+    return shared / (found.sum(1)[:, None] + truth.sum(1) - shared + 1e-7) * (classes[:, None] == label_classes)

@@ -12,7 +12,7 @@ from pycocotools.cocoeval import COCOeval
 from support import expected_case, needs_the_references_libraries, run_command
 
 from yolo_eval.engine.validation import validate
-from yolo_eval.yolov5.tuples import segmentation_tuple
+from yolo_eval.yolov5.tuples import as_tuple
 
 TOLERANCES = {"precision": 0.002, "recall": 0.002, "map50": 0.0005, "map50_95": 0.0005}
 
@@ -36,7 +36,7 @@ def test_coco_seg(shared, engine):
     result = validate(settings.replace(engine=engine, device="cpu", plots=False))
     assert (result.runtime["engine"], result.settings.mask_resolution) == (engine, "proto")
     assert_metrics_match(result.metrics, expected)
-    np.testing.assert_allclose(segmentation_tuple(result)[1], expected["maps"], atol=0.002)
+    np.testing.assert_allclose(as_tuple(result, ["boxes", "masks"])[1], expected["maps"], atol=0.002)
 
 
 @needs_the_references_libraries
@@ -45,7 +45,7 @@ def test_coco_seg_json_on_torch_with_the_resolution_chosen_and_nothing_saved(sha
     result = validate(settings.replace(engine="torch", device="cpu", save_json=False, mask_resolution="input"))
     assert_metrics_match(result.metrics, expected)
     assert_coco_matches(result, expected)
-    np.testing.assert_allclose(segmentation_tuple(result)[1], expected["maps"], atol=0.002)
+    np.testing.assert_allclose(as_tuple(result, ["boxes", "masks"])[1], expected["maps"], atol=0.002)
 
 
 @needs_the_references_libraries

@@ -9,7 +9,7 @@ from pycocotools import mask as coco_mask
 
 from yolo_eval.core.records import Layout, Placement
 from yolo_eval.datasets.batches.letterbox import place_points
-from yolo_eval.ops.masks.matching import TrueMasks, claim_encoded
+from yolo_eval.ops.masks.matching import TrueMasks, encoded_overlaps
 from yolo_eval.ops.masks.predicted import canvas_to_original, predicted_masks
 from yolo_eval.ops.masks.resample import AboveHalf, OpenCvBytes, resized
 from yolo_eval.ops.masks.rle import encode
@@ -54,7 +54,7 @@ def test_no_masks():
     nothing = as_runs(np.zeros((0, 8, 8)))
     assert encode(resized(nothing.stacked(), (5, 20), OpenCvBytes())) == []
     one = as_runs(np.ones((1, 8, 8)))
-    assert TrueMasks(nothing, np.zeros(0, int)).claims(one, np.zeros(1, int)).labels.tolist() == [-1]
+    assert TrueMasks(nothing, np.zeros(0, int)).overlaps(one, np.zeros(1, int), 0).labels.tolist() == []
 
 
 def test_resizing_is_opencvs():
@@ -142,28 +142,34 @@ def test_joined_masks_keep_their_order():
     np.testing.assert_array_equal(as_dense(Runs.join((10, 12), parts)), masks)
 
 
+def assert_same_overlaps(found, ious):
+    assert (np.diff(found.detections) >= 0).all()
+    matrix = np.zeros_like(ious)
+    matrix[found.detections, found.labels] = found.ious
+    np.testing.assert_allclose(matrix, ious, rtol=2e-7)
+
+
+@pytest.mark.parametrize("least", [0, 0.2137, 0.5137])
 @pytest.mark.parametrize("size", [(9, 20), (70, 45)])
-def test_claims_in_a_crowd_are_those_of_the_full_iou_matrix(size):
+def test_overlaps_in_a_crowd_are_those_of_the_full_iou_matrix(size, least):
     rng = np.random.default_rng(7)
     labels = random_masks(rng, 150, *size)
-    labels = np.concatenate([labels, labels[:50]])  # ties go to the first
+    labels = np.concatenate([labels, labels[:50]])
     masks = np.concatenate([random_masks(rng, 200, *size), labels[::9], np.roll(labels[::7], 1, axis=2)])
     classes, label_classes = rng.integers(0, 2, len(masks)), np.arange(len(labels)) % 2
-    best, ious = dense_masks.claims(masks, classes, labels, label_classes)
-    found = TrueMasks(as_runs(labels), label_classes).claims(as_runs(masks), classes)
-    np.testing.assert_array_equal(found.labels, best)
-    np.testing.assert_allclose(found.ious, ious, rtol=2e-7)
+    ious = dense_masks.ious(masks, classes, labels, label_classes)
+    found = TrueMasks(as_runs(labels), label_classes).overlaps(as_runs(masks), classes, least)
+    assert_same_overlaps(found, ious * (ious >= least))
 
 
-def test_claims_are_those_of_the_full_iou_matrix():
+def test_overlaps_are_those_of_the_full_iou_matrix():
     for rng, labels in random_cases(150):
         masks = np.concatenate([random_masks(rng, 12, *labels.shape[1:]), labels[:1]])
         masks[:6, :, rng.integers(labels.shape[2]) :] = labels[1::2, :, : rng.integers(labels.shape[2])] = False
         classes, label_classes = rng.integers(0, 3, len(masks)), rng.integers(0, 2, len(labels))
-        best, ious = dense_masks.claims(masks, classes, labels, label_classes)
+        ious = dense_masks.ious(masks, classes, labels, label_classes)
         for found in (
-            TrueMasks(as_runs(labels), label_classes).claims(as_runs(masks), classes),
-            claim_encoded(coco_encoded(masks), classes, coco_encoded(labels), label_classes),
+            TrueMasks(as_runs(labels), label_classes).overlaps(as_runs(masks), classes, 0),
+            encoded_overlaps(coco_encoded(masks), classes, coco_encoded(labels), label_classes),
         ):
-            np.testing.assert_array_equal(found.labels, best)
-            np.testing.assert_allclose(found.ious, ious, rtol=2e-7)
+            assert_same_overlaps(found, ious)

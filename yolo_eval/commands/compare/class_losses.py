@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from yolo_eval.commands.compare.result import HEADLINES
 from yolo_eval.core.findings import Cause
 from yolo_eval.core.result import Result
 from yolo_eval.report.figures import class_rows
@@ -41,10 +40,10 @@ def class_losses(baseline: Result, result: Result, explained: bool) -> Iterator[
 
 
 def _losses(baseline: Result, result: Result) -> list[_Loss]:
-    metric, column = next(iter(HEADLINES[baseline.kind].items()))
+    column = baseline.main.shape.prefix + baseline.main.shape.headline[1]
     now = {row["class"]: row[column] for row in class_rows(result)}
     rows = [row for row in class_rows(baseline) if row["labels"]]
-    weights = [row["labels"] if metric == "top1" else 1 for row in rows]  # a mean over images, or over classes
+    weights = [1 if baseline.located else row["labels"] for row in rows]  # a mean over classes, or over images
     total = sum(weights)
     losses = []
     for row, weight in zip(rows, weights, strict=True):
@@ -55,7 +54,7 @@ def _losses(baseline: Result, result: Result) -> list[_Loss]:
 
 def _listed(losses: Sequence[_Loss]) -> str:
     named = [
-        f"{loss.name} ({loss.before:.3f} to {loss.after:.3f} on {loss.labels} label{'s' * (loss.labels > 1)})"
+        f"{loss.name} ({loss.before:.3f} to {loss.after:.3f} on {loss.labels} label{'s' if loss.labels > 1 else ''})"
         for loss in losses[:CLASSES_NAMED]
     ]
     more = f" and {len(losses) - CLASSES_NAMED} more" if len(losses) > CLASSES_NAMED else ""

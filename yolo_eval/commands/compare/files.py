@@ -30,7 +30,7 @@ def comparison_as_json(comparison: Comparison) -> str:
 
 def save_comparison(comparison: Comparison, folder: Path) -> None:
     with_report = comparison.baseline.result.settings.report
-    refuse_inputs([folder / "compare.json", *[folder / "report.html"] * with_report])
+    refuse_inputs(folder / name for name in (["compare.json", "report.html"] if with_report else ["compare.json"]))
     if (folder / "compare.json").exists():  # an earlier comparison's report would contradict this one
         remove_stale([folder / "report.html"])
     write_bytes(folder / "compare.json", f"{comparison_as_json(comparison)}\n".encode())

@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 
 from yolo_eval.backends.protocol import Backend
-from yolo_eval.commands.compare.models import Model, records_of
+from yolo_eval.commands.compare.models import Model
 from yolo_eval.commands.compare.result import Layers, Similarity, Tolerance
 from yolo_eval.commands.compare.tensors import Inspected, shared_tensors
 from yolo_eval.commands.export.run import InputShape, export_model
@@ -71,7 +71,7 @@ def compare_layers(baseline: Model, model: Model, tolerance: Tolerance | None) -
     """Raises `InputError` where the two cannot be given the same input, or share no tensor."""
     if baseline.entry.canvas != model.entry.canvas:
         raise InputError("their inputs differ in size")
-    images = [baseline.canvas_of(record.sample) for record in spread(records_of(baseline.result), LAYER_IMAGES)]
+    images = [baseline.canvas_of(record.sample) for record in spread(baseline.result.records, LAYER_IMAGES)]
     with ExitStack() as stack:
         sides = [_open_side(each, images[0].shape[1:3], stack) for each in (baseline, model)]
         has_checkpoint = any(each.backend.info.format == "pt" for each in (baseline, model))

@@ -16,12 +16,13 @@ from yolo_eval.commands.single_calls import timed_call
 from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.findings import Finding, collecting_findings
-from yolo_eval.core.records import ClassRecord, ImageRecord, Pixels, Sample
+from yolo_eval.core.records import Pixels, Sample
 from yolo_eval.core.result import Result
 from yolo_eval.core.settings import Settings
 from yolo_eval.engine.examine import canvas_of
 from yolo_eval.engine.open_model import find_weights, open_model
 from yolo_eval.engine.validation import validate
+from yolo_eval.tasks.registry import task_for
 
 TIMED_CALLS, TIMED_SECONDS = (3, 20), 0.5  # the fewest and the most; between them, as many as fit in this time
 
@@ -42,11 +43,7 @@ class Model:
         return canvas_of(sample, self.backend.info, self.result.settings.imgsz)
 
 
-def records_of(result: Result) -> Sequence[ImageRecord | ClassRecord]:
-    return result.class_records or result.records
-
-
-class Lineup:
+class OpenModels:
     """Opens every model before any runs, since one export's fixed input decides the canvas of all."""
 
     def __init__(self, settings: Settings, stack: ExitStack) -> None:
@@ -57,15 +54,16 @@ class Lineup:
         for name, path in zip(self._names, self._paths, strict=True):
             with collecting_findings() as self._findings[name]:
                 self._backends.append(stack.enter_context(closing(open_model(settings.replace(weights=path)))))
-        kinds = {backend.info.kind: name for name, backend in zip(self._names, self._backends, strict=True)}
-        if len(kinds) > 1:
-            tasks = " and ".join(f"{name} is for {kind}" for kind, name in kinds.items())
-            raise InputError(f"only models of one task can be compared, but {tasks}")
-        self.kind = next(iter(kinds))
+        tasks = {task_for(backend.info): name for name, backend in zip(self._names, self._backends, strict=True)}
+        if len(tasks) > 1:
+            each = " and ".join(f"{name} is for {task.name}" for task, name in tasks.items())
+            raise InputError(f"only models of one task can be compared, but {each}")
+        self.task = next(iter(tasks))
+        self._always_square = "rect" not in self.task.options
         converted = any(backend.info.format != "pt" for backend in self._backends)
         self._settings = settings.replace(rect="square") if converted else settings
         self._share_preprocessing()
-        if converted and self.kind != "classify" and any(backend.info.format == "pt" for backend in self._backends):
+        if converted and not self._always_square and any(backend.info.format == "pt" for backend in self._backends):
             notice("The .pt runs on the converted model's canvas; alone, on rectangular batches, it scores otherwise")
 
     def _share_preprocessing(self) -> None:
@@ -81,23 +79,25 @@ class Lineup:
                 )
                 notice(message)
                 self._findings[name].append(Finding("shared-resize", message, shown=True))
-            fits = size and (self.kind == "classify" or not (size[0] % info.stride or size[1] % info.stride))
+            fits = size and (self._always_square or not (size[0] % info.stride or size[1] % info.stride))
             own_size = info.input_size or (size if fits else None)
             backend.info = dataclasses.replace(info, fit=fit, stride=stride, input_size=own_size)
 
     def score(self) -> list[Model]:
         models = list(map(self._score, self._names, self._paths, self._backends))
         # A classifier's labels are in its own indices, where a detector's are in the dataset's.
-        labels = [{record.sample.key: record.label for record in model.result.class_records} for model in models]
+        labels = [
+            {record.sample.key: record.labels.classes.tolist() for record in model.result.records} for model in models
+        ]
         for name, own in zip(self._names, labels, strict=True):
-            if own != labels[0]:
+            if any(labels[0].get(key, classes) != classes for key, classes in own.items()):
                 raise InputError(f"{name} numbers the classes otherwise than {self._names[0]}: validate each alone")
         return models
 
     def _score(self, name: str, path: Path, backend: Backend) -> Model:
         result = validate(self._settings.replace(weights=path), backend).after_findings(self._findings[name])
-        pixels = canvas_of(records_of(result)[0].sample, backend.info, result.settings.imgsz)
-        one_canvas = backend.info.input_size or self.kind == "classify" or self._settings.rect == "square"
+        pixels = canvas_of(result.records[0].sample, backend.info, result.settings.imgsz)
+        one_canvas = backend.info.input_size or self._always_square or self._settings.rect == "square"
         canvas = (pixels.shape[1], pixels.shape[2]) if one_canvas else None
         latency = _latency_ms(backend, result.settings, pixels)
         return Model(path, backend, Entry(name, str(path), result, canvas, size_on_disk(path), latency))

@@ -118,11 +118,3 @@ class Comparison:
     @property
     def passed(self) -> bool:
         return all(verdict.passed for difference in self.differences for verdict in difference.verdicts)
-
-
-# For each kind of model: the overall scores that `--max-drop` guards, and their columns in the class table.
-HEADLINES = {
-    "detect": {"map50_95": "ap50_95"},
-    "segment": {"map50_95": "ap50_95", "mask_map50_95": "mask_ap50_95"},
-    "classify": {"top1": "top1"},
-}

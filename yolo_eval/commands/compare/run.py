@@ -7,23 +7,17 @@ from contextlib import ExitStack
 
 from yolo_eval.commands.compare.causes import find_causes
 from yolo_eval.commands.compare.changes import find_changes
-from yolo_eval.commands.compare.models import Lineup, Model
-from yolo_eval.commands.compare.result import HEADLINES, Comparison, Difference, Layers, Tolerance, Verdict
+from yolo_eval.commands.compare.models import Model, OpenModels
+from yolo_eval.commands.compare.result import Comparison, Difference, Layers, Tolerance, Verdict
 from yolo_eval.core.console import warn
 from yolo_eval.core.errors import InputError, OutputError, memory_failure
 from yolo_eval.core.notices import first_time, showing_notices
-from yolo_eval.core.result import Result
-from yolo_eval.core.settings import Kind, Settings
+from yolo_eval.core.result import Result, Shape
+from yolo_eval.core.settings import Settings
 from yolo_eval.metrics.bootstrap import paired_difference
 from yolo_eval.report.gates import gated_figures, gated_point
 from yolo_eval.report.symptoms import empty_boxes
 
-_DETECTOR_METRICS = ("precision", "recall", "map50", "map50_95")
-METRICS: dict[Kind, tuple[str, ...]] = {
-    "detect": (*_DETECTOR_METRICS, "bbox_ap"),
-    "segment": (*_DETECTOR_METRICS, *(f"mask_{name}" for name in _DETECTOR_METRICS), "bbox_ap", "segm_ap"),
-    "classify": ("top1", "top5"),
-}
 _ROUNDING = 1e-12  # 0.83 - 0.81 is not above 0.02
 
 
@@ -38,9 +32,9 @@ def compare(
     gated = bool(max_drops or tolerance)
     with ExitStack() as stack:
         stack.enter_context(showing_notices(first_time()))
-        lineup = Lineup(settings.replace(strict=settings.strict or gated, plots=False), stack)
-        limits = _drop_limits(max_drops, lineup.kind)
-        baseline, *others = lineup.score()
+        models = OpenModels(settings.replace(strict=settings.strict or gated, plots=False), stack)
+        limits = _drop_limits(max_drops, models.task.shapes)
+        baseline, *others = models.score()
         differences = []
         for model in others:
             metrics = paired_difference(baseline.result, model.result)
@@ -53,11 +47,14 @@ def compare(
     return Comparison(baseline.entry, differences)
 
 
-def _drop_limits(max_drops: Sequence[tuple[str | None, float]], kind: Kind) -> list[tuple[str, float]]:
-    limits = [(name, most) for metric, most in max_drops for name in ([metric] if metric else HEADLINES[kind])]
+def _drop_limits(max_drops: Sequence[tuple[str | None, float]], shapes: Sequence[Shape]) -> list[tuple[str, float]]:
+    headlines = [shape.prefix + shape.headline[0] for shape in shapes]
+    known = [shape.prefix + name for shape in shapes for name in shape.table]
+    known += [f"{shape.iou_type}_ap" for shape in shapes if shape.iou_type]
+    limits = [(name, most) for metric, most in max_drops for name in ([metric] if metric else headlines)]
     for name, _ in limits:
-        if name not in METRICS[kind]:
-            raise InputError(f"--max-drop: these models have {', '.join(METRICS[kind])}, but no {name}")
+        if name not in known:
+            raise InputError(f"--max-drop: these models have {', '.join(known)}, but no {name}")
     return limits
 
 

@@ -5,10 +5,11 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from yolo_eval.commands.compare.result import HEADLINES, Comparison, Difference, Entry, Layers, Similarity
+from yolo_eval.commands.compare.result import Comparison, Difference, Entry, Layers, Similarity
 from yolo_eval.core.findings import Cause
+from yolo_eval.core.result import Result
 from yolo_eval.metrics.bootstrap import Interval
-from yolo_eval.report.figures import Row, class_rows, image_count
+from yolo_eval.report.figures import Row, class_rows, figure_title
 from yolo_eval.report.html.page import SummaryTable
 from yolo_eval.report.table import CLASS_ROWS_BELOW, skipped_lines
 from yolo_eval.report.text import print_lines
@@ -16,7 +17,6 @@ from yolo_eval.report.text import print_lines
 CLASSES_SHOWN = 10  # of many, unless --verbose is given
 LINE_WIDTH = 110
 ROUNDING_NOISE = 5e-5  # two exact engines differ by less, and may do so on every resample
-_TITLES = {"precision": "P", "recall": "R", "map50": "mAP50", "map50_95": "mAP50-95", "ap50_95": "AP50-95"}
 
 
 def print_comparison(comparison: Comparison) -> None:
@@ -36,7 +36,7 @@ def print_comparison(comparison: Comparison) -> None:
 
 def class_changes(comparison: Comparison, difference: Difference) -> list[Row]:
     """For each class with labels, its headline scores as (baseline, this model); the greatest loss first."""
-    columns = HEADLINES[comparison.baseline.result.kind].values()
+    columns = _class_headlines(comparison.baseline.result)
     now = {row["class"]: row for row in class_rows(difference.entry.result)}
     rows = [
         {key: row[key] for key in ("class", "name", "labels")}
@@ -62,15 +62,15 @@ def models_table(comparison: Comparison) -> SummaryTable:
         for entry in comparison.entries
     ]
     coco_titles = ["COCO mask AP" if iou_type == "segm" else "COCO AP" for iou_type in baseline.coco]
-    header = ["Model", "Engine", "Input", *map(_title, baseline.metrics), *coco_titles, "Latency ms", "Size MB"]
-    return SummaryTable(f"Scores on {image_count(baseline)} images", header, rows)
+    header = ["Model", "Engine", "Input", *_titles(baseline).values(), *coco_titles, "Latency ms", "Size MB"]
+    return SummaryTable(f"Scores on {len(baseline.records)} images", header, rows)
 
 
 def _change_table(comparison: Comparison) -> SummaryTable:
     rows = [
         [
             difference.entry.name,
-            _title(name),
+            _titles(comparison.baseline.result)[name],
             f"{change.value:+.4f}",
             f"{change.low:+.4f} to {change.high:+.4f}",
             _direction(change),
@@ -81,7 +81,7 @@ def _change_table(comparison: Comparison) -> SummaryTable:
     header = ["Model", "Score", "Change", "95% interval", ""]
     title = f"Change from {comparison.baseline.name}, with a paired bootstrap over images"
     note = "P and R trade off: each model's are read where its own F1 peaks"
-    return SummaryTable(title, header, rows, note if comparison.baseline.result.kind != "classify" else "")
+    return SummaryTable(title, header, rows, note if comparison.baseline.result.located else "")
 
 
 def _direction(change: Interval) -> str:
@@ -92,8 +92,8 @@ def _direction(change: Interval) -> str:
 
 def _class_tables(comparison: Comparison) -> Iterator[SummaryTable]:
     result = comparison.baseline.result
-    columns = HEADLINES[result.kind].values()
-    header = ["Class", "Labels", *(title for name in columns for title in (_title(name), "now", "Change"))]
+    columns = _class_headlines(result)
+    header = ["Class", "Labels", *(title for score in columns.values() for title in (score, "now", "Change"))]
     for difference in comparison.differences:
         changes = class_changes(comparison, difference)
         shown = changes if result.settings.verbose or len(changes) < CLASS_ROWS_BELOW else changes[:CLASSES_SHOWN]
@@ -149,9 +149,8 @@ def findings(comparison: Comparison) -> Iterator[str]:
             yield f"{name}: {_layer_finding(difference.layers)}"
         yield from (f"{name}: {cause.evidence} {cause.remedy}" for cause in difference.causes)
         yield from (own := list(_own_findings(difference.entry, difference.causes)))
-        lower = any(
-            _direction(difference.metrics[score]) == "lower" for score in HEADLINES[difference.entry.result.kind]
-        )
+        headlines = [each.shape.prefix + each.shape.headline[0] for each in difference.entry.result.shapes.values()]
+        lower = any(_direction(difference.metrics[score]) == "lower" for score in headlines)
         if lower and not (difference.causes or own):
             hint = "" if difference.layers else "; --layers shows where the tensors part"
             yield f"{name}: It scores lower, but shows none of the usual faults{hint}."
@@ -178,9 +177,16 @@ def _layer_finding(layers: Layers) -> str:
     return f"{first}." if worst is layers.first_below else f"{first}; the least alike is {described(worst)}."
 
 
-def _title(name: str) -> str:
-    score = name.removeprefix("mask_")
-    return "Mask " * (score != name) + _TITLES.get(score, score)
+def _titles(result: Result) -> dict[str, str]:
+    """The title of each figure in the table, by its name."""
+    shapes = [scored.shape for scored in result.shapes.values()]
+    return {shape.prefix + name: figure_title(shape, name) for shape in shapes for name in shape.table}
+
+
+def _class_headlines(result: Result) -> dict[str, str]:
+    """The title of each shape's main column in the table of classes, by its name."""
+    shapes = [scored.shape for scored in result.shapes.values()]
+    return {shape.prefix + shape.headline[1]: figure_title(shape, shape.headline[1]) for shape in shapes}
 
 
 def table_lines(table: SummaryTable) -> Iterator[str]:

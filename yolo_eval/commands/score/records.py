@@ -7,14 +7,15 @@ from typing import cast
 import numpy as np
 
 from yolo_eval.commands.score.mask_files import as_rle
-from yolo_eval.core.records import Claims, Floats, ImageRecord, Instances, Ints, Rle, Sample
+from yolo_eval.core.records import Floats, ImageRecord, Instances, Ints, Overlaps, Rle, Sample
 from yolo_eval.core.settings import Settings
 from yolo_eval.core.threads import ordered_map, usable_cores
 from yolo_eval.datasets.batches.batch import load_batch
 from yolo_eval.datasets.batches.letterbox import letterbox_layout
 from yolo_eval.datasets.batches.plans import plan_batches
+from yolo_eval.metrics.detection.shapes import MASKS
 from yolo_eval.ops.boxes import centres_to_corners
-from yolo_eval.ops.masks.matching import claim_encoded
+from yolo_eval.ops.masks.matching import encoded_overlaps
 from yolo_eval.ops.masks.predicted import canvas_to_original
 from yolo_eval.ops.masks.rle import encode
 from yolo_eval.report.plots.mosaics import PREVIEW_BATCHES, PREVIEW_IMAGES, make_preview
@@ -46,7 +47,7 @@ def saved_records(samples: Sequence[Sample], counts: Ints, rows: Instances, imgs
     records = list(map(ImageRecord, samples, found.split(counts), labels.split(label_counts)))
     if rows.masks is None:
         return records
-    return [dataclasses.replace(record, mask_claims=_mask_claims(record, imgsz)) for record in records]
+    return [dataclasses.replace(record, overlaps={MASKS.name: _mask_overlaps(record, imgsz)}) for record in records]
 
 
 def _stretches(samples: Sequence[Sample], imgsz: int) -> Floats:
@@ -56,7 +57,7 @@ def _stretches(samples: Sequence[Sample], imgsz: int) -> Floats:
     return np.array([layouts[size].width_ratio / layouts[size].gain_x for size in sizes])
 
 
-def _mask_claims(record: ImageRecord, imgsz: int | None) -> Claims:
+def _mask_overlaps(record: ImageRecord, imgsz: int | None) -> Overlaps:
     """By the IoU of whole masks at the image's own size."""
     sample, found = record.sample, record.detections
     assert sample.labels.masks is not None and found.masks is not None
@@ -67,7 +68,7 @@ def _mask_claims(record: ImageRecord, imgsz: int | None) -> Claims:
         truth = encode(canvas_to_original(dataset_masks(sample.labels.masks, layout, canvas, 1, overlap=False), layout))
     else:
         truth = [as_rle(outline, sample.height, sample.width) for outline in sample.labels.masks]
-    return claim_encoded(cast(Sequence[Rle], found.masks), found.classes, truth, sample.labels.classes)
+    return encoded_overlaps(cast(Sequence[Rle], found.masks), found.classes, truth, sample.labels.classes)
 
 
 def with_previews(records: Sequence[ImageRecord], samples: Sequence[Sample], settings: Settings) -> list[ImageRecord]:

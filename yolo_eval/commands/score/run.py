@@ -16,7 +16,7 @@ from yolo_eval.core.console import warn
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.findings import collecting_findings
 from yolo_eval.core.records import Floats
-from yolo_eval.core.result import Result
+from yolo_eval.core.result import Result, Shape
 from yolo_eval.core.settings import Default, Settings
 from yolo_eval.datasets.coco.truth import CocoTruth, coco_truth
 from yolo_eval.datasets.dataset import Dataset
@@ -26,11 +26,13 @@ from yolo_eval.datasets.options import DataOptions
 from yolo_eval.engine.diagnosis.conclusion import concluded
 from yolo_eval.metrics.detection.coco_ap import PERSON_SIGMAS
 from yolo_eval.metrics.detection.cut_curves import find_cut, warn_of_conf_thres
+from yolo_eval.metrics.detection.shapes import BOXES, MASKS
 from yolo_eval.report.files.output_checks import check_planned_outputs, planned_place, refuse_searched_folder
 from yolo_eval.report.files.run_folder import LABELS
 from yolo_eval.report.gates import validate_gates
+from yolo_eval.tasks.coco_scoring import CocoScorer
 from yolo_eval.tasks.dense_scenes import with_caps_for
-from yolo_eval.tasks.scoring import CocoInput, as_in_json, score_records, scored_names
+from yolo_eval.tasks.scoring import ObjectScorer, scored_names
 
 _BEYOND_ANY_BOX = 1 << 20  # pixels a side for an image of unknown size; a power of two divides without rounding
 
@@ -49,10 +51,9 @@ def _score(settings: Settings) -> Result:
     settings = following_its_run(saved, settings)
     dataset, truth, iou_types = _open_truth(saved, settings)
     settings = with_caps_for(dataset.samples, settings)
-    masks = "segm" in iou_types
-    _check_outputs(saved, settings, masks, dataset)
-    names = scored_names(dataset.names, settings)
-    validate_gates(settings.fail_under, "segment" if masks else "detect", names, settings.eval_ious)
+    task, shapes = ("segment", (BOXES, MASKS)) if "segm" in iou_types else ("detect", (BOXES,))
+    _check_outputs(saved, settings, shapes, dataset)
+    validate_gates(settings.fail_under, shapes, scored_names(dataset.names, settings), settings.eval_ious)
     spreads = _keypoint_sigmas(saved, truth, settings.sigmas) if "keypoints" in iou_types else PERSON_SIGMAS
 
     samples, counts, objects = join_predictions(saved, dataset, truth.ids, settings.part(PredictionOptions), iou_types)
@@ -60,12 +61,13 @@ def _score(settings: Settings) -> Result:
     if settings.plots and dataset.sources:
         records = with_previews(records, dataset.samples, settings)
     # A txt file's COCO figures are those of the JSON that the same run would have saved.
-    predictions = as_in_json(records) if saved.form == "txt" else objects.split(counts)
-    as_saved = CocoInput(predictions, iou_types, spreads)
+    keys = [sample.key for sample in samples]
+    as_saved = None if saved.form == "txt" else dict(zip(keys, objects.split(counts), strict=True))
+    coco = CocoScorer(truth, iou_types, settings, as_saved, spreads)
     dataset = dataclasses.replace(dataset, reader=None)
     cut = find_cut(saved.scores, np.bincount(saved.images.codes, minlength=len(samples)), settings.conf_thres)
     del saved  # scoring reuses the memory of the two files
-    result = score_records(records, dataset.names, settings, truth, masks, as_saved, cut)
+    result = ObjectScorer(task, shapes, settings, coco, cut).result(records, dataset.names)
     return dataclasses.replace(result, skipped=dataset.skipped, relocated=dataset.relocated)
 
 
@@ -73,8 +75,8 @@ def _chosen_imgsz(settings: Settings) -> int | None:
     return None if isinstance(settings.imgsz, Default) else settings.imgsz
 
 
-def _check_outputs(saved: SavedColumns, settings: Settings, masks: bool, dataset: Dataset) -> None:
-    check_planned_outputs(settings, "segment" if masks else "detect", dataset)
+def _check_outputs(saved: SavedColumns, settings: Settings, shapes: Sequence[Shape], dataset: Dataset) -> None:
+    check_planned_outputs(settings, shapes, dataset)
     place = planned_place(settings)
     if settings.save_txt:
         refuse_searched_folder(place / LABELS if settings.exist_ok else place, [saved.source], "txt files")
@@ -85,7 +87,7 @@ def _check_outputs(saved: SavedColumns, settings: Settings, masks: bool, dataset
 def _open_truth(saved: SavedColumns, settings: Settings) -> tuple[Dataset, CocoTruth, list[str]]:
     """The truth, and what can be scored against it."""
     asked = settings.iou_type
-    held = ["segm"] * (saved.objects.masks is not None) + ["keypoints"] * (saved.objects.keypoints is not None)
+    held = [name for name, column in (("segm", "masks"), ("keypoints", "keypoints")) if column in saved.objects.columns]
     further = [iou_type for iou_type in ("segm", "keypoints") if iou_type in (asked or held)]
     if len(saved) and (lacking := [iou_type for iou_type in further if iou_type not in held]):
         raise InputError(f"--iou-type {lacking[0]}: {saved.source} holds no {lacking[0].replace('segm', 'masks')}")

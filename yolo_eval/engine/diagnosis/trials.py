@@ -16,19 +16,23 @@ from yolo_eval.backends.kinds import IMAGENET_MEAN, IMAGENET_SCALE
 from yolo_eval.backends.protocol import Backend, Wrapper
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.findings import Cause
-from yolo_eval.core.records import ClassRecord, Floats, ImageRecord, Instances
+from yolo_eval.core.records import Floats, ImageRecord, Instances
 from yolo_eval.core.result import Result
 from yolo_eval.core.sampling import spread
 from yolo_eval.core.settings import flag_name
+from yolo_eval.datasets.batches.plans import BatchPlan
 from yolo_eval.datasets.files.images import read_image
 from yolo_eval.engine.loop import run_loop
 from yolo_eval.engine.open_model import open_model
+from yolo_eval.engine.planned_batches import PlannedBatches
+from yolo_eval.engine.step import Stepper
 from yolo_eval.ops.arrays import to_host
 from yolo_eval.ops.boxes import corners_to_centres
 from yolo_eval.ops.heads import ListedRows, Prediction, join_rows
-from yolo_eval.ops.matching import claim_labels
-from yolo_eval.report.symptoms import confident
-from yolo_eval.tasks.base import task_class
+from yolo_eval.ops.matching import best_overlaps
+from yolo_eval.report.symptoms import all_scores, confident
+from yolo_eval.tasks.base import Task
+from yolo_eval.tasks.registry import task_named
 
 TRIAL_IMAGES = 12
 TRIAL_CONFIDENCE = 0.1
@@ -52,30 +56,32 @@ BOX_FORMATS: dict[str, Callable[[Floats], Floats]] = {
 }
 
 
-def agreement(first: Sequence[Any], second: Sequence[Any], by_class: bool = True) -> float:
+def agreement(first: Sequence[ImageRecord], second: Sequence[ImageRecord], by_class: bool = True) -> float:
     """From 0 to 1: the share of their confidence that two models put on the same answers, image by image."""
     shared = total = 0.0
     for records in zip(first, second, strict=True):
-        if isinstance(records[0], ClassRecord):
-            one, other = (dict(zip(record.top_classes, record.top_scores, strict=True)) for record in records)
-            shared += 2 * sum(min(score, other.get(index, 0)) for index, score in one.items())
-            total += sum(one.values()) + sum(other.values())
-            continue
-        sides: list[Any] = [confident(record.detections, TRIAL_CONFIDENCE) for record in records]
-        sides = [Instances(side.boxes, side.classes * by_class, side.scores.clip(max=1)) for side in sides]
-        for asking, asked in (sides, sides[::-1]):
-            claims = claim_labels(asking, asked)
-            shared += claims.ious @ np.minimum(asking.scores, np.append(asked.scores, 0)[claims.labels])
-            total += asking.scores.sum()
+        sides = [_answers(record.detections, by_class) for record in records]
+        for one, other in (sides, sides[::-1]):
+            best = best_overlaps(one.boxes, one.classes, other.boxes, other.classes)
+            shared += best.ious @ np.minimum(one.columns["scores"], np.append(other.columns["scores"], 0)[best.labels])
+            total += one.columns["scores"].sum()
     return float(shared / total) if total else 1.0
 
 
-def _as_labelled(record: ImageRecord | ClassRecord) -> ImageRecord | ClassRecord:
+def _answers(detections: Instances, by_class: bool) -> Instances:
+    """The confident detections. Each of a classifier's best classes counts as one that covers the whole image."""
+    if "boxes" not in detections.columns:
+        classes = detections.columns.get("ranking", detections.classes).ravel()
+        return Instances(
+            np.tile(np.array([0, 0, 1, 1], np.float32), (len(classes), 1)), classes, all_scores(detections)
+        )
+    sure = confident(detections, TRIAL_CONFIDENCE)
+    return Instances(sure.boxes, sure.classes * int(by_class), sure.columns["scores"].clip(max=1))
+
+
+def _as_labelled(record: ImageRecord) -> ImageRecord:
     """What a perfect model would have recorded."""
-    ones = np.ones(len(record.sample.labels.classes), np.float32)
-    if isinstance(record, ClassRecord):
-        return ClassRecord(record.sample, record.sample.labels.classes, ones)
-    return dataclasses.replace(record, detections=record.labels.replace(scores=ones))
+    return dataclasses.replace(record, detections=record.labels.replace(scores=np.ones(len(record.labels), np.float32)))
 
 
 class Trials:
@@ -83,13 +89,10 @@ class Trials:
 
     def __init__(self, backend: Backend, result: Result, baseline: Result | None) -> None:
         self._backend, self._result, self._baseline = backend, result, baseline
-        records = result.class_records or result.records
-        answers: Sequence[Any] = (
-            (baseline.class_records or baseline.records) if baseline else [*map(_as_labelled, records)]
-        )
-        telling = [each for each in answers if result.records and len(confident(each.detections, TRIAL_CONFIDENCE))]
-        self.expected: list[Any] = spread(telling or answers, TRIAL_IMAGES)
-        self.given = self._in_order(records)
+        answers = baseline.records if baseline else [*map(_as_labelled, result.records)]
+        sure = [each for each in answers if len(confident(each.detections, TRIAL_CONFIDENCE))]
+        self.expected = spread(sure or answers, TRIAL_IMAGES)
+        self.given = self._in_order(result.records)
         self._before = agreement(self.expected, self.given)
         self._converted_baseline = baseline is not None and not is_checkpoint(Path(baseline.settings.weights[0]))
         self._read = functools.cache(read_image)
@@ -141,18 +144,19 @@ class Trials:
             return 0
 
     @functools.cached_property
-    def _job(self) -> tuple[Any, Any]:
-        info = self._backend.info
-        settings = self._result.settings.replace(conf_thres=TRIAL_CONFIDENCE)
-        dataset, class_map, _ = task_class(info.kind).open_dataset(settings, info)
-        task = task_class(info.kind)(settings, info, class_map)
+    def _job(self) -> tuple[Task, list[BatchPlan]]:
+        info, task_class = self._backend.info, task_named(self._result.kind)
+        settings = self._result.settings.replace(conf_thres=TRIAL_CONFIDENCE, plots=False)
+        dataset, class_map, _ = task_class.open_dataset(settings, info)
+        task = task_class(settings, info, class_map)
         return task, task.plan(dataclasses.replace(dataset, samples=[record.sample for record in self.expected]))
 
     def _run(self, backend: Backend) -> float:
-        records = run_loop(backend, *self._job, {}, lambda _: None, self._read).records
-        return agreement(self.expected, self._in_order(records))
+        task, plans = self._job
+        collected = run_loop(Stepper(backend, task), PlannedBatches(backend, task, plans, self._read))
+        return agreement(self.expected, self._in_order(collected.records))
 
-    def _in_order(self, records: Sequence[Any]) -> list[Any]:
+    def _in_order(self, records: Sequence[ImageRecord]) -> list[ImageRecord]:
         by_key = {record.sample.key: record for record in records}
         return [by_key[record.sample.key] for record in self.expected]
 

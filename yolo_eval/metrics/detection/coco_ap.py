@@ -13,7 +13,7 @@ from yolo_eval.metrics.base import Metric
 from yolo_eval.metrics.checks import check_choice, check_class_count
 from yolo_eval.metrics.detection.coco_engines import ENGINES, CocoJob
 from yolo_eval.metrics.detection.coco_inputs import CocoReader, image_sizes
-from yolo_eval.metrics.detection.inputs import Images, Objects, class_groups
+from yolo_eval.metrics.detection.inputs import BatchReader, Images, class_groups
 from yolo_eval.metrics.state import Rows, Values
 from yolo_eval.metrics.table import Table
 
@@ -68,7 +68,7 @@ class CocoAP(Metric):
         return self._scores(self._gather())
 
     def _measure(self, predictions: Images, labels: Images, sizes: Any = None) -> dict[str, Any]:
-        found, truth = Objects(predictions, "predictions"), Objects(labels, "labels")
+        found, truth = BatchReader(predictions, "predictions"), BatchReader(labels, "labels")
         sizes = image_sizes(sizes, truth, found) if self.iou_type == "segm" else np.zeros((len(labels), 2), np.int64)
         reader = CocoReader(self.iou_type, self.box_format, self.class_count, len(self.sigmas))
         return {"detections": reader.detections(found, sizes), "labels": reader.labels(truth, sizes), "sizes": sizes}

@@ -105,7 +105,7 @@ def _within_limit(detections: Table, images: Bools, limit: int) -> Table:
     groups = groups[order]
     late = rows[order[limit:][groups[limit:] == groups[:-limit]]]
     counts = detections.counts - np.bincount(detections.owners[late], minlength=len(detections))
-    return Table(counts, {name: np.delete(column, late, axis=0) for name, column in detections.columns.items()})
+    return Table(counts, detections.objects[np.delete(np.arange(len(detections.owners)), late)])
 
 
 def _accumulate(evaluation: Any) -> tuple[Floats, Floats]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Floats, Instances, Ints, Rle
 from yolo_eval.metrics.arrays import as_numpy
-from yolo_eval.metrics.detection.inputs import Objects
+from yolo_eval.metrics.detection.inputs import BatchReader
 from yolo_eval.metrics.table import Table
 from yolo_eval.ops.boxes import corners_to_centres
 from yolo_eval.ops.masks import rle
@@ -23,7 +23,7 @@ class CocoReader:
     class_count: int | None
     keypoint_count: int
 
-    def detections(self, objects: Objects, sizes: Ints) -> Table:
+    def detections(self, objects: BatchReader, sizes: Ints) -> Table:
         """Boxes, classes and scores, with masks or keypoints where `iou_type` needs them.
 
         A detection's area is its box's unless it is stated. Masks and keypoints have no other use for the box, so they
@@ -42,9 +42,9 @@ class CocoReader:
             boxes[replaced, 2] = areas[replaced]
         else:
             columns["areas"] = areas
-        return Table(objects.counts, {**columns, "scores": objects.numbers("scores", dtype=np.float64)})
+        return Table(objects.counts, Instances(**columns, scores=objects.numbers("scores", dtype=np.float64)))
 
-    def labels(self, objects: Objects, sizes: Ints) -> Table:
+    def labels(self, objects: BatchReader, sizes: Ints) -> Table:
         """The same with crowd flags and areas: as stated, else the mask's as in COCO's annotations, else the box's."""
         columns, areas = self._shapes(objects, sizes, needs_boxes=self.iou_type != "segm"), _stated_areas(objects)
         if (columns["boxes"][:, 2:] < 0).any():
@@ -57,9 +57,9 @@ class CocoReader:
             areas[unknown] = columns["boxes"][unknown, 2:].prod(axis=1)
         if self.iou_type == "keypoints":
             columns["ignored"] = objects.flags("difficult")
-        return Table(objects.counts, {**columns, "areas": areas, "crowd": objects.flags("crowd")})
+        return Table(objects.counts, Instances(**columns, areas=areas, crowd=objects.flags("crowd")))
 
-    def _shapes(self, objects: Objects, sizes: Ints, needs_boxes: bool) -> dict[str, NDArray[Any]]:
+    def _shapes(self, objects: BatchReader, sizes: Ints, needs_boxes: bool) -> dict[str, NDArray[Any]]:
         """Classes, x y w h boxes (NaN where there is none), and masks or keypoints."""
         if needs_boxes:
             boxes = objects.numbers("boxes", (4,), np.float64)
@@ -77,7 +77,7 @@ class CocoReader:
         return columns
 
 
-def image_sizes(sizes: Any, *batches: Objects) -> Ints:
+def image_sizes(sizes: Any, *batches: BatchReader) -> Ints:
     """(images, 2) heights and widths: as given, else those of an image's first mask that has one, else zeros."""
     if sizes is not None:
         given = as_numpy(sizes).astype(np.int64)
@@ -91,7 +91,7 @@ def image_sizes(sizes: Any, *batches: Objects) -> Ints:
     return found
 
 
-def _stated_areas(objects: Objects) -> Floats:
+def _stated_areas(objects: BatchReader) -> Floats:
     return objects.column("areas", default=np.nan).astype(np.float64)
 
 
@@ -109,7 +109,7 @@ def _own_size(mask: Any) -> list[int] | None:
     return None if isinstance(mask, Sequence) else list(as_numpy(mask).shape[-2:])
 
 
-def _run_length_masks(objects: Objects, sizes: Ints) -> NDArray[np.object_]:
+def _run_length_masks(objects: BatchReader, sizes: Ints) -> NDArray[np.object_]:
     encoded: list[Rle] = []
     for index, (masks, count, size) in enumerate(
         zip(objects.field("masks"), objects.counts, sizes.tolist(), strict=True)

@@ -5,13 +5,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from yolo_eval.core.records import Bools, Claims, Ints
+from yolo_eval.core.records import BestLabels, Floats, Ints
 from yolo_eval.core.result import Confusion, Counts
 from yolo_eval.metrics.base import Metric
 from yolo_eval.metrics.checks import check_class_count, check_thresholds
-from yolo_eval.metrics.detection.inputs import Images, check_confidences, read_boxes, read_claims
+from yolo_eval.metrics.detection.inputs import Images, by_falling_score, check_confidences, read_boxes, read_overlaps
 from yolo_eval.metrics.state import Count, SparseCount, Values
-from yolo_eval.ops.matching import best_overlaps, run_starts, true_positives
+from yolo_eval.metrics.table import Table
+from yolo_eval.ops.matching import best_overlaps, match_best_labels
 
 
 class _AtOperatingPoint(Metric):
@@ -42,19 +43,9 @@ class DetectionConfusion(_AtOperatingPoint):
     def _measure(self, predictions: Images, labels: Images) -> dict[str, Ints]:
         detections, targets = read_boxes(predictions, labels, self.class_count)
         check_confidences(predictions, detections)
-        confident = np.flatnonzero(detections.columns["scores"] > self.conf)
-        images = np.searchsorted(detections.starts, confident, "right") - 1
-        claims = best_overlaps(detections.columns["boxes"][confident], images, targets.columns["boxes"], targets.owners)
-        paired = np.flatnonzero(claims.ious > self.iou)
-        paired = paired[np.lexsort((-claims.ious[paired], claims.labels[paired]))]
-        paired = paired[run_starts(claims.labels[paired])]
-
-        background, side = self.class_count, self.class_count + 1
-        true_classes = np.full(len(confident), background)
-        true_classes[paired] = targets.columns["classes"][claims.labels[paired]]
-        missed = np.delete(targets.columns["classes"], claims.labels[paired])
-        cells = np.append(detections.columns["classes"][confident] * side + true_classes, background * side + missed)
-        return {"cells": cells}
+        side = self.class_count + 1
+        predicted, true = confused_classes(by_falling_score(detections), targets, self.conf, self.iou) % side
+        return {"cells": predicted * side + true}
 
     def _figures(self, totals: dict[str, Any]) -> dict[str, Ints]:
         return {"matrix": self._confusion(totals).matrix}
@@ -73,21 +64,64 @@ class DetectionCounts(_AtOperatingPoint):
         totals = self._gather()
         return Counts(self.conf, self.iou, totals["per_class"], totals["per_image"])
 
-    def _measure(self, predictions: Images, labels: Images, claims: Sequence[Claims] | None = None) -> dict[str, Any]:
-        detections, targets, claimed = read_claims(predictions, labels, claims, self.class_count)
-        confident = np.flatnonzero(detections.columns["scores"] > self.conf)
-        hits = true_positives(Claims(claimed.labels[confident], claimed.ious[confident]), [self.iou])[:, 0]
-        per_image = _tally(detections.owners[confident], hits, targets.owners, len(targets))
-        per_class = _tally(detections.columns["classes"][confident], hits, targets.columns["classes"], self.class_count)
-        return {"per_class": per_class, "per_image": per_image}
+    def _measure(
+        self, predictions: Images, labels: Images, claims: Sequence[BestLabels] | None = None
+    ) -> dict[str, Any]:
+        detections, targets, overlaps = read_overlaps(predictions, labels, claims, self.iou, self.class_count)
+        found_by = match_best_labels(overlaps, len(targets.owners), [self.iou])[:, 0]
+        counts = count_outcomes(detections, targets, found_by, self.class_count, self.conf, self.iou)
+        return {"per_class": counts.per_class, "per_image": counts.per_image}
 
     def _figures(self, totals: dict[str, Any]) -> dict[str, int]:
         return dict(zip(("tp", "fp", "fn"), totals["per_class"].sum(axis=0), strict=True))
 
 
-def _tally(detection_bins: Ints, hits: Bools, label_bins: Ints, bins: int) -> Ints:
-    """(bins, 3) TP, FP and FN."""
-    found, detected, labelled = (
-        np.bincount(values, minlength=bins) for values in (detection_bins[hits], detection_bins, label_bins)
+def count_outcomes(
+    detections: Table, labels: Table, found_by: Ints, class_count: int, conf: float, iou: float
+) -> Counts:
+    """TP, FP and FN above `conf`, given the detection that found each label at `iou`."""
+    scores = detections.columns["scores"]
+    confident = np.flatnonzero(scores > conf)
+    found = np.flatnonzero(found_by >= 0)
+    found = found[scores[found_by[found]] > conf]
+
+    def tally(detection_bins: Ints, label_bins: Ints, bins: int) -> Ints:
+        hits, detected, labelled = (
+            np.bincount(of, minlength=bins) for of in (label_bins[found], detection_bins, label_bins)
+        )
+        return np.stack([hits, detected - hits, labelled - hits], axis=1)
+
+    per_class = tally(detections.objects.classes[confident], labels.objects.classes, class_count)
+    return Counts(conf, iou, per_class, tally(detections.images_of(confident), labels.owners, len(labels)))
+
+
+def pair_regardless_of_class(nearest: BestLabels, iou: float) -> tuple[Ints, Ints]:
+    """The pairing of the confusion matrix, for every confidence at once. An image's detections come by falling score.
+
+    A label is paired with the detection that overlaps it most. So as the confidence falls, it passes to each detection
+    that overlaps it more than all before. Returns each detection's label, and the detection that takes it over, or -1.
+    """
+    rivals = np.flatnonzero(nearest.ious > iou)
+    rivals = rivals[np.argsort(nearest.labels[rivals], kind="stable")]
+    ious: Floats = nearest.ious[rivals].astype(np.float32)
+    merit = nearest.labels[rivals] << 32 | ious.view(np.uint32)  # positive floats sort as their bits do
+    leaders = rivals[np.diff(np.maximum.accumulate(merit), prepend=-1) > 0]
+    partners, successors = np.full((2, len(nearest.labels)), -1, np.int64)
+    partners[leaders] = nearest.labels[leaders]
+    overtaken = partners[leaders[1:]] == partners[leaders[:-1]]
+    successors[leaders[:-1][overtaken]] = leaders[1:][overtaken]
+    return partners, successors
+
+
+def confused_classes(detections: Table, labels: Table, conf: float, iou: float) -> Ints:
+    """(2, N): the predicted and the true class of each count in the confusion matrix, with -1 for the background."""
+    confident = np.flatnonzero(detections.columns["scores"] > conf)
+    boxes, images = detections.objects.boxes[confident], detections.images_of(confident)
+    partners, successors = pair_regardless_of_class(
+        best_overlaps(boxes, images, labels.objects.boxes, labels.owners), iou
     )
-    return np.stack([found, detected - found, labelled - found], axis=1)
+    partners[successors >= 0] = -1
+    true_classes = np.append(labels.objects.classes, -1).astype(np.int64)
+    missed = np.delete(true_classes[:-1], partners[partners >= 0])
+    predicted = np.append(detections.objects.classes[confident], np.full(len(missed), -1, np.int64))
+    return np.stack([predicted, np.append(true_classes[partners], missed)])

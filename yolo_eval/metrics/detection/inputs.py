@@ -8,19 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.records import Claims, Floats, Instances, Ints
+from yolo_eval.core.records import BestLabels, Floats, Instances, Ints, Overlaps
 from yolo_eval.metrics.arrays import as_numpy
 from yolo_eval.metrics.checks import are_probabilities, common_length
 from yolo_eval.metrics.classes import class_indices
 from yolo_eval.metrics.table import Table
-from yolo_eval.ops.matching import best_overlaps
+from yolo_eval.ops.matching import best_overlaps, overlapping, pairs_of
 
 Images: TypeAlias = Sequence[Instances | Mapping[str, Any]]
 
 _TORCHVISION_NAMES = {"classes": "labels", "areas": "area", "crowd": "iscrowd"}
 
 
-class Objects:
+class BatchReader:
     """The predictions or labels of a batch of images. Each method checks one field and joins it over the images."""
 
     def __init__(self, images: Images, what: str) -> None:
@@ -34,7 +34,7 @@ class Objects:
         """Each image's value as it was given, or None."""
         alias = _TORCHVISION_NAMES.get(name, name)
         return [
-            getattr(image, name) if isinstance(image, Instances) else image.get(name, image.get(alias))
+            getattr(image, name, None) if isinstance(image, Instances) else image.get(name, image.get(alias))
             for image in self.images
         ]
 
@@ -85,11 +85,11 @@ def read_boxes(
     predictions: Images, labels: Images, class_count: int | None = None, *, width: int = 4, dtype: Any = np.float32
 ) -> tuple[Table, Table]:
     """Tables of detections (boxes, classes, scores) and of labels (boxes, classes), as they were given."""
-    found, truth = Objects(predictions, "predictions"), Objects(labels, "labels")
+    found, truth = BatchReader(predictions, "predictions"), BatchReader(labels, "labels")
     detections, targets = (
         Table(
             objects.counts,
-            {"boxes": objects.numbers("boxes", (width,), dtype), "classes": objects.classes(class_count)},
+            Instances(objects.numbers("boxes", (width,), dtype), objects.classes(class_count)),
         )
         for objects in (found, truth)
     )
@@ -122,7 +122,7 @@ def by_falling_score(detections: Table) -> Table:
     if np.isin(rises, detections.starts).all():
         return detections
     order = np.lexsort((-scores, detections.owners))
-    return Table(detections.counts, {name: column[order] for name, column in detections.columns.items()})
+    return Table(detections.counts, detections.objects[order])
 
 
 def class_groups(detections: Table, labels: Table) -> tuple[Ints, Ints]:
@@ -134,42 +134,48 @@ def class_groups(detections: Table, labels: Table) -> tuple[Ints, Ints]:
     )
 
 
-def claim_rows(detections: Table, labels: Table) -> Claims:
-    """The claims of all images at once, as rows of `labels`."""
+def box_overlaps(detections: Table, labels: Table, least: float = 0) -> Overlaps:
+    """The pairs of one image and class whose boxes have an IoU of at least `least`."""
     groups, label_groups = class_groups(detections, labels)
-    return best_overlaps(detections.columns["boxes"], groups, labels.columns["boxes"], label_groups)
+    return overlapping(detections.objects.boxes, groups, labels.objects.boxes, label_groups, least=least)
 
 
-def claim_images(predictions: Images, labels: Images) -> list[Claims]:
-    """Each image's box claims, found in one pass, to hand to several metrics as `claims=`."""
+def claim_images(predictions: Images, labels: Images) -> list[BestLabels]:
+    """For each image, the same-class label that each detection overlaps most, for several metrics' `claims=`."""
     common_length({"predictions": len(predictions), "labels": len(labels)})
     detections, targets = read_boxes(predictions, labels)
-    claims = claim_rows(detections, targets)
-    local = np.maximum(claims.labels - np.repeat(targets.starts, detections.counts), -1)
+    groups, label_groups = class_groups(detections, targets)
+    best = best_overlaps(detections.objects.boxes, groups, targets.objects.boxes, label_groups)
+    local = np.maximum(best.labels - np.repeat(targets.starts, detections.counts), -1)
     spans = map(slice, detections.starts.tolist(), np.cumsum(detections.counts).tolist())
-    return [Claims(local[span], claims.ious[span]) for span in spans]
+    return [BestLabels(local[span], best.ious[span]) for span in spans]
 
 
-def read_claims(
-    predictions: Images, labels: Images, claims: Sequence[Claims] | None, class_count: int | None = None
-) -> tuple[Table, Table, Claims]:
-    """Detections by falling score in each image, labels, and claims on the labels' rows: given, or from boxes."""
+def read_overlaps(
+    predictions: Images,
+    labels: Images,
+    claims: Sequence[BestLabels] | None,
+    least: float,
+    class_count: int | None = None,
+) -> tuple[Table, Table, Overlaps]:
+    """Detections by falling score in each image, labels, and their overlaps: those of `claims`, else of the boxes."""
     if claims is None:
         detections, targets = read_boxes(predictions, labels, class_count)
         check_confidences(predictions, detections)
         detections = by_falling_score(detections)
-        return detections, targets, claim_rows(detections, targets)
-    found, truth = Objects(predictions, "predictions"), Objects(labels, "labels")
-    targets = Table(truth.counts, {"classes": truth.classes(class_count)})
+        return detections, targets, box_overlaps(detections, targets, least)
+
+    found, truth = BatchReader(predictions, "predictions"), BatchReader(labels, "labels")
+    targets = Table(truth.counts, Instances(classes=truth.classes(class_count)))
     if [len(claim.labels) for claim in claims] != found.counts.tolist():
         raise InputError("`claims` must hold one entry for each detection of each image")
     local = np.concatenate([claim.labels for claim in claims]).astype(np.int64, copy=False)
-    columns = {
-        "classes": found.classes(class_count),
-        "scores": found.numbers("scores"),
-        "claimed": np.where(local < 0, -1, local + np.repeat(targets.starts, found.counts)),
-        "ious": np.concatenate([claim.ious for claim in claims]).astype(np.float32, copy=False),
-    }
+    columns = Instances(
+        classes=found.classes(class_count),
+        scores=found.numbers("scores"),
+        best_label=np.where(local < 0, -1, local + np.repeat(targets.starts, found.counts)),
+        iou=np.concatenate([claim.ious for claim in claims]).astype(np.float32, copy=False),
+    )
     detections = by_falling_score(Table(found.counts, columns))
     check_confidences(predictions, detections)
-    return detections, targets, Claims(detections.columns["claimed"], detections.columns["ious"])
+    return detections, targets, pairs_of(BestLabels(detections.columns["best_label"], detections.columns["iou"]))

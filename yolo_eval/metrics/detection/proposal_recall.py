@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from yolo_eval.core.records import Floats, Ints
+from yolo_eval.core.records import Floats, Instances, Ints
 from yolo_eval.metrics.arrays import ratio
 from yolo_eval.metrics.base import Metric
 from yolo_eval.metrics.checks import check_counts, check_thresholds
-from yolo_eval.metrics.detection.inputs import Images, Objects, by_falling_score, check_label_corners
+from yolo_eval.metrics.detection.inputs import BatchReader, Images, by_falling_score, check_label_corners
 from yolo_eval.metrics.detection.overlaps import upright_iou
 from yolo_eval.metrics.detection.yolo_ap import YOLO_IOUS
 from yolo_eval.metrics.state import Count
@@ -35,9 +35,9 @@ class ProposalRecall(Metric):
         self.limits, self.ious = check_counts("limits", limits), check_thresholds(ious)
 
     def _measure(self, predictions: Images, labels: Images) -> dict[str, Any]:
-        found, truth = Objects(predictions, "predictions"), Objects(labels, "labels")
+        found, truth = BatchReader(predictions, "predictions"), BatchReader(labels, "labels")
         proposals, targets = (
-            Table(each.counts, {"boxes": each.numbers("boxes", (4,), np.float64)}) for each in (found, truth)
+            Table(each.counts, Instances(each.numbers("boxes", (4,), np.float64))) for each in (found, truth)
         )
         check_label_corners(targets.columns["boxes"])
         if any(scores is not None for scores in found.field("scores")):

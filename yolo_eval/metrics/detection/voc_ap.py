@@ -7,15 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.records import Bools, Claims, Floats
+from yolo_eval.core.records import BestLabels, Bools, Floats
 from yolo_eval.metrics.base import Metric
 from yolo_eval.metrics.checks import check_choice, check_thresholds
-from yolo_eval.metrics.detection.inputs import Images, Objects, by_falling_score, class_groups, read_boxes
+from yolo_eval.metrics.detection.inputs import BatchReader, Images, by_falling_score, class_groups, read_boxes
 from yolo_eval.metrics.detection.overlaps import enclosing_boxes, rotated_iou, upright_iou
 from yolo_eval.metrics.detection.ranking import envelope, rank_by_class
 from yolo_eval.metrics.state import Rows
 from yolo_eval.metrics.table import Table
-from yolo_eval.ops.matching import best_overlaps, true_positives
+from yolo_eval.ops.matching import best_overlaps, match_best_labels, pairs_of, true_positives
 
 _ELEVEN_RECALLS = np.arange(11) * 0.1  # as the usual implementations have them: the fourth is just above 0.3
 _FULL_TURN = 6.3  # in radians, with room for rounding
@@ -50,17 +50,19 @@ class VocAP(Metric):
     def _measure(self, predictions: Images, labels: Images) -> dict[str, Table]:
         detections, targets = read_boxes(predictions, labels, width=self._BOX_WIDTH, dtype=np.float64)
         detections = by_falling_score(detections)
-        difficult = targets.columns["difficult"] = Objects(labels, "labels").flags("difficult")
-        claims = self._claims(detections, targets)
-        on_difficult = np.append(difficult, False)[claims.labels]
-        detections.columns["hits"] = true_positives(claims, self.ious)
-        detections.columns["ignored"] = on_difficult[:, None] & (claims.ious[:, None] >= self.ious)
+        difficult = targets.columns["difficult"] = BatchReader(labels, "labels").flags("difficult")
+        best_labels = self._best_labels(detections, targets)
+        on_difficult = np.append(difficult, False)[best_labels.labels]
+        detections.columns["hits"] = true_positives(
+            match_best_labels(pairs_of(best_labels), len(targets.owners), self.ious), len(best_labels.labels)
+        )
+        detections.columns["ignored"] = on_difficult[:, None] & (best_labels.ious[:, None] >= self.ious)
         return {
             "detections": detections.only("hits", "ignored", "scores", "classes"),
             "labels": targets.only("classes", "difficult"),
         }
 
-    def _claims(self, detections: Table, labels: Table) -> Claims:
+    def _best_labels(self, detections: Table, labels: Table) -> BestLabels:
         growth = np.array([0, 0, 1, 1]) * self.inclusive_pixels
         found, truth = detections.columns["boxes"] + growth, labels.columns["boxes"] + growth
         groups, label_groups = class_groups(detections, labels)
@@ -102,7 +104,7 @@ class RotatedAP(VocAP):
     def __init__(self, ious: float | Sequence[float] = 0.5, *, interpolation: str = "11-point", **options: Any) -> None:
         super().__init__(ious, interpolation=interpolation, inclusive_pixels=False, **options)
 
-    def _claims(self, detections: Table, labels: Table) -> Claims:
+    def _best_labels(self, detections: Table, labels: Table) -> BestLabels:
         found, truth = detections.columns["boxes"], labels.columns["boxes"]
         if (found[:, 2:4] < 0).any() or (truth[:, 2:4] < 0).any():
             raise InputError("rotated boxes are cx, cy, w, h, angle, and some have a negative width or height")

@@ -11,7 +11,7 @@ import orjson
 
 from yolo_eval.core.files import write_bytes
 from yolo_eval.core.result import Result
-from yolo_eval.report.figures import class_rows, lists_cells, matrix_names, scored_shapes
+from yolo_eval.report.figures import class_rows, lists_cells, matrix_names
 from yolo_eval.report.text import printable, spreadsheet_text
 
 CURVE_DECIMALS = 5
@@ -32,24 +32,10 @@ def save_classes(result: Result, path: Path) -> None:
 
 
 def save_images(result: Result, path: Path) -> None:
-    names = result.names
-    rows: list[list[Any]]
-    if result.kind == "classify":
-        header = ["image", "label", "predicted", "confidence", "top1", "top5"]
-        rows = []
-        for record in result.class_records:
-            top = record.top_classes.tolist()
-            verdicts = [round(float(record.top_scores[0]), 5), int(top[0] == record.label), int(record.label in top)]
-            rows.append([record.sample.path, names[record.label], names[top[0]], *verdicts])
-    else:
-        header = ["image", "labels"]
-        rows = [[record.sample.path or record.sample.key, len(record.labels)] for record in result.records]
-        for scored in scored_shapes(result):
-            if scored.counts is not None:
-                header += [scored.prefix + name for name in ("tp", "fp", "fn")]
-                rows = [row + counts for row, counts in zip(rows, scored.counts.per_image.tolist(), strict=True)]
-        rows.sort()  # the records are in their batches' order, by aspect
-    write_csv(path, header, rows)
+    columns: dict[str, list[Any]] = {"image": [record.sample.path or record.sample.key for record in result.records]}
+    for scored in result.shapes.values():
+        columns |= scored.image_columns(result)
+    write_csv(path, list(columns), sorted(zip(*columns.values(), strict=True)))  # the records are in batches' order
 
 
 def save_matrix(result: Result, path: Path) -> None:
@@ -76,6 +62,7 @@ def save_curves(result: Result, path: Path) -> None:
             "f1": points(scores.f1_curve),
             "precision_at_recall": points(scores.pr_curve),
         }
-        for name, scores in ((scored.name, scored.scores) for scored in scored_shapes(result))
+        for name, scored in result.shapes.items()
+        if (scores := scored.curves)
     }
     write_bytes(path, orjson.dumps(curves, option=orjson.OPT_SERIALIZE_NUMPY))

@@ -2,15 +2,16 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from yolo_eval.core.errors import OutputError
 from yolo_eval.core.inputs import is_input, protect, refuse_inputs
-from yolo_eval.core.settings import Kind, Settings
+from yolo_eval.core.result import Shape
+from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.yolo.label_files import label_folder, label_path
-from yolo_eval.report.files.run_folder import LABELS, PICTURES, output_names
+from yolo_eval.report.files.run_folder import LABELS, output_names, picture_names
 from yolo_eval.report.files.study import study_files
 from yolo_eval.report.files.txt_files import txt_files_in
 
@@ -18,9 +19,9 @@ _ADVICE = "choose another --project or --name"
 _IMAGES = re.compile(r"(?<=[/\\])images(?=[/\\])", re.IGNORECASE)
 
 
-def check_planned_outputs(settings: Settings, kind: Kind, dataset: Dataset) -> None:
+def check_planned_outputs(settings: Settings, shapes: Sequence[Shape], dataset: Dataset) -> None:
     """Raise `OutputError` before the expensive work, once the dataset has been read."""
-    folder, names = settings.project_dir / settings.name, output_names(settings, kind)
+    folder, names = settings.project_dir / settings.name, output_names(settings, shapes)
     images = [sample.path for sample in dataset.samples]
     protect(images)  # other ranks may be the ones that open them
     searched = dataset.searched
@@ -46,7 +47,7 @@ def check_outputs(folder: Path, names: set[str], images: Collection[str]) -> Non
     """Raise `OutputError` unless `names` can be written into `folder` without harm to the run's inputs or `images`."""
     refuse_inputs(folder / name for name in sorted(names))
     image_folders = set(map(os.path.dirname, images)) - {""}
-    if not names.isdisjoint([LABELS, *PICTURES]) and _real(folder) in map(_real, image_folders):
+    if not names.isdisjoint([LABELS, *picture_names()]) and _real(folder) in map(_real, image_folders):
         raise OutputError(f"{folder} holds the dataset's images, and the run's files would join them; {_ADVICE}")
     if LABELS in names:
         if os.path.isdir(folder / LABELS):

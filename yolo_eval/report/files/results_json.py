@@ -16,13 +16,11 @@ from yolo_eval.core.result import Result
 from yolo_eval.report.figures import (
     background_count,
     class_rows,
-    image_count,
     lists_cells,
     matrix_names,
     number,
     overall_figures,
     rates,
-    scored_shapes,
 )
 
 FORMAT_VERSION = 1
@@ -41,7 +39,7 @@ def result_as_data(result: Result) -> dict[str, Any]:
         "working_folder": str(Path.cwd()),
         "runtime": {name: result.runtime[name] for name in _RUNTIME_SETTINGS if name in result.runtime},
         "images": {
-            "scored": image_count(result),
+            "scored": len(result.records),
             "background": background_count(result),
             "skipped": list(map(dataclasses.asdict, result.skipped)),
         },
@@ -86,13 +84,13 @@ def _settings(result: Result) -> dict[str, Any]:
 
 def _operating_points(result: Result) -> dict[str, dict[str, Any]]:
     points: dict[str, dict[str, Any]] = {}
-    for scored in scored_shapes(result):
-        points[f"{scored.prefix}table"] = {"confidence": scored.scores.confidence, "iou": 0.5}
-        if counts := scored.counts:
-            sums = counts.per_class.sum(axis=0)
+    for scored in result.shapes.values():
+        if (counts := scored.counts) and scored.curves:
+            prefix, sums = scored.shape.prefix, counts.per_class.sum(axis=0)
             totals = dict(zip(("tp", "fp", "fn"), sums, strict=True)) | rates(sums)
-            points[f"{scored.prefix}counts"] = {"confidence": counts.conf, "iou": counts.iou} | totals
-    if result.kind != "classify":
+            points[f"{prefix}table"] = {"confidence": scored.curves.confidence, "iou": 0.5}
+            points[f"{prefix}counts"] = {"confidence": counts.conf, "iou": counts.iou} | totals
+    if result.located:
         points["confusion_matrix"] = {"confidence": result.confusion.conf, "iou": result.confusion.iou_thres}
     return points
 

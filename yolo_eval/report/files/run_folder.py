@@ -2,20 +2,16 @@
 
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from yolo_eval.core.files import writing
-from yolo_eval.core.settings import Kind, Settings
+from yolo_eval.core.result import Shape
+from yolo_eval.core.settings import Settings
 from yolo_eval.report.plots.mosaics import PREVIEW_BATCHES
 
 LABELS = "labels"
-PICTURES = (
-    "confusion_matrix.png",
-    *(f"{shape}{curve}_curve.png" for shape in ("", "Box", "Mask") for curve in ("PR", "F1", "P", "R")),
-    *(f"val_batch{number}_{side}.jpg" for number in range(PREVIEW_BATCHES) for side in ("labels", "pred")),
-)
 UNFINISHED = "UNFINISHED"
 _EXPLANATION = "A run failed while it wrote here. Files may be missing, or be an earlier run's.\n"
 
@@ -39,13 +35,21 @@ def create_run_folder(settings: Settings) -> Path:
     return folder
 
 
-def output_names(settings: Settings, kind: Kind, *, training: bool = False) -> set[str]:
+def picture_names(shapes: Sequence[Shape] = ()) -> set[str]:
+    """The pictures that YOLOv5's scripts may write, and the curves of `shapes`."""
+    titles = {"", "Box", "Mask", *(shape.title for shape in shapes)}
+    curves = {f"{title}{curve}_curve.png" for title in titles for curve in ("PR", "F1", "P", "R")}
+    mosaics = {f"val_batch{number}_{side}.jpg" for number in range(PREVIEW_BATCHES) for side in ("labels", "pred")}
+    return {"confusion_matrix.png", *curves, *mosaics}
+
+
+def output_names(settings: Settings, shapes: Sequence[Shape], *, training: bool = False) -> set[str]:
     """Every name that a run may write in its folder. docs/run-folder.md lists them."""
-    names = set(PICTURES if settings.plots else ())
+    names = picture_names(shapes) if settings.plots else set()
     if not training:
         names |= {"results.json", "classes.csv", "images.csv", "confusion_matrix.csv"}
         names |= {"report.html"} if settings.report else set()
-    if kind != "classify":
+    if shapes[0].located:
         names |= set() if training else {"curves.json"}
         if settings.save_json:
             names.add(f"{'' if training else Path(settings.weights[0]).stem}_predictions.json")

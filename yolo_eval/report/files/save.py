@@ -17,14 +17,12 @@ from yolo_eval.core.threads import ordered_map, usable_cores
 from yolo_eval.report.files import data_files, predictions, txt_files
 from yolo_eval.report.files.output_checks import check_outputs
 from yolo_eval.report.files.results_json import is_results_file, result_as_json
-from yolo_eval.report.files.run_folder import LABELS, PICTURES, is_unfinished, marked_unfinished, output_names
+from yolo_eval.report.files.run_folder import LABELS, is_unfinished, marked_unfinished, output_names, picture_names
 
 if TYPE_CHECKING:
     from yolo_eval.report.plots.canvas import Canvas
 
 MAX_THREADS = 8
-# What an earlier run in a reused folder may have left, and would now contradict results.json.
-_EXPLANATIONS = (*PICTURES, "curves.json", "report.html")
 
 Writer = Callable[[Path], None]
 
@@ -32,33 +30,36 @@ Writer = Callable[[Path], None]
 def save_result(result: Result, *, training: bool = False) -> None:
     """Write into `result.save_dir`. A training loop's folder gets only what YOLOv5 puts there: txt, JSON and plots."""
     assert result.save_dir is not None
-    names = output_names(result.settings, result.kind, training=training)
-    images = [record.sample.path for records in (result.records, result.class_records) for record in records]
-    (_save_epoch if training else _save_run)(result, result.save_dir, names, images)
+    shapes = [scored.shape for scored in result.shapes.values()]
+    names, images = (
+        output_names(result.settings, shapes, training=training),
+        [each.sample.path for each in result.records],
+    )
+    (_save_epoch if training else _save_run)(result, result.save_dir, names, picture_names(shapes), images)
 
 
-def _save_run(result: Result, folder: Path, names: set[str], images: list[str]) -> None:
+def _save_run(result: Result, folder: Path, names: set[str], pictures: set[str], images: list[str]) -> None:
     check_outputs(folder, names, images)
     with writing(folder), protecting_inputs(False):  # what an earlier run wrote is no input of this one
         after_earlier_run = is_unfinished(folder) or is_results_file(folder / "results.json")
         earlier_images = _earlier_images(folder) if after_earlier_run and LABELS in names else []
     with marked_unfinished(folder):
-        if after_earlier_run:
-            remove_stale(folder / name for name in _EXPLANATIONS)
+        if after_earlier_run:  # what that left would now contradict results.json
+            remove_stale(folder / name for name in (*pictures, "curves.json", "report.html"))
         # The scores come first, so that a disk that fills up keeps them.
         write_bytes(folder / "results.json", f"{result_as_json(result)}\n".encode())
         _write_all(folder, _writers(result, names, earlier_images))
 
 
-def _save_epoch(result: Result, folder: Path, names: set[str], images: list[str]) -> None:
+def _save_epoch(result: Result, folder: Path, names: set[str], pictures: set[str], images: list[str]) -> None:
     """The training goes on whatever happens here, so a refusal costs only the files that it concerns."""
     refusal = None
-    for group in (names & {LABELS}, names.intersection(PICTURES), names.difference(PICTURES, [LABELS])):
+    for group in filter(None, (names & {LABELS}, names & pictures, names - pictures - {LABELS})):
         try:
             check_outputs(folder, group, images)
         except OutputError as error:
             names, refusal = names - group, error
-    with marked_unfinished(folder) if names.difference(PICTURES) else nullcontext():
+    with marked_unfinished(folder) if names - pictures else nullcontext():
         _write_all(folder, _writers(result, names, []))
     if refusal:
         raise refusal
@@ -102,7 +103,7 @@ def _writers(result: Result, names: set[str], earlier_images: list[str]) -> dict
         from yolo_eval.report.html.page import save_report
 
         writers["report.html"] = partial(save_report, result)
-    if not names.isdisjoint(PICTURES):
+    if not names.isdisjoint(picture_names()):
         from yolo_eval.report.plots.curves import plot_makers
         from yolo_eval.report.plots.mosaics import mosaic_makers
 

@@ -22,7 +22,7 @@ def _txt_rows(record: ImageRecord, with_scores: bool) -> bytes:
     objects = record.hybrid or record.detections
     size = np.array([record.sample.width, record.sample.height] * 2, objects.boxes.dtype)
     columns: list[Any] = [objects.classes, corners_to_centres(objects.boxes) / size]
-    rows = np.column_stack(columns + [objects.scores] * with_scores)
+    rows = np.column_stack([*columns, objects.columns["scores"]] if with_scores else columns)
     return (b" ".join([b"%g"] * rows.shape[1]) + b"\n") * len(rows) % tuple(rows.ravel().tolist())
 
 

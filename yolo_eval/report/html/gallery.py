@@ -56,9 +56,9 @@ def gallery_entries(result: Result, verdicts: Verdicts, budget: int) -> list[tup
     """The chosen images' objects, until their JSON would pass `budget` bytes."""
     entries: list[tuple[Sample, dict[str, Any]]] = []
     for index in choose_images(verdicts):
-        sample = (result.class_records or result.records)[index].sample
+        sample = result.records[index].sample
         entry = _entry(verdicts, index, sample)
-        if result.records:
+        if result.located:
             _add_shapes(entry, result.records[index])
         budget -= len(orjson.dumps(entry))
         if budget < 0 and entries:
@@ -106,6 +106,6 @@ def _add_shapes(entry: dict[str, Any], record: ImageRecord) -> None:
     entry["size"] = scaled(size)
     for side, outline in (("labels", label_outline), ("detections", detection_outline)):
         entry[side]["box"] = scaled(boxes[side])
-        if record.mask_claims is not None:
+        if record.detections.masks is not None:
             masks = (outline(record, row) for row in range(len(boxes[side])))
             entry[side]["rings"] = [[scaled(ring.ravel()) for ring in rings] for rings in masks]

@@ -11,7 +11,7 @@ import orjson
 from yolo_eval.core.result import ClassAP, Result
 from yolo_eval.metrics.bootstrap import score_intervals
 from yolo_eval.metrics.detection.error_costs import error_costs
-from yolo_eval.report.figures import class_rows, image_count, matrix_names, most_confused, scored_shapes
+from yolo_eval.report.figures import class_rows, matrix_names, most_confused
 from yolo_eval.report.html.gallery import lowest_step
 from yolo_eval.report.html.verdicts import Verdicts, judge
 from yolo_eval.report.table import gate_line, qualifying_lines
@@ -21,7 +21,7 @@ _MOST_DRAWN_CLASSES = 100  # in the matrix, and as curves
 _MOST_FAILED_GATES = 5  # the notes hold them all
 _CURVE_STRIDE = 9  # of the 1,000 points, keeping both ends
 _STEP_SIZES = (1, 5, 10, 50, 100)  # of the slider, in thousandths
-_SHOWN_COLUMNS = re.compile(r"class|top[15]|(mask_)?(ap(50|75|50_95|_small|_medium|_large)|best_f1_confidence)")
+_SHOWN_COLUMNS = re.compile(r"class|top[15]|(\w+_)?(ap(50|75|50_95|_small|_medium|_large)|best_f1_confidence)")
 
 
 def model_data(name: str, result: Result, budget: int) -> tuple[dict[str, Any], Verdicts]:
@@ -39,7 +39,7 @@ def model_data(name: str, result: Result, budget: int) -> tuple[dict[str, Any], 
 def _fixed_data(name: str, result: Result, verdicts: Verdicts) -> dict[str, Any]:
     data = result.settings.annotations or result.settings.data
     records = result.records
-    costs = error_costs([record.detections for record in records], [record.labels for record in records])
+    found, labelled = [record.detections for record in records], [record.labels for record in records]
     failed = [gate_line(gate) for gate in result.gates if not gate.passed]
     alerts = [*(finding.message for finding in result.findings), *failed[:_MOST_FAILED_GATES]]
     rows = class_rows(result)
@@ -47,10 +47,10 @@ def _fixed_data(name: str, result: Result, verdicts: Verdicts) -> dict[str, Any]
     return {
         "name": printable(name),
         "dataset": printable(PurePath(data).name) if isinstance(data, str) else "",
-        "kind": result.kind,
+        "located": result.located,
         "names": list(map(printable, result.names)),
-        "backgroundName": "no answer" if result.kind == "classify" else matrix_names(result)[-1],
-        "imageCount": image_count(result),
+        "backgroundName": matrix_names(result)[-1] if result.located else "no answer",
+        "imageCount": len(records),
         "labelCounts": np.bincount(verdicts.labels.columns["classes"], minlength=len(result.names)).tolist(),
         "intervals": {key: dataclasses.asdict(interval) for key, interval in score_intervals(result).items()},
         "keypoints": dict(result.coco["keypoints"].figures) if "keypoints" in result.coco else None,
@@ -58,10 +58,14 @@ def _fixed_data(name: str, result: Result, verdicts: Verdicts) -> dict[str, Any]
         "notes": list(map(printable, qualifying_lines(result))),
         "classes": [{key: row[key] for key in columns} for row in rows if row["labels"]],
         "views": list(verdicts.hits),
-        "curves": {scored.name: _curves(scored.scores) for scored in scored_shapes(result)},
+        "shapes": {
+            name: {"prefix": each.shape.prefix, "title": each.shape.title, "outlined": each.shape.iou_type == "segm"}
+            for name, each in result.shapes.items()
+        },
+        "curves": {name: _curves(scored.curves) for name, scored in result.shapes.items() if scored.curves},
         "matrixClasses": most_confused(result.confusion, _MOST_DRAWN_CLASSES).tolist(),
         "iou": verdicts.iou,
-        "errors": dataclasses.asdict(costs) if records else None,
+        "errors": dataclasses.asdict(error_costs(found, labelled)) if result.located else None,
     }
 
 

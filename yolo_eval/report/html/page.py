@@ -69,7 +69,7 @@ def _save_page(path: Path, results: Mapping[str, Result], comparison: dict[str, 
     in_turn = filter(None, itertools.chain(*itertools.zip_longest(*galleries)))
     samples = list({sample.path: sample for sample, _ in in_turn}.values())
     budget = max(PAGE_BYTES - len(orjson.dumps(data)), _FEWEST_PICTURE_BYTES)
-    pictures = thumbnails(samples, budget, large=models[0]["kind"] != "classify")
+    pictures = thumbnails(samples, budget, large=bool(models[0]["located"]))
     numbers = {file: number for number, file in enumerate(pictures)}
     for sample, entry in itertools.chain(*galleries):
         entry["picture"] = numbers.get(sample.path)

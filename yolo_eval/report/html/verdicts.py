@@ -8,12 +8,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from yolo_eval.core.records import Bools, Claims, Floats, Ints
+from yolo_eval.core.records import Bools, Floats, Ints
 from yolo_eval.core.result import Result
-from yolo_eval.metrics.detection.inputs import read_boxes, read_claims
+from yolo_eval.metrics.detection.counts import pair_regardless_of_class
 from yolo_eval.metrics.table import Table
-from yolo_eval.ops.matching import best_overlaps, true_positives
-from yolo_eval.report.figures import scored_shapes
+from yolo_eval.ops.matching import best_overlaps
 
 _THOUSANDTHS = np.arange(1001) / 1000
 SUSPECT_ABOVE = 0.5  # the confidence at which a disagreement is more likely the label's fault
@@ -85,65 +84,31 @@ def _levels(scores: Floats, confidences: Floats) -> Ints:
 
 
 def judge(result: Result) -> Verdicts:
-    return _judge_classifier(result) if result.kind == "classify" else _judge_detector(result)
+    columns = ("classes", "boxes") if result.located else ("classes",)
+    detections = Table.of([record.detections for record in result.records], "scores", *columns)
+    labels = Table.of([record.labels for record in result.records], *columns)
+    for table in (detections, labels):
+        table.objects.classes = table.objects.classes.astype(np.int64)  # a cell's key is the product of two
+    scores, counts = detections.columns["scores"], result.counts
+    hits = {name: np.full(len(scores), -1) for name in result.shapes}
+    for name, scored in result.shapes.items():
+        found = np.flatnonzero(scored.found_by >= 0)
+        hits[name][scored.found_by[found]] = found
 
-
-def _judge_classifier(result: Result) -> Verdicts:
-    records = result.class_records
-    rows, ones = np.arange(len(records)), np.ones(len(records), np.int64)
-    predicted = np.array([record.top_classes[0] for record in records], np.int64)
-    scores = np.array([record.top_scores[0] for record in records])
-    true_classes = np.array([record.label for record in records], np.int64)
-    return Verdicts(
-        Table(ones, {"classes": predicted, "scores": scores}),
-        Table(ones, {"classes": true_classes}),
-        side=len(result.names) + 1,
-        iou=None,
-        confidences=_THOUSANDTHS,
-        start=0,
-        levels=np.maximum(_levels(scores, _THOUSANDTHS), 1),
-        hits={"images": np.where(predicted == true_classes, rows, -1)},
-        partners=rows,
-        displaced=np.zeros_like(rows),
-        suspects=OTHER_CLASS * ((predicted != true_classes) & (scores > SUSPECT_ABOVE)),
-    )
-
-
-def _judge_detector(result: Result) -> Verdicts:
-    found, truth = [record.detections for record in result.records], [record.labels for record in result.records]
-    detections, labels = read_boxes(found, truth)
-    shapes = list(scored_shapes(result))
-    counts = shapes[0].counts
-    assert counts is not None
-    hits = {}
-    for scored in shapes:
-        masks = [record.mask_claims for record in result.records if record.mask_claims is not None]
-        claims = read_claims(found, truth, masks if scored.name == "masks" else None)[2]
-        hits[scored.name] = np.where(true_positives(claims, [counts.iou])[:, 0], claims.labels, -1)
-
-    scores, confidences = detections.columns["scores"], np.union1d(_THOUSANDTHS, [counts.conf])
+    conf, iou = (counts.conf, counts.iou) if counts else (0, None)
+    confidences = np.union1d(_THOUSANDTHS, [conf])
     levels = _levels(scores, confidences)
-    nearest = best_overlaps(detections.columns["boxes"], detections.owners, labels.columns["boxes"], labels.owners)
-    partners, displaced = _pairings(nearest, levels, counts.iou)
-    other_class = np.append(labels.columns["classes"], -1)[nearest.labels] != detections.columns["classes"]
-    suspects = np.select(
-        [nearest.ious < _UNLABELLED_BELOW, other_class & (nearest.ious > 0.5)], [NO_LABEL, OTHER_CLASS]
-    )
-    suspects *= (scores > SUSPECT_ABOVE) & (hits[shapes[0].name] < 0)
-    side, start = len(result.names) + 1, int(np.searchsorted(confidences, counts.conf))
-    return Verdicts(
-        detections, labels, side, counts.iou, confidences, start, levels, hits, partners, displaced, suspects
-    )
-
-
-def _pairings(nearest: Claims, levels: Ints, iou: float) -> tuple[Ints, Ints]:
-    """A label pairs with its best-overlapping detection: as the confidence falls, with each that beats all before."""
-    rivals = np.flatnonzero(nearest.ious > iou)
-    rivals = rivals[np.argsort(nearest.labels[rivals], kind="stable")]
-    merit = nearest.labels[rivals] << 32 | nearest.ious[rivals].view(np.uint32)  # positive floats sort as their bits do
-    leaders = rivals[np.diff(np.maximum.accumulate(merit), prepend=-1) > 0]
-    partners, displaced = np.full(len(levels), -1), np.zeros_like(levels)
-    partners[leaders] = nearest.labels[leaders]
-    overtaken = partners[leaders[1:]] == partners[leaders[:-1]]
-    displaced[leaders[:-1][overtaken]] = levels[leaders[1:][overtaken]]
-    return partners, displaced
+    partners: Ints
+    if iou is None:  # each image has one answer, which is paired with its one label
+        partners, displaced, suspects = np.arange(len(scores)), np.zeros_like(levels), np.full(len(scores), OTHER_CLASS)
+        levels = np.maximum(levels, 1)
+    else:
+        nearest = best_overlaps(detections.objects.boxes, detections.owners, labels.objects.boxes, labels.owners)
+        partners, successors = pair_regardless_of_class(nearest, iou)
+        displaced = np.append(levels, 0)[successors]
+        other_class = np.append(labels.objects.classes, -1)[nearest.labels] != detections.objects.classes
+        doubts = [nearest.ious < _UNLABELLED_BELOW, other_class & (nearest.ious > 0.5)]
+        suspects = np.select(doubts, [NO_LABEL, OTHER_CLASS])
+    suspects[(scores <= SUSPECT_ABOVE) | (hits[result.main.shape.name] >= 0)] = 0
+    side, start = len(result.names) + 1, int(np.searchsorted(confidences, conf))
+    return Verdicts(detections, labels, side, iou, confidences, start, levels, hits, partners, displaced, suspects)

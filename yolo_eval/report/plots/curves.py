@@ -7,7 +7,7 @@ import numpy as np
 
 from yolo_eval.core.records import Floats, Ints
 from yolo_eval.core.result import ClassAP, Result
-from yolo_eval.report.figures import matrix_names, most_confused, scored_shapes
+from yolo_eval.report.figures import matrix_names, most_confused
 from yolo_eval.report.plots.canvas import ACCENT, INK, PALETTE, Canvas, colour
 from yolo_eval.report.plots.charts import Axis, Series, heat_map, line_chart
 from yolo_eval.report.plots.lettering import legible_names
@@ -21,8 +21,7 @@ def plot_makers(result: Result) -> dict[str, Callable[[], Canvas]]:
     """By file name, what draws each plot."""
     names = legible_names(matrix_names(result))
     makers: dict[str, Callable[[], Canvas]] = {"confusion_matrix.png": partial(_confusion_plot, result, names)}
-    for scored in scored_shapes(result):
-        shape, of = scored.title, scored.scores
+    for shape, of in [(result.title_of(each), each.curves) for each in result.shapes.values() if each.curves]:
         for letters, x, y, curves, figures in (
             ("PR", "Recall", "Precision", of.pr_curve, of.ap[:, 0]),
             ("F1", "Confidence", "F1", of.f1_curve, of.f1),
@@ -42,7 +41,7 @@ def _curve_plot(
     named = len(curves) <= len(PALETTE)
     series = []
     if len(curves):
-        dots = [round(scores.confidence * (len(x) - 1))] * over_confidence
+        dots = [round(scores.confidence * (len(x) - 1))] if over_confidence else []
         name = "all classes" if len(curves) > 1 else names[scores.classes[0]]
         paint = INK if named and len(curves) > 1 else ACCENT
         series.append(Series(x, curves.mean(axis=0), paint, 5, name, f"{figures.mean():.3f}", dots))

@@ -9,7 +9,7 @@ from typing import cast
 import cv2
 import numpy as np
 
-from yolo_eval.core.records import ClassRecord, Floats, ImageRecord, Pixels, Placement, Preview
+from yolo_eval.core.records import Floats, ImageRecord, Pixels, Placement, Preview
 from yolo_eval.core.result import Result
 from yolo_eval.ops.boxes import image_to_canvas
 from yolo_eval.report.outlines import detection_outline, label_outline
@@ -49,9 +49,8 @@ def make_preview(batch_number: int, rgb_canvas: Pixels, placement: Placement) ->
 
 def mosaic_makers(result: Result) -> dict[str, Callable[[], Canvas]]:
     """By file name, what draws each mosaic."""
-    batches: dict[int, list[tuple[ImageRecord | ClassRecord, Preview]]] = {}
-    records: list[ImageRecord | ClassRecord] = [*result.records, *result.class_records]
-    for record in records:
+    batches: dict[int, list[tuple[ImageRecord, Preview]]] = {}
+    for record in result.records:
         if record.preview is not None:
             batches.setdefault(record.preview.batch, []).append((record, record.preview))
     names = legible_names(result.names)
@@ -62,7 +61,7 @@ def mosaic_makers(result: Result) -> dict[str, Callable[[], Canvas]]:
     }
 
 
-def _mosaic(tiles: Sequence[tuple[ImageRecord | ClassRecord, Preview]], names: list[str], predicted: bool) -> Canvas:
+def _mosaic(tiles: Sequence[tuple[ImageRecord, Preview]], names: list[str], predicted: bool) -> Canvas:
     columns = math.ceil(math.sqrt(len(tiles)))
     heading = line_height(_FONT) + 2
     step_x = max(preview.pixels.shape[1] for _, preview in tiles) + _GAP
@@ -72,15 +71,13 @@ def _mosaic(tiles: Sequence[tuple[ImageRecord | ClassRecord, Preview]], names: l
         left, top = _GAP + position % columns * step_x, _GAP + position // columns * step_y + heading
         tile = Canvas(cast(Pixels, cv2.cvtColor(preview.pixels, cv2.COLOR_RGB2BGR)))
         height, width = tile.pixels.shape[:2]
-        if isinstance(record, ImageRecord):
+        if "boxes" in record.detections.columns:
             _draw_objects(tile, record, preview.placement, names, predicted)
         elif predicted:
-            best = record.top_classes[0]
-            _caption(
-                tile, 0, 0, [names[best], f"{record.top_scores[0]:.2f}"], _RIGHT if best == record.label else _WRONG
-            )
+            best, score = record.detections.classes[0], record.detections.columns["scores"][0]
+            _caption(tile, 0, 0, [names[best], f"{score:.2f}"], _RIGHT if best == record.labels.classes[0] else _WRONG)
         else:
-            _caption(tile, 0, 0, [names[record.label]], MUTED)
+            _caption(tile, 0, 0, [names[record.labels.classes[0]]], MUTED)
         canvas.pixels[top : top + height, left : left + width] = tile.pixels
         canvas.text(PurePath(record.sample.path).name, left, top - heading / 2, _FONT, MUTED, max_width=width)
     return canvas
@@ -94,7 +91,7 @@ def _draw_objects(tile: Canvas, record: ImageRecord, placement: Placement, names
     classes = objects.classes[:count].tolist()
     best_last = range(count - 1, -1, -1)
 
-    if record.mask_claims is not None:
+    if record.detections.masks is not None:
         painted = tile.pixels.copy()
         for index in best_last:
             rings = (detection_outline if predicted else label_outline)(record, index)

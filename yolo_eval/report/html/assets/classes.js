@@ -18,7 +18,7 @@ const classOrder = { title: "Labels", descending: true };
 function drawClasses(state) {
   const { model, view } = state;
   const figures = classFigures(state);
-  const prefix = view === "masks" ? "mask_" : "";
+  const { prefix } = model.shapes[view];
   const stored = new Map(model.classes.map((row) => [row.class, row]));
   const live =
     (cell) =>
@@ -35,6 +35,6 @@ function drawClasses(state) {
   ];
   const rows = [...model.names.keys()].filter((index) => model.labelCounts[index] || figures[index].fp);
   show("classes", sortableTable(columns, rows, classOrder));
-  const sizes = model.kind === "classify" ? "" : " Small, medium and large are COCO's AP by object size.";
+  const sizes = !model.located ? "" : " Small, medium and large are COCO's AP by object size.";
   show("classes-note", `TP to F1 follow the slider.${sizes} Click a heading to sort, or a class to see its images.`);
 }

@@ -58,7 +58,7 @@ function summaryTable({ title, header, rows, note }) {
 }
 
 function drawComparison(models, { differences, findings, tables }) {
-  const isClassifier = models[0].kind === "classify";
+  const isClassifier = !models[0].located;
   const curves = models.map((model, index) => ({
     points: evenly(model.curves.boxes?.mean ?? []),
     paint: paintOf(index),

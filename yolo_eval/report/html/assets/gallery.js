@@ -81,7 +81,7 @@ function drawing({ image, objects, wanted }, { model, view, kind, scope, cell },
       "g",
       { class: `object ${object.kind ?? "hit"} ${dimsOthers && !isFocus ? "context" : ""}` },
       svg("title", {}, captionOf(object, model)),
-      view === "masks" && object.rings.length
+      model.shapes[view].outlined && object.rings.length
         ? svg("path", { d: object.rings.map((ring) => `M${ring.join(" ")}Z`).join("") })
         : svg("rect", { x: left, y: top, width: Math.max(right - left, 1), height: Math.max(bottom - top, 1) }),
       isCaptioned ? svg("text", { x, y, "font-size": font }, caption) : null,
@@ -101,7 +101,7 @@ function drawing({ image, objects, wanted }, { model, view, kind, scope, cell },
 }
 
 function describeItem({ image, objects, wanted }, { model, kind, cell }) {
-  if (model.kind === "classify") {
+  if (!model.located) {
     const [answer] = rowsOf(image.detections);
     return [`True: ${model.names[image.labels.class[0]]}`, `Predicted: ${captionOf(answer, model)}`];
   }
@@ -165,5 +165,5 @@ function drawGallery(current) {
       : null,
   );
   byId("more").hidden = items.length <= cards;
-  byId("gallery-legend").hidden = model.kind === "classify";
+  byId("gallery-legend").hidden = !model.located;
 }

@@ -25,7 +25,7 @@ function drawMatrix(state) {
       .map((cell) => html("li", {}, link(`${describeCell(model, cell)}: ${whole(cell.count)}`, choose(cell)))),
   );
   show("matrix", matrixPicture(model, cells, choose));
-  const pairing = model.kind === "classify" ? "" : ` Boxes pair with labels of any class above an IoU of ${model.iou}.`;
+  const pairing = !model.located ? "" : ` Boxes pair with labels of any class above an IoU of ${model.iou}.`;
   const shown = model.matrixClasses.length;
   const part =
     shown < model.names.length ? ` These are the ${shown} most confused of ${whole(model.names.length)} classes.` : "";

@@ -20,9 +20,11 @@ const ERROR_KINDS = {
 
 /** A model's headline figures as [key, title], boxes before masks. */
 function headlineFigures(model) {
-  const shapes = { "": model.views.includes("masks") || model.keypoints ? "Box " : "", mask_: "Mask " };
-  return Object.entries(shapes)
-    .flatMap(([prefix, shape]) => Object.entries(FIGURE_TITLES).map(([key, title]) => [prefix + key, shape + title]))
+  const several = model.views.length > 1 || model.keypoints;
+  return Object.values(model.shapes)
+    .flatMap(({ prefix, title: shape }) =>
+      Object.entries(FIGURE_TITLES).map(([key, title]) => [prefix + key, several ? `${shape} ${title}` : title]),
+    )
     .filter(([key]) => key in model.intervals);
 }
 

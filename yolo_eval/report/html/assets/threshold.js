@@ -12,11 +12,11 @@ function drawThreshold(state) {
       html("div", {}, html("dt", {}, title), html("dd", { id: key }, format(steps[step][key])));
   show("counts", Object.entries(STEP_FIGURES).map(figure(decimal)), Object.entries(STEP_COUNTS).map(figure(whole)));
   const rule =
-    model.kind === "classify"
+    !model.located
       ? "An image with a less confident answer is a miss."
       : `A hit needs an IoU of ${model.iou}.`;
   const pooling =
-    scope === ALL_CLASSES && model.kind !== "classify"
+    scope === ALL_CLASSES && model.located
       ? " These figures count all objects together; the headline's are interpolated, and averaged over classes."
       : "";
   const coarse = model.stepSize > 0.001 ? ` The slider moves in steps of ${model.stepSize}, to keep this file small.` : "";

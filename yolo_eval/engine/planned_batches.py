@@ -1,0 +1,85 @@
+"""A dataset's planned batches as a source for the loop, decoded on threads."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
+
+import cv2
+
+from yolo_eval.backends.protocol import Backend
+from yolo_eval.core.records import Pixels
+from yolo_eval.core.settings import Default
+from yolo_eval.core.threads import ordered_map, usable_cores
+from yolo_eval.datasets.batches.batch import load_batch
+from yolo_eval.datasets.batches.plans import BatchPlan
+from yolo_eval.datasets.files.images import read_image
+from yolo_eval.engine.loop import Load, Source
+from yolo_eval.engine.step import Seconds, Step
+from yolo_eval.tasks.base import Task
+
+PREFETCH_BYTES = 1 << 30  # of canvases that wait for a GPU
+
+
+class PlannedBatches(Source):
+    """The batch size fixes a canvas, and so the score. How many images run at once does not, so plans are cut up."""
+
+    def __init__(
+        self, backend: Backend, task: Task, plans: Sequence[BatchPlan], read: Callable[[str], Pixels] = read_image
+    ) -> None:
+        self._backend, self._task, self._read, size = backend, task, read, backend.images_per_call
+        self._parts = [
+            dataclasses.replace(plan, samples=plan.samples[start : start + size])
+            for plan in plans
+            for start in range(0, len(plan.samples), size)
+        ]
+        self._loaders = self._loader_threads()
+        self.threads = backend.streams
+        # On a CPU the model's own threads fill the cores, so each of them loads its own images.
+        self._loads_ahead = backend.info.device != "cpu" or (self._loaders < self.threads and not task.settings.timed)
+        self.ahead = self.threads if self._loads_ahead else 8 * self.threads
+
+    def batches(self) -> Generator[Load, None, None]:
+        if not self._loads_ahead:
+            yield from (partial(self._load, part) for part in self._parts)
+            return
+        with closing(ordered_map(self._load, self._parts, self._loaders, ahead=self._loaders + 1)) as steps:
+            yield from map(_loaded, steps)
+
+    def warm_up_batches(self) -> Sequence[Load]:
+        """Each CPU thread pays once for its first call. A GPU pays for each new shape, and to record a graph."""
+        if not self._task.settings.timed:
+            return ()
+        parts = self._parts[:1] * self.threads
+        if self._backend.info.device != "cpu":
+            parts = [*{(len(part.samples), part.canvas): part for part in reversed(self._parts)}.values(), *parts * 3]
+        return [partial(self._load, part) for part in parts]
+
+    def _load(self, part: BatchPlan) -> Step:
+        seconds = Seconds()
+        with seconds.timing("load"):
+            batch = load_batch(part, self._task.settings.imgsz, self._task.fit, self._read, self._backend.allocate)
+            return Step(dataclasses.replace(batch, images=self._backend.upload(batch.images)), seconds)
+
+    def _loader_threads(self) -> int:
+        workers = self._task.settings.workers
+        most = usable_cores() if isinstance(workers, Default) else min(workers, usable_cores())
+        largest = max((3 * len(part.samples) * part.canvas[0] * part.canvas[1] for part in self._parts), default=1)
+        return min(most, max(PREFETCH_BYTES // largest, self._backend.streams))
+
+
+def _loaded(step: Step) -> Load:
+    return lambda: step
+
+
+@contextmanager
+def without_opencv_threads(backend: Backend) -> Iterator[None]:
+    """Our threads fill the cores, so OpenCV's own would only compete, unless OpenCV is what runs the model."""
+    before = cv2.getNumThreads()
+    cv2.setNumThreads(before if backend.info.engine == "opencv" else 1)
+    try:
+        yield
+    finally:
+        cv2.setNumThreads(before)

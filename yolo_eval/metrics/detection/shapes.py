@@ -1,0 +1,114 @@
+"""The shapes by which detections are compared with labels, and what a run reports of each."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from yolo_eval.core.records import Floats, ImageRecord, Ints, Overlaps
+from yolo_eval.core.result import ClassAP, Counts, Result, ScoredShape, Shape
+from yolo_eval.metrics.detection.inputs import box_overlaps
+from yolo_eval.metrics.detection.protocols import Protocol
+from yolo_eval.metrics.detection.ranking import Ranking, rank_by_class
+from yolo_eval.metrics.table import Table
+from yolo_eval.ops.matching import true_positives
+
+_SIZES = ("small", "medium", "large")
+_TABLE = {"precision": "P", "recall": "R", "map50": "mAP50", "map50_95": "mAP50-95"}
+
+# Given the detections and the labels of some images, the same-class pairs that overlap by at least an amount.
+Measure = Callable[[Table, Table, float], Overlaps]
+
+
+@dataclass(frozen=True)
+class ObjectShape(Shape):
+    measure: Measure | None  # None: the task measures each image's overlaps itself, and keeps them in its record
+
+
+def object_shape(
+    name: str, prefix: str, title: str, measure: Measure | None, iou_type: str | None = None
+) -> ObjectShape:
+    """A shape that is scored by precision, recall and AP."""
+    class_figures = ("best_f1", *(f"ap_{size}" for size in _SIZES if iou_type))
+    headline, more = ("map50_95", "ap50_95"), ("f1", "map75")
+    return ObjectShape(name, prefix, title, iou_type, True, _TABLE, headline, more, class_figures, measure)
+
+
+BOXES = object_shape("boxes", "", "Box", box_overlaps, "bbox")
+MASKS = object_shape("masks", "mask_", "Mask", None, "segm")
+
+
+def iou_suffix(iou: float) -> str:
+    """How a threshold appears in a figure's name: 0.75 in `map75`, 0.125 in `map12.5`."""
+    return f"{iou * 100:.5g}"
+
+
+def hits_of(found_by: Ints) -> tuple[Ints, Any]:
+    """The detections that find a label at any threshold, ascending, and at which thresholds each does."""
+    rows = np.unique(found_by[found_by >= 0])
+    return rows, true_positives(np.where(found_by >= 0, np.searchsorted(rows, found_by), -1), len(rows))
+
+
+@dataclass(frozen=True)
+class ScoredObjects(ScoredShape):
+    shape: Shape
+    protocol: Protocol
+    scores: ClassAP
+    matches: Ints  # (labels, T): the detection that found each label at each of `scores.ious`, or -1
+    found_by: Ints
+    counts: Counts
+    other_ious: ClassAP | None
+
+    @property
+    def curves(self) -> ClassAP:  # type: ignore[override]
+        return self.scores
+
+    def _by_class(self) -> dict[str, Floats]:
+        """The figures of each class that has labels, under the names of their means."""
+        scores = self.scores
+        ap = dict(zip(map(iou_suffix, scores.ious), scores.ap.T, strict=True))
+        figures = {"precision": scores.precision, "recall": scores.recall, "f1": scores.f1}
+        figures |= {"map50": ap["50"], "map75": ap["75"], "map50_95": scores.ap.mean(axis=1)}
+        if other := self.other_ious:
+            figures |= {f"map{iou_suffix(iou)}": column for iou, column in zip(other.ious, other.ap.T, strict=True)}
+        return figures
+
+    def figures(self) -> dict[str, float]:
+        means = {name: float(column.mean()) if len(column) else 0.0 for name, column in self._by_class().items()}
+        return {name: means[name] for name in self.shape.table} | means
+
+    def table_columns(self, image_count: int) -> dict[str, tuple[float, Any]]:
+        labels, overall, by_class = self.scores.labels, self.figures(), self._by_class()
+        counts = {"Images": (image_count, [image_count] * len(labels)), "Instances": (int(labels.sum()), labels)}
+        return counts | {name: (overall[name], by_class[name]) for name in self.shape.table}
+
+    def class_columns(self, result: Result) -> dict[str, Any]:
+        f1_curves = self.scores.f1_curve
+        best_f1, best_confidence = f1_curves.max(axis=1), f1_curves.argmax(axis=1) / (f1_curves.shape[1] - 1)
+        labelled = {name.replace("map", "ap"): column for name, column in self._by_class().items()}
+        labelled |= {"best_f1": best_f1, "best_f1_confidence": np.where(best_f1 > 0, best_confidence, np.nan)}
+        columns = dict(zip(("tp", "fp", "fn"), self.counts.per_class.T, strict=True))
+        for name, values in labelled.items():
+            columns[name] = np.full(len(result.names), np.nan)
+            columns[name][self.scores.classes] = values
+        if coco := result.coco.get(self.shape.iou_type or ""):
+            columns |= {f"ap_{size}": coco.class_ap[size] for size in _SIZES}
+        return columns
+
+    def image_columns(self, result: Result) -> dict[str, list[Any]]:
+        counts = zip(("tp", "fp", "fn"), self.counts.per_image.T.tolist(), strict=True)
+        labels = [len(record.labels) for record in result.records]
+        return {"labels": labels} | {self.shape.prefix + name: column for name, column in counts}
+
+    def resampled(self, records: Sequence[ImageRecord], weights: Ints) -> dict[str, Floats]:
+        detections = Table.of([record.detections for record in records], "scores", "classes")
+        labels = Table.of([record.labels for record in records], "classes")
+        hit_rows, hits = hits_of(self.matches)
+        ranking = Ranking(detections.columns["scores"], detections.objects.classes, labels.objects.classes, hit_rows)
+        by_class = rank_by_class(np.arange(len(labels.owners)), labels.objects.classes, ranking.classes)
+        label_images = [labels.owners[rows] for rows in by_class]
+        figures = ranking.resampled(hits, self.scores, self.protocol, detections.owners, label_images, weights)
+        return dict(zip(self.shape.table, figures, strict=True))
