@@ -2,8 +2,6 @@
 
 # ruff: noqa: RUF009 - `_key` makes a field, not a shared default
 
-from __future__ import annotations
-
 import ast
 import dataclasses
 import json

@@ -1,7 +1,5 @@
 """The interface between the validation loop and a model, whatever library runs it."""
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence

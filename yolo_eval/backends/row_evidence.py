@@ -3,8 +3,6 @@
 NaN passes every test, so that the run can go on to report the overflow as the real cause.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple

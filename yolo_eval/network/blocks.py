@@ -3,8 +3,6 @@
 In every block's function, `b` is the builder, `m` is the stored module, and `x` is the name of the input tensor.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable
 

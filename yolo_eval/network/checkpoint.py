@@ -1,7 +1,5 @@
 """Reads the two file formats that `torch.save` writes, and recognises files that are mistaken for them."""
 
-from __future__ import annotations
-
 import functools
 import io
 import struct

@@ -1,7 +1,5 @@
 """Reads a pickle as plain data. Imports and calls are only recorded and never carried out, so no code can run."""
 
-from __future__ import annotations
-
 import io
 import pickletools
 from collections.abc import Callable

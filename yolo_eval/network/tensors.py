@@ -1,7 +1,5 @@
 """The tensors and NumPy values in a checkpoint, rebuilt from bytes without torch."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable

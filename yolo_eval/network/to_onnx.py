@@ -1,7 +1,5 @@
 """Translates a graph to ONNX, using only operators that ONNX Runtime, OpenVINO, OpenCV and TensorRT all have."""
 
-from __future__ import annotations
-
 import functools
 import importlib.machinery
 import importlib.util

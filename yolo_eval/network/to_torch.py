@@ -1,7 +1,5 @@
 """Translates a graph to a torch module."""
 
-from __future__ import annotations
-
 import functools
 import platform
 

@@ -1,7 +1,5 @@
 """Loads a checkpoint with the code that trained it, for `--trust-code`. This runs any code that the file names."""
 
-from __future__ import annotations
-
 import inspect
 import pathlib
 import pickle

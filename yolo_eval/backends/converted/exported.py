@@ -1,7 +1,5 @@
 """The backend of a converted model, on any runtime."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress

@@ -4,8 +4,6 @@ Shapes alone are not enough: (1, N, 6) may be the rows of a one-class model or f
 same shape with and without their sigmoid. If no layout fits, or several do, the error names the flag that decides.
 """
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Reads an ONNX file without running it: its tensors, its metadata, and weights that are stored in other files."""
 
-from __future__ import annotations
-
 import mmap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """ONNX files on ONNX Runtime."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path

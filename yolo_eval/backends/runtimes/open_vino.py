@@ -1,7 +1,5 @@
 """OpenVINO's own files, and ONNX files, on OpenVINO's CPU device."""
 
-from __future__ import annotations
-
 import io
 import sys
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """The interface of a runtime, which describes a model file's tensors and runs it. Plug-ins subclass `Runtime`."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass

@@ -4,8 +4,6 @@ This follows NVIDIA's documentation of TensorRT 10 and 11, and has not been run 
 memory and the CUDA stream.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any

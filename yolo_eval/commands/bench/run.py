@@ -1,7 +1,5 @@
 """Times one model on every installed engine, target and precision."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path

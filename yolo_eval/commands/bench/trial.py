@@ -1,7 +1,5 @@
 """Times one engine in a process of its own, which isolates its peak memory and lets the others survive its crash."""
 
-from __future__ import annotations
-
 import dataclasses
 import pickle
 import re

@@ -1,7 +1,5 @@
 """INT8 through ONNX Runtime's static quantiser, calibrated on a dataset's images one at a time."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Writes a checkpoint as an ONNX file in YOLOv5's export layout, with metadata that describes its preprocessing."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 from dataclasses import dataclass
