@@ -1,4 +1,4 @@
-"""TPU-MLIR's kinds of dataset and of post-processing, mapped onto a validation."""
+"""The `model-eval` command, which runs a validation from TPU-MLIR's dataset and post-processing flags."""
 
 import dataclasses
 import os
@@ -14,7 +14,7 @@ from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.classification.label_file import Labelled, read_label_file
 from yolo_eval.datasets.files.listing import MAX_LIST_BYTES, is_image, walk_images
 from yolo_eval.datasets.files.locate import native
-from yolo_eval.datasets.files.reading import read_text, some
+from yolo_eval.datasets.files.reading import read_lines, some
 from yolo_eval.engine.publish import publish
 from yolo_eval.engine.validation import open_model, validate
 from yolo_eval.report.files.run_folder import create_run_folder
@@ -55,19 +55,15 @@ def model_eval(settings: Settings, dataset_type: str | None, postprocess: str | 
     return publish(dataclasses.replace(result, settings=repeatable), run_folder)
 
 
-def _lines(file: Path) -> list[str]:
-    return list(filter(None, map(str.strip, read_text(file, MAX_LIST_BYTES).splitlines())))
-
-
 def _listed_with_labels(data_list: Path, settings: Settings, info: ModelInfo) -> tuple[Path, bytes, str | None]:
-    """The folder of the listed images, a label file of `name id` for exactly those, and its --match-classes."""
-    entries = _lines(data_list)
+    """Turn a --data_list into a folder, the text of a `name id` label file, and the --match-classes to read it by."""
+    entries = read_lines(data_list, MAX_LIST_BYTES)
     if not settings.label_file:  # the list may carry the ids itself
         if not entries or any(is_image(entry) or len(entry.split()) < 2 for entry in entries):
             raise InputError(f"{data_list} needs --label_file, or a class id after each image")
         entries, ids = map(list, zip(*(entry.rsplit(maxsplit=1) for entry in entries), strict=True))
     else:
-        ids = _lines(Path(settings.label_file))
+        ids = read_lines(settings.label_file, MAX_LIST_BYTES)
     by_line = not settings.label_file or all(map(str.isdecimal, ids))
     if not entries or (by_line and len(ids) != len(entries)):
         raise InputError(f"{settings.label_file} has {len(ids)} ids for the {len(entries)} images of {data_list}")

@@ -1,4 +1,4 @@
-"""The class names that labelling tools leave beside the labels of a dataset whose YAML, if any, has none."""
+"""Finding the class lists that labelling tools leave beside the labels, for a dataset whose YAML has no names."""
 
 import os
 import re
@@ -7,10 +7,10 @@ from pathlib import Path
 
 from yolo_eval.core.errors import InputError
 from yolo_eval.datasets.classes import folded
-from yolo_eval.datasets.config import USUAL_YAMLS, read_config, read_names
+from yolo_eval.datasets.config import MAX_YAML_BYTES, USUAL_YAMLS, read_config
 from yolo_eval.datasets.files.listing import is_clutter, is_image
 from yolo_eval.datasets.files.locate import Spellings
-from yolo_eval.datasets.files.reading import some
+from yolo_eval.datasets.files.reading import read_lines, some
 from yolo_eval.datasets.splits import split_named
 from yolo_eval.datasets.yolo.label_files import CLASS_LIST, label_folder
 
@@ -18,7 +18,7 @@ _USUAL_LISTS = ("classes.txt", "obj.names", "_darknet.labels", *USUAL_YAMLS)
 
 
 def find_class_names(images: Path, top: Path) -> Sequence[str] | None:
-    """The names in the class lists around the folder `images` of the dataset `top`. They must agree."""
+    """The names in the class lists near the folder `images` of the dataset `top`. All the lists must agree."""
     disk = Spellings()
     files = [
         folder / name
@@ -44,7 +44,7 @@ def _may_list_classes(name: str) -> bool:
 
 
 def _folders_around(folder: Path) -> Iterator[Path]:
-    """An image folder and its label folder, and the same above them while their names are only the layout's."""
+    """An image folder and its label folder, then their parents for as long as they are named `images` or a split."""
     for above in (folder, *folder.parents):
         yield above
         yield Path(label_folder(os.path.join(above, "")))
@@ -55,7 +55,7 @@ def _folders_around(folder: Path) -> Iterator[Path]:
 def _names_in(file: Path) -> Sequence[str] | None:
     if not file.is_file():
         return None
-    return read_config(file).names if file.name in USUAL_YAMLS else read_names(file)
+    return read_config(file).names if file.name in USUAL_YAMLS else read_lines(file, MAX_YAML_BYTES)
 
 
 def _is_table(lines: Sequence[str]) -> bool:

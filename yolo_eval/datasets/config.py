@@ -15,7 +15,7 @@ import yaml
 from yolo_eval.core.class_names import MAX_CLASSES, parse_class_names
 from yolo_eval.core.console import warn
 from yolo_eval.core.errors import InputError
-from yolo_eval.datasets.files.reading import MIB, read_text, some
+from yolo_eval.datasets.files.reading import MIB, read_lines, read_text, some
 
 MAX_YAML_BYTES = 4 * MIB
 MAX_YAML_ALIASES = 1000
@@ -42,7 +42,7 @@ class DataConfig:
     annotations: Mapping[str, str] = field(default_factory=dict)  # by split
     download: Sequence[str] = ()  # URLs, or one script
     keypoint_values: int | None = None  # how many follow the box in a label row, where `kpt_shape` says
-    other_folder: Path | None = None  # a second place to start from, such as a linked YAML's own folder
+    other_folder: Path | None = None  # a second base for relative paths, such as the real folder of a linked YAML
 
     @property
     def folders(self) -> list[Path]:
@@ -94,7 +94,7 @@ def _check_keys(document: yaml.Node | None, file: Path) -> None:
 
 
 def _syntax_fault(error: yaml.MarkedYAMLError, content: str) -> str:
-    """What to say after the file's name."""
+    """The line and cause of a syntax error, to follow the file's name in a message."""
     line = error.problem_mark.line if error.problem_mark else 0
     text = "".join(content.splitlines()[line : line + 1])
     fault = f":{line + 1}: not valid YAML, at {text[:60]!r}: {error.problem}"
@@ -106,7 +106,7 @@ def _syntax_fault(error: yaml.MarkedYAMLError, content: str) -> str:
 
 
 def parse_config(fields: Mapping[str, Any], source: str, folder: Path) -> DataConfig:
-    """Check the values that we use and bring each to one form."""
+    """Check the values that are used, and bring each into one form."""
 
     def texts(key: str, value: Any) -> list[str]:
         entries = value if isinstance(value, list | tuple) else [value]
@@ -154,20 +154,15 @@ def _keypoint_values(shape: Any, source: str) -> int | None:
 
 
 def _is_json(value: Any) -> bool:
-    """Other tools use the key `annotations` too, for folders of XML files and the like."""
+    """Only a JSON counts, because other tools use the key `annotations` for folders of XML files and the like."""
     return isinstance(value, str | os.PathLike) and str(value).strip().lower().endswith(".json")
-
-
-def read_names(file: Path) -> list[str] | None:
-    """The class names of a `classes.txt`, one on each line."""
-    return [name for line in read_text(file, MAX_YAML_BYTES).splitlines() if (name := line.strip())] or None
 
 
 def _names(given: Any, source: str, folder: Path) -> list[str] | None:
     if given is None or (isinstance(given, str) and given in _NULLS):
         return None
     if isinstance(given, str) and given.lower().endswith((".txt", ".names")):
-        return read_names(folder / given)
+        return read_lines(folder / given, MAX_YAML_BYTES) or None
     try:
         return parse_class_names(given) or None
     except ValueError as expected:

@@ -13,15 +13,15 @@ from yolo_eval.core.settings import Default
 from yolo_eval.datasets.class_lists import find_class_names
 from yolo_eval.datasets.config import SPLIT_NAMES, USUAL_YAMLS, DataConfig, parse_config, read_config
 from yolo_eval.datasets.files.archives import is_archive, unpacked
-from yolo_eval.datasets.files.listing import is_clutter, is_image, is_image_list, list_images, walk_images
+from yolo_eval.datasets.files.listing import is_image, is_image_list, list_images, visible_entries, walk_images
 from yolo_eval.datasets.files.locate import Locator, native, tidy
-from yolo_eval.datasets.files.reading import some, unreadable
+from yolo_eval.datasets.files.reading import some
 from yolo_eval.datasets.options import DataOptions
 from yolo_eval.datasets.splits import VALIDATION_SPLITS, image_folders, require_one_split, split_named
 
 
 def find_data(name: str, root: Path) -> Path:
-    """The file or folder that `--data` names: in the working folder, under the root, or among the bundled ones."""
+    """Find what `--data` names in the working folder, under the root, or among the bundled datasets."""
     given = Path(native(name))
     places = [root / given] if isinstance(name, Default) else [Path(name), given]
     if given.parent in (Path(), Path("data")):
@@ -33,7 +33,7 @@ def find_data(name: str, root: Path) -> Path:
 
 
 def open_source(options: DataOptions) -> Locator:
-    """The description of the dataset, ready to have its paths resolved."""
+    """Read or infer the dataset's description, and return the locator that resolves its paths."""
     root = options.root.absolute()
     if isinstance(options.data, Mapping):
         return _through_archive(Locator(parse_config(options.data, "the data dict", root), root))
@@ -60,7 +60,7 @@ def open_source(options: DataOptions) -> Locator:
 
 
 def _through_archive(locator: Locator) -> Locator:
-    """A YAML's `path` may be an archive."""
+    """If a YAML's `path` is an archive, unpack it and resolve the paths inside it."""
     archive = next((base for base in locator.bases() if is_archive(base.name) and os.path.isfile(base)), None)
     if archive is None:
         return locator
@@ -72,7 +72,7 @@ def _through_archive(locator: Locator) -> Locator:
 
 
 def packed_folder(top: Path) -> Path:
-    """The folder that was packed into an archive, below whatever folders only wrap it."""
+    """The folder that was packed into an archive, found by descending through folders that hold nothing else."""
     while len(entries := _visible(top)) == 1 and entries[0].is_dir() and not entries[0].is_symlink():
         if entries[0].name == "images":
             break
@@ -81,10 +81,7 @@ def packed_folder(top: Path) -> Path:
 
 
 def _visible(folder: Path) -> list[Path]:
-    try:
-        return [folder / name for name in sorted(os.listdir(folder)) if not is_clutter(name)]
-    except OSError as error:
-        raise unreadable(folder, error) from None
+    return [folder / name for name in sorted(entry.name for entry in visible_entries(folder))]
 
 
 def _own_yaml(entries: Iterable[Path]) -> Path | None:
@@ -96,7 +93,7 @@ def _own_yaml(entries: Iterable[Path]) -> Path | None:
 
 
 def _named_splits(folder: Path) -> dict[str, list[Path]]:
-    """The folders named after each split (`valid`, `val2017`, `val_images`), else its image lists (`val.txt`)."""
+    """For each split, the folders named after it (`valid`, `val2017`), or else its image lists (`val.txt`)."""
     folders: dict[str, list[Path]] = {}
     lists: dict[str, list[Path]] = {}
     entries = _visible(folder)
@@ -110,7 +107,7 @@ def _named_splits(folder: Path) -> dict[str, list[Path]]:
 
 
 def _validation_split(folder: Path, splits: Mapping[str, list[Path]]) -> list[Path] | None:
-    """A lone `train` or `test` stands in only where the folder has no other images, as in coco128."""
+    """The split to validate on. A lone `train` or `test` is used only if there are no other images, as in coco128."""
     if named := next(filter(None, map(splits.get, VALIDATION_SPLITS)), None):
         return named
     if len(splits) > 1:
@@ -130,8 +127,8 @@ def _real_paths(paths: Iterable[str]) -> Iterator[str]:
 
 
 def _folder_config(folder: Path, options: DataOptions) -> DataConfig:
-    """A folder without a YAML: all its images, or one split's where it has the usual subfolders or lists."""
-    if options.annotations:  # a JSON picks its own images, and names their classes
+    """Describe a folder without a YAML. Its splits are its usual subfolders or lists, or else the whole folder."""
+    if options.annotations:  # annotations list their own images and name their classes
         return DataConfig(str(folder), folder, {options.split: [str(folder)]})
     whole = folder / "images" if (folder / "images").is_dir() else folder
     splits = _named_splits(folder) | (_named_splits(whole) if whole != folder else {})

@@ -14,7 +14,7 @@ _SPLIT_NAME = re.compile(
     rf"(obj_|autosplit_|images[_-])?({_WORDS}|(?P<dev>dev|hold_?out))\d*([_ -]?(images|imgs|data|set|list))?",
     re.IGNORECASE,
 )
-VALIDATION_SPLITS = ("val", "eval", "dev")  # the later ones stand in where the earlier are missing
+VALIDATION_SPLITS = ("val", "eval", "dev")  # in order of preference
 
 
 def split_named(name: str) -> str | None:
@@ -27,7 +27,7 @@ def _split_of(match: re.Match[str] | None) -> str | None:
 
 
 def image_folders(top: Path, images: Iterable[str]) -> set[tuple[str, ...]]:
-    """The folders that hold `images`, each as its names below `top`."""
+    """The folders that hold `images`, each as the parts of its path relative to `top`."""
     return {Path(folder).relative_to(top).parts for folder in set(map(os.path.dirname, images))}
 
 

@@ -22,7 +22,7 @@ from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Floats, Instances, Ints, Rle, Sample
 from yolo_eval.core.result import CocoIds
 from yolo_eval.datasets.dataset import Dataset
-from yolo_eval.datasets.files.listing import is_clutter, is_image, walk_images
+from yolo_eval.datasets.files.listing import is_image, visible_entries, walk_images
 from yolo_eval.datasets.files.locate import native
 from yolo_eval.datasets.files.reading import MIB, BadFile, read_text, some
 from yolo_eval.datasets.outlines import box_polygon
@@ -47,7 +47,7 @@ def _read_folder(folder: Path, iou_types: Collection[str]) -> SavedColumns:
         folder = folder / "labels"
     files = [Path(path) for path in sorted(walk_images(folder, (".txt", ".png", ".bmp", ".tif", ".tiff")))]
     texts = [file for file in files if not is_image(file.name) and file.name.lower() != "classes.txt"]
-    others = [name for name in sorted(os.listdir(folder)) if not is_clutter(name)]
+    others = sorted(entry.name for entry in visible_entries(folder))
     if not texts and (jsons := [name for name in others if name.endswith("_predictions.json")]):
         raise InputError(f"{folder} holds no txt files; give --predictions {folder / jsons[0]}")
     if not texts and (pictures := [file for file in files if is_image(file.name)]):

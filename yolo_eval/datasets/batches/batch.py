@@ -44,7 +44,7 @@ def load_batch(
             skipped.append(Skipped(sample.path, str(error)))
             continue
         layout = fit_image(pixels, images[len(samples)], imgsz, fit)
-        if (sample.height, sample.width) != (layout.height, layout.width):  # the decoder has the last word
+        if (sample.height, sample.width) != (layout.height, layout.width):  # the decoded size overrules the header's
             sample = dataclasses.replace(sample, height=layout.height, width=layout.width)
         samples.append(sample)
         layouts.append(layout)

@@ -107,7 +107,7 @@ def place_points(points: Floats, layout: Layout) -> Floats:
 
 
 def place_labels(sample: Sample, layout: Layout, canvas: Canvas) -> Floats:
-    """(L, 4) float32 cx, cy, w, h normalised to the canvas: the targets of YOLOv5's loader, to the bit."""
+    """(L, 4) float32 cx, cy, w, h normalised to the canvas: exactly the targets of YOLOv5's loader."""
     height, width = canvas
     corners = place_points(centres_to_corners(sample.labels.boxes).reshape(-1, 2), layout)
     corners = np.minimum(np.maximum(corners, 0), np.array([width - _EDGE, height - _EDGE], np.float32))
@@ -115,7 +115,7 @@ def place_labels(sample: Sample, layout: Layout, canvas: Canvas) -> Floats:
 
 
 def place_outline(outline: Floats | list[list[float]], layout: Layout) -> list[Floats]:
-    """An entry of `Sample.outlines` that is no RLE, as (n, 2) float32 polygons in canvas pixels."""
+    """A label's polygons (not an RLE) as (n, 2) float32 points in canvas pixels."""
     if isinstance(outline, np.ndarray):
         return [place_points(outline, layout)]
     size = [layout.width, layout.height]

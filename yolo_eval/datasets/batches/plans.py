@@ -1,4 +1,4 @@
-"""Which images share a canvas, and how large it is. That fixes the score; how many run at once does not."""
+"""Choosing which images share a canvas, and its size. The score depends on this, but not on how many run at once."""
 
 import math
 from collections import defaultdict

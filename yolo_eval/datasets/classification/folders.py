@@ -16,9 +16,9 @@ from yolo_eval.datasets.classification.label_file import SUFFIXES, Labelled, rea
 from yolo_eval.datasets.classification.names import match_folders
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.files.archives import is_archive, unpacked
-from yolo_eval.datasets.files.listing import image_keys, is_clutter, is_image, walk_images
+from yolo_eval.datasets.files.listing import image_keys, is_image, visible_entries, walk_images
 from yolo_eval.datasets.files.locate import existing, native, tidy
-from yolo_eval.datasets.files.reading import some, unreadable
+from yolo_eval.datasets.files.reading import some
 from yolo_eval.datasets.options import DataOptions
 from yolo_eval.datasets.scan import reject_bad_files
 from yolo_eval.datasets.source import packed_folder
@@ -89,12 +89,8 @@ def _unwrapped(top: Path) -> Path:
 
 
 def _contents(folder: Path) -> tuple[list[str], list[str]]:
-    """The names of a folder's folders, and of its images, sorted."""
-    try:
-        with os.scandir(folder) as entries:
-            is_folder = {entry.name: entry.is_dir() for entry in entries if not is_clutter(entry.name)}
-    except OSError as error:
-        raise unreadable(folder, error) from None
+    """The sorted names of a folder's subfolders, and those of its images."""
+    is_folder = {entry.name: entry.is_dir() for entry in visible_entries(folder)}
     names = sorted(is_folder)
     return [name for name in names if is_folder[name]], [n for n in names if not is_folder[n] and is_image(n, SUFFIXES)]
 

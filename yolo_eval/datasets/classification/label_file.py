@@ -47,7 +47,7 @@ _CLASS_TITLES = (
     "category name",
 )
 _PADDING = " \t,;|\"'\ufeff\x1a\xa0"  # left by spreadsheets, and by joining files on Windows
-# A name that ends in an image's suffix may hold any separator, and so may the class after it.
+# After an image's suffix the line can be split safely, even if the name or the class contains a separator.
 _AFTER_SUFFIX = re.compile(rf"""(.*(?:{"|".join(map(re.escape, SUFFIXES))}))["']?[\s,;|]+(.+)""", re.IGNORECASE)
 _LAST_FIELD = re.compile(r"(.*)[\t;|](.+)|(.*),(.+)|(.*)\s(.+)")
 
@@ -97,13 +97,13 @@ def read_label_file(
     if not lines[0].name:
         return _in_sorted_order(file, lines, [path for path in images if path.startswith(f"{split}{os.sep}")], split)
     entries: list[Labelled | Skipped] = []
-    first_said: dict[str, _Line] = {}
+    first_lines: dict[str, _Line] = {}
     for line in lines:
         paths = finder.find(line.name, line.place)
         if not paths:
             entries.append(Skipped(line.name, f"{line.place}: no image {line.name} under {root}"))
         for path in paths:
-            earlier = first_said.setdefault(path, line)
+            earlier = first_lines.setdefault(path, line)
             if earlier is line:
                 entries.append(Labelled(path, line.label))
             elif earlier.label != line.label:

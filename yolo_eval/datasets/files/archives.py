@@ -26,7 +26,7 @@ FREE_EXPANSION_BYTES = 256 * MIB
 
 _TAR_OPENERS = {".tar": "io", ".tar.gz": "gzip", ".tgz": "gzip", ".tar.bz2": "bz2", ".tar.xz": "lzma"}
 _SUFFIXES = (".zip", *_TAR_OPENERS)
-_MEMBER_BYTES = 2048  # what a member counts for beyond its content, so that empty ones are limited too
+_MEMBER_BYTES = 2048  # added to each member's size, so that the limit covers empty members too
 _LONGEST_READ = 4 * MIB
 
 
@@ -43,7 +43,7 @@ def is_archive(name: str) -> bool:
 
 @contextmanager
 def staging(parent: Path) -> Iterator[Path]:
-    """A hidden folder under `parent`, removed afterwards. What is renamed out of it appears whole."""
+    """A temporary hidden folder under `parent`. Files are prepared there and renamed out, so none is seen half done."""
     with writing(parent):
         parent.mkdir(parents=True, exist_ok=True)
         folder = tempfile.mkdtemp(".partial", ".", parent)
@@ -176,7 +176,7 @@ def _zip_members(archive: Path, limit: int) -> Iterator[_Member]:
 
 
 class _ShortReads:
-    """`tarfile` reads a member's name into memory, however long its header says it is."""
+    """Limits each read, because `tarfile` reads a member's name into memory however long its header says it is."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream, self.seek, self.tell, self.seekable = stream, stream.seek, stream.tell, stream.seekable
@@ -202,7 +202,7 @@ def _tar_members(archive: Path, limit: int) -> Iterator[_Member]:
                 yield _Member(entry.name, link=os.path.join(start, entry.linkname))
             elif entry.isfile():
                 yield _Member(entry.name, partial(file.extractfile, entry))
-        # `tarfile` takes a cut or a damaged header for the end, and only a stream's end holds its checksum.
+        # `tarfile` stops silently at a truncated or damaged header, and a stream's checksum is only at its end.
         stream.seek(file.offset)
         if not (padding := stream.read(_LONGEST_READ)) or any(padding):
             raise tarfile.ReadError("it has no proper end")

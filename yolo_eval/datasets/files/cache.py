@@ -1,4 +1,4 @@
-"""Folders in the user's cache, which a cleaner may thin out at any time. Each lists what it should hold."""
+"""Folders in the user's cache. A cleaner may delete files from one at any time, so each has a list of its files."""
 
 import json
 import os
@@ -25,7 +25,7 @@ def is_whole(folder: Path) -> bool:
 
 
 def store(staged: Path, folder: Path) -> None:
-    """Make `folder` whole from the files in `staged`. Its sound files stay, because another run may be reading them."""
+    """Create or repair `folder` from the files in `staged`. Intact files stay, as another run may be reading them."""
     with writing(folder):
         names = [path.relative_to(staged) for path in staged.rglob("*") if path.is_symlink() or path.is_file()]
         sizes = {name.as_posix(): _size(staged, name) for name in names}

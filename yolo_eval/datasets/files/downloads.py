@@ -1,4 +1,4 @@
-"""The weights and datasets that are fetched when missing, and where they are put."""
+"""Downloading a dataset that is missing, and choosing where to put it."""
 
 import dataclasses
 import hashlib
@@ -30,9 +30,9 @@ class _Part:
     """One archive of a dataset."""
 
     url: str
-    into: str = ""  # where it is unpacked, from the folder above the dataset's
+    into: str = ""  # where it is unpacked, relative to the parent of the dataset's folder
     wanted: Callable[[str], bool] = _is_data
-    provides: str = ""  # it is not fetched where the dataset has this already
+    provides: str = ""  # the archive is not fetched if the dataset has this path already
 
 
 _COCO_VAL = (
@@ -84,7 +84,7 @@ def _download_dataset(locator: Locator, split: str, missing: NotFound) -> Locato
             with staging(destination.parent) as scratch:
                 content = _fetch_parts(parts, scratch, beside=destination)
                 staged = _dataset_folder(content, destination.name, config, split)
-                # The split's entry makes a later run trust the folder.
+                # A later run trusts the folder once the split exists, so the split is moved in last.
                 entry = _locator(staged, config).find_split(split)[0]
                 publish(staged, destination, last=entry.relative_to(staged).parts[0])
             return _locator(destination, config)
@@ -98,7 +98,7 @@ def _download_dataset(locator: Locator, split: str, missing: NotFound) -> Locato
 
 
 def _fetch_parts(parts: Sequence[_Part], scratch: Path, beside: Path | None = None) -> Path:
-    """A folder under `scratch` with the content of the parts that the dataset folder `beside` does not have."""
+    """Download and unpack into a folder under `scratch`, skipping the parts that the dataset folder `beside` has."""
     content = scratch / "content"
     for number, part in enumerate(parts):
         if part.provides and any(_provides(folder, part.provides) for folder in (beside, content / "coco") if folder):
@@ -113,7 +113,7 @@ def _fetch_parts(parts: Sequence[_Part], scratch: Path, beside: Path | None = No
 
 
 def _provides(folder: Path, name: str) -> bool:
-    """A folder without images does not count. A link does, even to a drive that is not mounted."""
+    """Whether `folder` has `name`. A folder without images does not count, but a link to an unmounted drive does."""
     path = folder / name
     return any(walk_images(path)) if os.path.isdir(path) else os.path.lexists(path)
 

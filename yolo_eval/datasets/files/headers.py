@@ -1,6 +1,6 @@
-"""An image's size from its header, turned as OpenCV turns its pixels.
+"""An image's size from its header, with the EXIF orientation applied as OpenCV applies it to the pixels.
 
-JPEG and PNG headers are read here, several times faster than by Pillow: a scan then needs no cache to go stale.
+JPEG and PNG headers are parsed here, several times faster than by Pillow, so that a scan needs no cache.
 """
 
 import struct
@@ -19,7 +19,7 @@ _frame = struct.Struct(">BHH").unpack_from
 
 
 class Header(NamedTuple):
-    """What an image file says of itself."""
+    """What an image's header states."""
 
     height: int
     width: int
@@ -31,7 +31,7 @@ class Header(NamedTuple):
 
 
 def read_header(file: BinaryIO) -> Header:
-    """Raises `ValueError` with the cause for a file that is no image, or one past the limit."""
+    """Raises `ValueError` with the cause if the file is not an image, or has too many pixels."""
     start = file.read(_WINDOW)
     if not start:
         raise ValueError("the file is empty")

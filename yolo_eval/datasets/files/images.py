@@ -1,4 +1,4 @@
-"""Image files to pixels, by OpenCV's decoders: another JPEG decoder gives other pixels and other scores."""
+"""Decoding image files with OpenCV, as YOLOv5 does. Another JPEG decoder would give other pixels and scores."""
 
 import os
 from io import BytesIO, FileIO
@@ -52,7 +52,7 @@ def _decode(content: bytes, orientation: int) -> Pixels | None:
 
 
 def inspect_image(path: str) -> Header:
-    """An image's header. Raises `BadFile` for whatever can be told without decoding every image."""
+    """An image's header. Raises `BadFile` for any fault that shows without decoding the pixels."""
     try:
         with FileIO(path, opener=_without_waiting) as file:
             header = read_header(file)
@@ -68,7 +68,7 @@ def _without_waiting(path: str, _flags: int) -> int:
 
 
 def _finished(content: bytes, header: Header) -> bytes:
-    """`content` with its end marker. Raises `ValueError` where pixels are missing too."""
+    """Add the end marker if `content` lacks it. Raises `ValueError` if pixels are missing too."""
     is_jpeg = content.startswith(JPEG_START)
     if not header.unfinished_from or content.find(JPEG_END if is_jpeg else PNG_END, header.unfinished_from) >= 0:
         return content
@@ -78,7 +78,10 @@ def _finished(content: bytes, header: Header) -> bytes:
 
 
 def _has_every_pixel(jpeg: bytes) -> bool:
-    """Decoders paint what is missing grey and carry on. But only one that runs out of data reads what follows."""
+    """Decoders fill in missing pixels without an error, so the file is decoded twice, with different bytes appended.
+
+    A decoder reads those bytes only if it runs out of data, and only then do the two results differ.
+    """
     from PIL.JpegImagePlugin import JpegImageFile  # OpenCV's decoder would print warnings
 
     try:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from yolo_eval.core.console import notice, warn
 from yolo_eval.core.errors import InputError
-from yolo_eval.datasets.files.locate import Spellings, is_absolute, native, parts_of, tails, tidy
+from yolo_eval.datasets.files.locate import Spellings, is_absolute, native, parts_of, path_endings, tidy
 from yolo_eval.datasets.files.reading import MIB, read_text, some, unreadable
 
 IMAGE_SUFFIXES = (".bmp", ".dng", ".jpeg", ".jpg", ".mpo", ".png", ".tif", ".tiff", ".webp", ".pfm")
@@ -18,7 +18,7 @@ _CLUTTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")  # macOS's archives, Synology'
 
 
 def is_clutter(name: str) -> bool:
-    """Whether a file or folder is hidden or a system's by-product, as `._x.jpg` and `.ipynb_checkpoints` are."""
+    """Whether a file or folder is hidden or was left by the system, as `._x.jpg` and `.ipynb_checkpoints` are."""
     return name.startswith(".") or name in _CLUTTER
 
 
@@ -26,10 +26,19 @@ def is_image(name: str, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> bool:
     return name.lower().endswith(suffixes)
 
 
+def visible_entries(folder: str | Path) -> list[os.DirEntry[str]]:
+    """What a folder holds apart from clutter, in no order."""
+    try:
+        with os.scandir(folder) as entries:
+            return [entry for entry in entries if not is_clutter(entry.name)]
+    except OSError as error:
+        raise unreadable(folder, error) from None
+
+
 def list_images(sources: Sequence[Path], homes: Sequence[Path], relocated: dict[str, str]) -> list[str]:
     """Every image once, in sorted path order.
 
-    A list's entries from another machine are looked for under `homes`, and recorded in `relocated`.
+    If a list holds paths from another machine, they are looked for under `homes` and recorded in `relocated`.
     """
     images: list[str] = []
     for source in sources:
@@ -59,30 +68,26 @@ def walk_images(folder: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> Ite
         if (real := os.path.realpath(current)) in seen:
             continue
         seen.add(real)
-        try:
-            with os.scandir(current) as entries:
-                visible = [entry for entry in entries if not is_clutter(entry.name)]
-        except OSError as error:
-            raise unreadable(current, error) from None
         links = []
-        for entry in visible:
+        for entry in visible_entries(current):
             if entry.is_dir(follow_symlinks=False):
                 pending.appendleft(entry.path)
             elif is_image(entry.name, suffixes):
                 yield entry.path
             elif os.path.isdir(entry.path):
                 links.append(entry.path)
-        pending.extend(sorted(links))  # last, so that a folder keeps its own name; none may lead back up
-        seen.update(map(str, Path(real).parents) if current == str(folder) else ())
+        pending.extend(sorted(links))  # links come last, so that a folder is found under its own name first
+        if current == str(folder):  # no link may lead back to a folder above the start
+            seen.update(map(str, Path(real).parents))
 
 
 def is_image_list(file: Path) -> bool:
-    """Whether `file` is a txt that ends with an image's path, and so no YAML that Notepad saved under that suffix."""
+    """Whether `file` is a txt whose last line is an image's path. Notepad also saves YAML files as txt."""
     return file.suffix.lower() == ".txt" and is_image(read_text(file, MAX_LIST_BYTES).rstrip().rstrip("\"'"))
 
 
 def _read_list(listing: Path) -> dict[str, list[str]]:
-    """The images' names, by their folder as it was written."""
+    """The file names in an image list, grouped by their folder as the list spells it."""
     by_folder: dict[str, list[str]] = defaultdict(list)
     others = []
     for number, line in enumerate(read_text(listing, MAX_LIST_BYTES).splitlines(), 1):
@@ -107,46 +112,49 @@ def _read_list(listing: Path) -> dict[str, list[str]]:
 def _listed_images(listing: Path, homes: Sequence[Path], relocated: dict[str, str]) -> Iterator[str]:
     by_folder = _read_list(listing)
     beside = list(dict.fromkeys([listing.parent, listing.resolve().parent]))
-    disk, homes, said = Spellings(), list(dict.fromkeys([*beside, *homes])), False
-    telling_tails = cache(partial(_telling_tails, by_folder))
+    disk, homes, has_warned = Spellings(), list(dict.fromkeys([*beside, *homes])), False
+    endings = cache(partial(_unambiguous_endings, by_folder))
     for written, names in by_folder.items():
         starts = beside if written.startswith("./") else [Path.cwd(), *homes]
         direct = [start / native(written) for start in starts]
-        folder = _holder(direct, names, disk)
+        folder = _folder_holding(direct, names, disk)
         is_here = (written.startswith("./") or is_absolute(written)) and os.path.isdir(direct[0])
         if not folder and not is_here:
-            folder = _holder((home / tail for tail in telling_tails()[written] for home in homes), names, disk)
+            folder = _folder_holding((home / tail for tail in endings()[written] for home in homes), names, disk)
             if folder:
                 relocated[written] = folder
-                if not said:
+                if not has_warned:
                     notice(f"{listing}: {written} does not exist here; using {folder}", code="relocated-path")
-                said = True
+                has_warned = True
         folder = folder or (written if is_absolute(written) else os.path.abspath(direct[0]))
         yield from (os.path.join(folder, disk.name(folder, name) or name) for name in names)
 
 
-def _telling_tails(by_folder: Mapping[str, list[str]]) -> dict[str, list[Path]]:
-    """The ends of each folder's path that may stand for it: none that a folder with a namesake image shares."""
+def _unambiguous_endings(by_folder: Mapping[str, list[str]]) -> dict[str, list[Path]]:
+    """For each folder, the endings of its path under which it may be looked for on this machine.
+
+    If two folders list images of the same name, an ending that they share is left out, as it could mean either.
+    """
     uses = Counter(name for names in by_folder.values() for name in set(names))
-    ends = {written: list(tails(parts_of(written), 0)) for written in by_folder}
+    ends = {written: list(path_endings(parts_of(written), 0)) for written in by_folder}
     alike = {written for written, names in by_folder.items() if any(uses[name] > 1 for name in names)}
-    claims = Counter(tail for written in alike for tail in ends[written])
-    return ends | {written: [tail for tail in ends[written] if claims[tail] == 1] for written in alike}
+    sharers = Counter(tail for written in alike for tail in ends[written])
+    return ends | {written: [tail for tail in ends[written] if sharers[tail] == 1] for written in alike}
 
 
-def _holder(places: Iterable[Path], names: list[str], disk: Spellings) -> str | None:
+def _folder_holding(places: Iterable[Path], names: list[str], disk: Spellings) -> str | None:
     """The first of `places` that holds any of `names`."""
     folders = (str(tidy(folder)) for folder in map(disk.path, places) if folder)
     return next((folder for folder in folders if any(disk.name(folder, name) for name in names)), None)
 
 
 def image_keys(paths: Sequence[str]) -> list[str]:
-    """A unique name for each image: its stem, with folders in front and then its suffix only where stems collide."""
+    """A unique name for each image. It is the stem; where stems collide, the folders and then the suffix are added."""
     keys = [name.rpartition(".")[0] or name for name in (path.rpartition(os.sep)[2] for path in paths)]
     if len(set(keys)) == len(keys):
         return keys
     common = os.path.commonpath([os.path.dirname(os.path.abspath(path)) for path in paths])
-    for with_suffix in (False, True, True):  # the last round parts `a.jpg.png` from an `a.jpg` that kept its suffix
+    for with_suffix in (False, True, True):  # a third round separates `a.jpg.png` from an `a.jpg` with its suffix
         uses = Counter(keys)
         for at, key in enumerate(keys):
             if uses[key] > 1:

@@ -16,7 +16,7 @@ _GENERIC_FOLDERS = frozenset({"images", "image", "imgs", "img", "jpegimages", "d
 
 
 class NotFound(InputError):
-    """A path in a YAML is nowhere to be found. A download may put that right."""
+    """A path in a YAML does not exist. A download may supply it."""
 
 
 def native(path: str) -> str:
@@ -30,13 +30,13 @@ def is_absolute(path: str) -> bool:
 
 
 def parts_of(path: str) -> tuple[str, ...]:
-    """The names in a path of any system, less its drive and any dots."""
+    """The folder and file names in a path from any system, without its drive, `.` or `..`."""
     pure = PureWindowsPath(path)
     return tuple(part for part in pure.parts[bool(pure.anchor) :] if part != "..")
 
 
 def loosely(name: str) -> str:
-    """A file name as Windows and macOS compare it."""
+    """A file name in the form in which Windows and macOS compare it."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
@@ -88,15 +88,15 @@ def existing(path: Path) -> Path | None:
 
 
 def tidy(path: Path) -> Path:
-    """An absolute path without `..`, its links kept wherever that leaves its meaning alone."""
+    """An absolute path without `..`. Links are resolved only if removing `..` would otherwise change its meaning."""
     plain = Path(os.path.abspath(path))
     return plain if ".." not in path.parts or os.path.realpath(plain) == os.path.realpath(path) else path.resolve()
 
 
-def tails(parts: Sequence[str], shortest: int) -> Iterator[Path]:
-    """Ever shorter ends of a path, none of which loses a folder such as `valid` that names a split."""
+def path_endings(parts: Sequence[str], shortest: int) -> Iterator[Path]:
+    """Shorter and shorter endings of a path. They all keep a folder that names a split, such as `valid`."""
     named = [len(parts) - at for at, part in enumerate(parts) if SPLIT_WORD.search(part)]
-    # A word far above the images, as in /home/test/project/images, is no split's name.
+    # A word far above the images, as in /home/test/project/images, does not name a split.
     shortest = max([shortest, *[length for length in named[-1:] if length <= 3]])
     return (Path(*parts[len(parts) - length :]) for length in range(min(len(parts), 64), shortest - 1, -1))
 
@@ -110,10 +110,10 @@ class Locator:
     inside: Path | None = None  # an unpacked archive, whose paths must not lead to another copy of the data
     dataset_folder: Path | None = None  # where the first path was found
     relocated: dict[str, str] = field(default_factory=dict)
-    choices: dict[str, str | None] = field(default_factory=dict)  # for the user, each with its finding's code
+    choices: dict[str, str | None] = field(default_factory=dict)  # notices for the user, each with its finding's code
 
     def bases(self) -> list[Path]:
-        """Where `path` may be, YOLOv5's own place first."""
+        """The folders that the YAML's `path` may mean, starting with the one that YOLOv5 uses."""
         starts = self.config.folders if self.inside else [self.root, *self.config.folders, Path.cwd()]
         return list(dict.fromkeys(start / native(self.config.path) for start in starts))
 
@@ -127,7 +127,9 @@ class Locator:
     def find(self, key: str, entry: str) -> Path:
         """The file or folder that `entry`, the value of `key`, stands for."""
         relative = native(entry)
-        spellings = [relative, relative[3:]] if relative.startswith("../") else [relative]  # Roboflow's are off by one
+        spellings = (
+            [relative, relative[3:]] if relative.startswith("../") else [relative]
+        )  # Roboflow writes a `../` too many
         known = [*filter(None, [self.dataset_folder])]  # so that a split's entries come from one copy of the data
         tried = [(base, base / spelling) for base in [*known, *self.bases()] for spelling in spellings]
         if present := [(base, found) for base, candidate in tried if (found := self._existing(candidate))]:
@@ -141,7 +143,7 @@ class Locator:
             return found
         written = self._written(entry)
         parts = parts_of(written)
-        for tail, folder in product(tails(parts, self._telling_length(parts)), self.config.folders):
+        for tail, folder in product(path_endings(parts, self._distinguishing_length(parts)), self.config.folders):
             if found := self._existing(folder / tail):
                 self.choices[f"{key}: {written} does not exist here; using {found}"] = "relocated-path"
                 self.relocated[written] = str(found)
@@ -162,8 +164,8 @@ class Locator:
         path = self.config.path.rstrip("/\\")
         return entry if is_absolute(entry) or not path else f"{path}/{entry}"
 
-    def _telling_length(self, parts: tuple[str, ...]) -> int:
-        """How many of a split's last parts it takes to tell it from the other splits."""
+    def _distinguishing_length(self, parts: tuple[str, ...]) -> int:
+        """How many of the last parts of a split's path are needed to tell it from the other splits."""
         others = {parts_of(self._written(entry)) for split in self.config.splits.values() for entry in split} - {parts}
         for length in range(1, len(parts) + 1):
             generic = all(part.lower() in _GENERIC_FOLDERS for part in parts[-length:])

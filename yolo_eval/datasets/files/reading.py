@@ -21,7 +21,7 @@ class BadFile(InputError):
 
 
 def unreadable(path: str | os.PathLike[str], error: OSError | ValueError) -> BadFile:
-    """The operating system's refusal as one of our errors. A `ValueError` is its answer to a NUL in a name."""
+    """Turn the operating system's error into a `BadFile`. It raises `ValueError` for a NUL in a name."""
     return BadFile(f"{path}: {getattr(error, 'strerror', None) or error}")
 
 
@@ -52,9 +52,14 @@ def read_text(path: str | os.PathLike[str], limit: int) -> str:
     return decode_text(read_bytes(path, limit))
 
 
+def read_lines(path: str | os.PathLike[str], limit: int) -> list[str]:
+    """The lines of a text file that are not blank, stripped."""
+    return list(filter(None, map(str.strip, read_text(path, limit).splitlines())))
+
+
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Millions of new objects that all stay alive would otherwise be searched for cycles again and again."""
+    """Pause garbage collection, which would search millions of new, live objects for cycles again and again."""
     enabled = gc.isenabled()
     gc.disable()
     try:
