@@ -172,6 +172,13 @@ def test_a_wrong_json_gets_a_message(tmp_path, change, message):
         load(**json_dataset(tmp_path, change(coco_document())))
 
 
+def test_a_name_without_a_suffix_does_not_choose_between_files_by_case(tmp_path):
+    document = coco_document()
+    document["images"][0]["file_name"] = "a"
+    with pytest.raises(InputError, match="a may be any of"):
+        load(**json_dataset(tmp_path, document, dict.fromkeys(["x/a", "y/A"])))
+
+
 def test_folders_tell_namesakes_apart(tmp_path):
     document = coco_document()
     for image, name in zip(document["images"], ["x/1.jpg", "y/1.jpg", "z/2.jpg"], strict=True):

@@ -27,7 +27,7 @@ def find_image(index: ImageIndex[KnownImage], name: str) -> KnownImage | None:
     """The image with this file name or stem. It is None if there is no such image, or if several fit equally."""
     file_name, folders = name_parts(name)[0], folders_of(name)
     candidates = index.nearest((file_name, *folders)) or index.nearest((_stem(file_name), *folders))
-    closest = best(candidates, lambda image: spelling_rank(name, image.path))
+    closest = best(candidates, lambda image: spelling_rank(name, image.path, _stem(image.path)))
     return closest[0] if len({image.sample for image in closest}) == 1 else None
 
 

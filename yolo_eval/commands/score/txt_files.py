@@ -49,8 +49,9 @@ def read_saved_txt(
         parts.append(_parse_rows(values, keypoint_count, partial(_locate, files, origins)).replace(origins=origins))
     if any(part.masks for part in parts):
         parts = [part.replace(masks=part.masks or [None] * len(part)) for part in parts]
-    objects = Instances.join(parts)
+    objects = parts[0]
     if len(parts) > 1:  # back into the order of the files and their lines
+        objects = Instances.join(parts)
         objects = objects[np.lexsort(objects.columns["origins"].T[::-1])]
 
     origins = objects.columns["origins"]

@@ -61,8 +61,7 @@ def best(candidates: list[Image], rank: Callable[[Image], Any]) -> list[Image]:
     return [candidate for candidate, own in zip(candidates, ranks, strict=True) if own == highest]
 
 
-def spelling_rank(name: str, path: str) -> tuple[bool, bool]:
-    """Whether `name` ends in the file name or stem of `path`: first ignoring case, and then exactly."""
-    given, real = (each.replace("\\", "/").rpartition("/")[2] for each in (name, path))
-    spellings = (real, without_suffix(real))
+def spelling_rank(name: str, *paths: str) -> tuple[bool, bool]:
+    """Whether `name` has the same file name as any of `paths`: first ignoring case, and then exactly."""
+    given, *spellings = (each.replace("\\", "/").rpartition("/")[2] for each in (name, *paths))
     return loosely(given) in map(loosely, spellings), given in spellings

@@ -1,5 +1,6 @@
 """The base of every label format that names its images and classes and gives its boxes in pixels."""
 
+import math
 from abc import abstractmethod
 from collections import Counter
 from dataclasses import replace
@@ -135,9 +136,9 @@ class AnnotationReader(LabelReader):
         if self.request.outlines and objects.masks is None:
             raise InputError(f"{self.annotations.path}: has only boxes, and masks need polygons")
         corners, is_label = visible_objects(objects, height, width)
-        if not (np.isfinite(objects.boxes).all() and (is_label.all() or (objects.boxes[:, 2:] >= 0).all())):
-            raise BadFile(f"{self.annotations.path}: a box of {path} has a negative size, NaN or infinity")
         rows = np.flatnonzero(is_label).tolist()
+        if not math.isfinite(objects.boxes.sum()) or (len(rows) < len(objects) and objects.boxes[:, 2:].min() < 0):
+            raise BadFile(f"{self.annotations.path}: a box of {path} has a negative size, NaN or infinity")
         if empty_count := len(objects) - len(rows) - (0 if objects.crowd is None else np.count_nonzero(objects.crowd)):
             self._empty_boxes[path] = int(empty_count)
         boxes = corners_to_centres(corners / ([width, height] * 2)).astype(np.float32)
