@@ -112,7 +112,7 @@ def test_compare_gives_what_its_command_gives(tmp_path):
     flags = ["--data", DEMO_DATA, *SMALL_FLAGS, "--max-drop", 0.01, "--tolerance", "0.9,0.9", "--json"]
     printed = json.loads(run_command("compare", DEMO_WEIGHTS, "demo.onnx", *flags, cwd=tmp_path).stdout)
     comparison = yolo_eval.compare([DEMO_WEIGHTS, "demo.onnx"], DEMO_DATA, max_drop=0.01, tolerance=(0.9, 0.9), **SMALL)
-    saved = json.loads((tmp_path / "runs/compare/exp2/compare.json").read_text())
+    saved = json.loads((comparison.save_dir / "compare.json").read_text())
     assert isinstance(comparison, yolo_eval.Comparison)
     assert [verdict.flag for verdict in comparison.differences[0].verdicts] == ["--max-drop", "--tolerance"]
     assert saved["differences"] == printed["differences"]

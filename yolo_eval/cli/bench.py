@@ -13,6 +13,7 @@ from yolo_eval.commands.bench.result import Bench, Workload
 from yolo_eval.core.files import BUNDLED_DATA, write_bytes
 from yolo_eval.core.settings import Settings
 from yolo_eval.core.threads import usable_cores
+from yolo_eval.engine.applicability import for_bench
 from yolo_eval.report.text import print_lines, printed_first
 
 IMAGE = BUNDLED_DATA / "demo" / "images" / "val" / "val_00.jpg"
@@ -56,6 +57,7 @@ def main(arguments: Sequence[str]) -> int:
     )
     settings = settings_from(options, weights=options.model or options.weights)
     workload = Workload(options.image, settings.batch_size, options.threads, options.warmup, options.runs)
+    for_bench(settings, (*CONVERTED_MODEL_FLAGS, "trust_code"))
     from yolo_eval.commands.bench.output import bench_as_json
     from yolo_eval.commands.bench.run import bench
 

@@ -8,10 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.notices import unless_quiet
 from yolo_eval.core.settings import SCORE_FLAGS, VALIDATION_FLAGS, Default, DefaultStr, Settings
 from yolo_eval.engine.evaluate import Data, controlling_output, settings_of_call
-from yolo_eval.report.text import print_lines, printed_first
 
 if TYPE_CHECKING:
     from yolo_eval.commands.compare.result import Comparison
@@ -71,23 +69,12 @@ def compare(
     drops = () if max_drop is None else [max_drop] if isinstance(max_drop, str | float | int) else max_drop
     max_drops = [_parse_drop(str(drop)) for drop in drops]
     similarities = None if tolerance is None else _parse_tolerance(tolerance)
-    from yolo_eval.commands.compare import run
-    from yolo_eval.commands.compare.files import save_comparison
-    from yolo_eval.commands.compare.result import Tolerance
-    from yolo_eval.commands.compare.tables import print_comparison
-    from yolo_eval.report.files.run_folder import create_run_folder
+    from yolo_eval.commands.compare import files, result, run
 
     with controlling_output(settings, quiet, save) as settings:
-        least = similarities and Tolerance(*similarities)
+        least = similarities and result.Tolerance(*similarities)
         comparison = run.compare(settings, layers=layers, tolerance=least, max_drops=max_drops)
-        with printed_first(lambda: unless_quiet(print_comparison, comparison)):
-            if not save:
-                return comparison
-            folder = create_run_folder(settings)
-            save_comparison(comparison, folder)
-        report = [f"Report: {folder / 'report.html'}"] if settings.report else []
-        unless_quiet(print_lines, [f"Results saved to {folder}", *report])
-        return comparison
+        return files.publish_comparison(comparison, save=save)
 
 
 def _settings(given: dict[str, Any], known: Collection[str], defaults: dict[str, Any]) -> Settings:

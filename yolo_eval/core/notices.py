@@ -27,11 +27,6 @@ def is_quiet() -> bool:
     return _nothing in _filters.get()
 
 
-def unless_quiet(show: Callable[..., None], *arguments: object) -> None:
-    if not is_quiet():
-        show(*arguments)
-
-
 def is_shown(message: str) -> bool:
     return all(wanted(message) for wanted in _filters.get())
 

@@ -138,7 +138,7 @@ class Settings:
 
     # How the model runs.
     engine: str = _flag("auto", "run a file on torch, onnxruntime, openvino, opencv, tensorrt, litert or a plug-in")
-    precision: str | None = _choice("fp32 fp16 bf16", "choose the arithmetic; bf16 needs a CPU that has it")
+    precision: str | None = _choice("fp32 fp16 bf16", "choose the arithmetic; fp16 needs a GPU, bf16 a CPU with it")
     providers: tuple[str, ...] = _several("list ONNX Runtime's execution providers, in order of preference", "NAME")
     dnn_backend: str = _flag("default", "choose the backend of --engine opencv, such as cuda or vkcom", metavar="NAME")
     dnn_target: str = _flag("cpu", "choose the target of --engine opencv, such as opencl or cuda_fp16", metavar="NAME")

@@ -3,7 +3,6 @@
 import dataclasses
 from pathlib import Path
 
-from yolo_eval.core.notices import unless_quiet
 from yolo_eval.core.result import Result
 from yolo_eval.core.settings import Settings
 from yolo_eval.engine.ranks import Ranks
@@ -16,12 +15,12 @@ from yolo_eval.report.text import printed_first
 
 def publish(result: Result, folder: Path | None = None, *, save: bool = True) -> Result:
     """Print the table. With `save`, write the files into `folder`, or else into a new run folder."""
-    with printed_first(lambda: unless_quiet(print_result, result)):
+    with printed_first(lambda: print_result(result)):
         if not save:
             return result
         result = dataclasses.replace(result, save_dir=folder or create_run_folder(result.settings))
         save_result(result)
-    unless_quiet(print_saved, result)
+    print_saved(result)
     return result
 
 

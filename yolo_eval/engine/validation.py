@@ -21,6 +21,7 @@ from yolo_eval.core.settings import Default, Settings
 from yolo_eval.datasets.batches.plans import BatchPlan
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.files.images import read_image
+from yolo_eval.engine.applicability import for_validation
 from yolo_eval.engine.consumers import Collector, Consumer
 from yolo_eval.engine.diagnosis.conclusion import concluded
 from yolo_eval.engine.examine import examine_model
@@ -76,7 +77,7 @@ def _validate(
     settings: Settings, sizes: Sequence[int], ranks: Ranks, backend: Backend, stack: ExitStack
 ) -> list[Result]:
     info, task_class = backend.info, task_for(backend.info)
-    settings = task_class.with_defaults(settings)
+    settings = task_class.with_defaults(for_validation(settings, [info]))
     if sizes and "study_sizes" not in task_class.options:
         raise InputError("--task study plots mAP, which this model does not have; time it with --task speed")
     if len(sizes) > 1 and info.input_size:

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from yolo_eval.core.notices import is_quiet
+
 # Control characters, line separators, direction overrides, and the surrogates that stand for undecodable bytes.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 # Where semicolons separate cells, as in much of Europe, a cell also starts after one.
@@ -18,6 +20,8 @@ def printable(text: object) -> str:
 
 def print_lines(lines: list[str]) -> None:
     """Print to stdout, escaping whatever is unprintable or lies outside the console's encoding."""
+    if is_quiet():
+        return
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     text = "\n".join(map(printable, lines))
     print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)

@@ -56,10 +56,14 @@ class Task(ABC):
     def open_dataset(cls, settings: Settings, info: ModelInfo) -> tuple[Dataset, Ints, CocoTruth | None]:
         """The data, the class map, and the truth of the COCO protocol where that applies."""
 
+    @staticmethod
+    def has_free_canvas(settings: Settings, info: ModelInfo) -> bool:
+        """Whether `--rect` chooses the canvas. Otherwise it is square, or the size that the model fixes."""
+        return info.format == "pt" and info.fit.rule == "letterbox" and settings.task != "speed"
+
     def plan(self, dataset: Dataset) -> list[BatchPlan]:
         settings, info = self.settings, self.info
-        rectangular = info.format == "pt" and info.fit.rule == "letterbox" and settings.task != "speed"
-        rect = settings.rect if rectangular else "square"
+        rect = settings.rect if self.has_free_canvas(settings, info) else "square"
         return plan_batches(dataset.samples, settings.imgsz, settings.batch_size, info.stride, rect, info.input_size)
 
     @abstractmethod

@@ -12,6 +12,7 @@ from yolo_eval.backends.protocol import Backend
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.load import load_dataset
 from yolo_eval.datasets.options import DataOptions
+from yolo_eval.engine.applicability import for_tensors
 from yolo_eval.engine.open_model import open_model
 from yolo_eval.ops.heads import join_rows
 
@@ -35,6 +36,7 @@ class DetectMultiBackend(torch.nn.Module):
         self._settings = Settings(**given, conf_thres=0, alone=True, **options)
         self._backends: dict[bool, Backend] = {}
         info = self._backend(augment=False).info
+        for_tensors(self._settings, info)
         names = info.names or (data and load_dataset(self._settings.part(DataOptions)).names)
         self.names = dict(enumerate(names or (f"class{index}" for index in range(info.class_count))))
         self.stride = info.stride

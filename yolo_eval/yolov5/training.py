@@ -24,6 +24,7 @@ from yolo_eval.datasets.coco.truth import CocoTruth, coco_truth
 from yolo_eval.datasets.files.listing import image_keys
 from yolo_eval.datasets.load import load_dataset
 from yolo_eval.datasets.options import DataOptions
+from yolo_eval.engine.applicability import for_live_model
 from yolo_eval.engine.consumers import Collector
 from yolo_eval.engine.diagnosis.conclusion import concluded
 from yolo_eval.engine.loop import Load, Source, run_loop
@@ -51,8 +52,6 @@ def validate_live(
     compute_loss: Any = None,
 ) -> Result:
     """One epoch's validation, on this rank alone. Classes match by index."""
-    if settings.classes or settings.count:
-        raise InputError("`classes` and `count` do not apply to a live model: its dataloader decides what is scored")
     task_class, loader_format = task_named(task_name), LOADER_FORMATS[task_name]
     names = loader_format.class_names(settings, names_of(model))
     validate_gates(settings.fail_under, task_class.shapes, scored_names(names, settings), settings.eval_ious)
@@ -66,6 +65,7 @@ def validate_live(
             return stack.enter_context(closing(live))
 
         backend = open_in(choose_precision(settings.part(ModelOptions), device_of(model).type))
+        settings = for_live_model(settings, backend.info, has_loader=dataloader is not None)
         if dataloader is None:
             loading = {name: getattr(settings, name) for name in ("imgsz", "batch_size", "rect", "task", "single_cls")}
             dataloader = Loader(settings.data, stride=backend.info.stride, **loading)

@@ -5,11 +5,20 @@ from pathlib import Path
 from typing import Any
 
 from yolo_eval.commands.compare.result import Changes, Comparison, Difference, Entry
-from yolo_eval.commands.compare.tables import class_changes, detections_table, findings, layer_table, models_table
+from yolo_eval.commands.compare.tables import (
+    class_changes,
+    detections_table,
+    findings,
+    layer_table,
+    models_table,
+    print_comparison,
+)
 from yolo_eval.core.files import remove_stale, write_bytes
 from yolo_eval.core.inputs import refuse_inputs
 from yolo_eval.report.files.results_json import json_text, plain, result_as_data
+from yolo_eval.report.files.run_folder import create_run_folder
 from yolo_eval.report.html.page import ComparisonSummary, save_comparison_report
+from yolo_eval.report.text import print_lines, printed_first
 
 FORMAT_VERSION = 1
 _COUNTS = ("kept", "lost", "gained", "new_false_alarms", "dropped_false_alarms")
@@ -26,6 +35,18 @@ def comparison_as_json(comparison: Comparison) -> str:
             "differences": {each.entry.name: plain(_difference(comparison, each)) for each in comparison.differences},
         }
     )
+
+
+def publish_comparison(comparison: Comparison, *, save: bool = True) -> Comparison:
+    """Print the tables. With `save`, write the files into a new run folder."""
+    settings = comparison.baseline.result.settings
+    with printed_first(lambda: print_comparison(comparison)):
+        if not save:
+            return comparison
+        folder = create_run_folder(settings)
+        save_comparison(comparison, folder)
+    print_lines([f"Results saved to {folder}", *([f"Report: {folder / 'report.html'}"] if settings.report else [])])
+    return dataclasses.replace(comparison, save_dir=folder)
 
 
 def save_comparison(comparison: Comparison, folder: Path) -> None:

@@ -19,6 +19,7 @@ from yolo_eval.core.findings import Finding, collecting_findings
 from yolo_eval.core.records import Pixels, Sample
 from yolo_eval.core.result import Result
 from yolo_eval.core.settings import Settings
+from yolo_eval.engine.applicability import for_validation
 from yolo_eval.engine.examine import canvas_of
 from yolo_eval.engine.open_model import find_weights, open_model
 from yolo_eval.engine.validation import validate
@@ -61,6 +62,10 @@ class OpenModels:
         self.task = next(iter(tasks))
         self._always_square = "rect" not in self.task.options
         converted = any(backend.info.format != "pt" for backend in self._backends)
+        # An option has to apply to only one of the models. Each of the others is then scored without it.
+        settings = for_validation(settings, [backend.info for backend in self._backends]).replace(drop_unused=True)
+        if converted and settings.rect == "image":
+            raise InputError("--rect does not apply beside a converted model, which gives all models a square canvas")
         self._settings = settings.replace(rect="square") if converted else settings
         self._share_preprocessing()
         if converted and not self._always_square and any(backend.info.format == "pt" for backend in self._backends):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from yolo_eval.core.findings import Cause
@@ -110,6 +111,7 @@ class Difference:
 class Comparison:
     baseline: Entry
     differences: Sequence[Difference]
+    save_dir: Path | None = None
 
     @property
     def entries(self) -> list[Entry]:

@@ -23,6 +23,7 @@ from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.files.reading import collector_paused
 from yolo_eval.datasets.load import load_annotations, load_dataset
 from yolo_eval.datasets.options import DataOptions
+from yolo_eval.engine.applicability import refuse_options
 from yolo_eval.engine.diagnosis.conclusion import concluded
 from yolo_eval.metrics.detection.coco_ap import PERSON_SIGMAS
 from yolo_eval.metrics.detection.cut_curves import find_cut, warn_of_conf_thres
@@ -50,6 +51,8 @@ def _score(settings: Settings) -> Result:
     saved = read_predictions(settings.weights[0], settings.iou_type)
     settings = following_its_run(saved, settings)
     dataset, truth, iou_types = _open_truth(saved, settings)
+    if "keypoints" not in iou_types:
+        refuse_options(settings, ["sigmas"], "predictions that are scored without keypoints")
     settings = with_caps_for(dataset.samples, settings)
     task, shapes = ("segment", (BOXES, MASKS)) if "segm" in iou_types else ("detect", (BOXES,))
     _check_outputs(saved, settings, shapes, dataset)
