@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from yolo_eval.commands.score.columns import NOT_SCORED, SavedColumns
+from yolo_eval.commands.score.formats.mask_files import as_rle
 from yolo_eval.commands.score.layout import Layout
-from yolo_eval.commands.score.mask_files import as_rle
 from yolo_eval.core.records import Bools, Floats, Ints, Sample
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.ops.boxes import box_iou, centres_to_corners

@@ -10,13 +10,13 @@ import numpy as np
 from yolo_eval.commands.score.boxes import checked_boxes, refuse_other_layouts
 from yolo_eval.commands.score.classes import ClassJoin
 from yolo_eval.commands.score.columns import NOT_SCORED, SavedColumns
+from yolo_eval.commands.score.formats.json_file import read_saved_json
+from yolo_eval.commands.score.formats.mask_files import as_rle, read_mask_folder
+from yolo_eval.commands.score.formats.txt_files import read_saved_txt
 from yolo_eval.commands.score.images import ImageJoin
-from yolo_eval.commands.score.json_file import read_saved_json
 from yolo_eval.commands.score.layout import stated_layout
-from yolo_eval.commands.score.mask_files import as_rle, read_mask_folder
 from yolo_eval.commands.score.options import PredictionOptions
 from yolo_eval.commands.score.truth import Truth
-from yolo_eval.commands.score.txt_files import read_saved_txt
 from yolo_eval.core.console import notice, warn
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Floats, Instances, Ints, Rle, Sample

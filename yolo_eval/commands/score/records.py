@@ -6,7 +6,7 @@ from typing import cast
 
 import numpy as np
 
-from yolo_eval.commands.score.mask_files import as_rle
+from yolo_eval.commands.score.formats.mask_files import as_rle
 from yolo_eval.core.records import Floats, ImageRecord, Instances, Ints, Overlaps, Rle, Sample
 from yolo_eval.core.settings import Settings
 from yolo_eval.core.threads import ordered_map, usable_cores

@@ -1,0 +1,1 @@
+"""The formats that saved predictions come in. Each is read into `SavedColumns`."""
