@@ -193,3 +193,13 @@ def test_export_never_replaces_its_checkpoint(tmp_path):
     done = run_command("export", "model.pt", "--exist-ok", cwd=tmp_path)
     assert (done.returncode, "would replace" in done.stderr) == (2, True)
     assert (tmp_path / "model.onnx").read_bytes() == DEMO_WEIGHTS.read_bytes()
+
+
+@pytest.mark.parametrize("images", ["JPEGImages", "JPEGImages/val"])
+def test_labels_that_the_run_did_not_read_are_kept_beside_images_of_any_name(tmp_path, images):
+    data = dataset(tmp_path / "set", images, images)
+    shutil.copytree(DEMO / "labels/val", tmp_path / "set/labels")
+    before = contents(tmp_path)
+    with pytest.raises(OutputError, match="would become a dataset's truth"):
+        evaluate(data, tmp_path / "set", save_txt=True)
+    assert contents(tmp_path) == before

@@ -97,7 +97,7 @@ def test_a_sound_or_weak_model_has_no_finding(options):
 
 
 def test_a_model_that_merges_classes_is_only_weak(tmp_path):
-    merged = np.eye(5)[[0, 0, 2, 2, 2]]
+    merged = np.eye(5)[[0, 0, 2, 2, 2]] / [2, 1, 3, 1, 1]  # means, so that the scores stay within 0 to 1
     assert (
         found(validate(demo_settings(weights=saved(mix_columns(demo_export(), 5, merged), tmp_path / "m.onnx")))) == {}
     )
@@ -119,6 +119,7 @@ def test_real_models_far_below_their_size_are_only_weak(shared, data, weights, i
 def test_predictions_for_some_of_the_images(tmp_path, capsys):
     options = {"imgsz": 256, "count": 30, "save_json": True, "plots": False, "project": tmp_path}
     predictions = yolo_eval.evaluate(DEMO_DATA, DEMO, **options).save_dir / "demo_predictions.json"
+    predictions = predictions.rename(tmp_path / "moved.json")  # in its run's folder, it would take that run's count
     capsys.readouterr()
     score.main(["--data", str(DEMO_DATA), "--predictions", str(predictions), "--project", str(tmp_path), "--json"])
     result = json.loads(capsys.readouterr().out)
@@ -165,3 +166,17 @@ def test_a_weak_classifier_with_one_image_a_class_has_no_permutation():
     cells = np.column_stack([predicted, labels, np.ones(200, int)])
     result = SimpleNamespace(confusion=Confusion(cells, 200), names=list(map(str, labels)))
     assert not list(permuted_classes(result))
+
+
+@pytest.mark.parametrize(
+    ("matrix", "is_permuted"),
+    [
+        ([[9, 3, 3, 0], [2, 2, 8, 2], [2, 9, 3, 2], [1, 2, 2, 9]], True),  # a middling model, and two swapped folders
+        ([[1, 6, 2, 2], [0, 1, 5, 2], [0, 0, 1, 4], [0, 1, 1, 0]], True),  # labels that count from 1
+        ([[9, 9, 3, 0], [2, 2, 8, 2], [2, 3, 3, 2], [1, 2, 2, 9]], False),  # mistakes in one direction
+        ([[0, 0, 0, 0], [5, 5, 40, 5], [0, 0, 0, 0], [0, 0, 0, 0]], False),  # one answer to everything
+    ],
+)
+def test_classes_out_of_order_under_a_middling_classifier(matrix, is_permuted):
+    result = SimpleNamespace(confusion=Confusion.of_matrix(np.array(matrix), 4), names="abcd")
+    assert [cause.code for cause in permuted_classes(result)] == (["class-order"] if is_permuted else [])

@@ -9,7 +9,7 @@ from yolo_eval.commands.export.run import InputShape, export_model
 from yolo_eval.network.load import load_network
 
 
-def with_nms(path, confidence, most=300):
+def with_nms(path, confidence, most=300, box_factor=1):
     """(1, N, 6) rows: the `most` best of those above `confidence`."""
     model = export_model(load_network(DEMO_WEIGHTS), InputShape(1, 256, 256))
     graph = model.graph
@@ -30,7 +30,8 @@ def with_nms(path, confidence, most=300):
     half, scores = node("Mul", size, np.float32(0.5)), node("Mul", classes, objectness)
     corners = node("Concat", node("Sub", centre, half), node("Add", centre, half), axis=2)
     best = node("ReduceMax", scores, axes=[2])
-    rows = node("Concat", corners, best, node("Cast", node("ArgMax", scores, axis=2), to=TensorProto.FLOAT), axis=2)
+    scaled = node("Mul", corners, np.float32(box_factor))
+    rows = node("Concat", scaled, best, node("Cast", node("ArgMax", scores, axis=2), to=TensorProto.FLOAT), axis=2)
     by_class = node("Transpose", best, perm=[0, 2, 1])
     kept = node("NonMaxSuppression", corners, by_class, [most], np.float32([0.6]), np.float32([confidence]))
     listed = node("Gather", rows, node("Gather", kept, 2, axis=1), axis=1)

@@ -9,6 +9,7 @@ from support import DEMO_DATA, DEMO_WEIGHTS, demo_settings
 
 import yolo_eval
 from yolo_eval.cli import model_eval, score, val
+from yolo_eval.commands.compare.result import Tolerance
 from yolo_eval.commands.compare.run import compare
 from yolo_eval.commands.compare.tables import findings, models_table
 from yolo_eval.engine.validation import validate
@@ -122,3 +123,18 @@ def test_the_defaults_of_speed_and_model_eval_keep_yolov5s_figure(models, tmp_pa
 def test_what_counts_as_cut(lowest, counts, is_cut):
     cut = find_cut(np.linspace(lowest, 0.9, sum(counts), dtype=np.float32), np.array(counts), 0.001)
     assert cut == (pytest.approx(lowest) if is_cut else None)
+
+
+def test_a_limit_that_stops_at_confident_detections_is_a_finding(models, tmp_path):
+    assert codes(validate(demo_settings(max_det=15))) == ["limited-lists"]
+    short = with_nms(tmp_path / "short.onnx", 0.001, most=6)
+    comparison = compare(demo_settings(weights=[models[0.001], short]), max_drops=[(None, 0.005)])
+    (difference,) = comparison.differences
+    assert "limited-lists" in codes(difference.entry.result)
+    assert [(each.reason.split()[0], each.passed) for each in difference.verdicts][-1] == ("bbox_ap", False)
+
+
+@pytest.mark.parametrize(("box_factor", "passes"), [(1, True), (0.5, False)])
+def test_tolerance_judges_finished_boxes_too(tmp_path, box_factor, passes):
+    weights = [DEMO_WEIGHTS, with_nms(tmp_path / "nms.onnx", 0.25, box_factor=box_factor)]
+    assert compare(demo_settings(weights=weights, count=8), tolerance=Tolerance(0.99, 0.99)).passed == passes

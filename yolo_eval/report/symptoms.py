@@ -102,6 +102,15 @@ def permuted_classes(result: Result) -> Iterator[Cause]:
     # Where a class has one label, any mistake is its dominant one, so those count only if they share a shift.
     steps, uses = np.unique((predicted - true)[moved], return_counts=True)
     moved &= (counts > 1) | np.isin(predicted - true, steps[uses >= max(uses.sum() / 2, 3)])
+    # A weak model leaves no class dominant, yet never beats its own diagonal in both directions, or along a shift.
+    cells = dict(zip(zip(predicted.tolist(), true.tolist(), strict=True), counts.tolist(), strict=True))
+    beats = {
+        cell for cell, count in cells.items() if count >= max(2 * cells.get((cell[1],) * 2, 0) + 1, _PAIRS_PER_CLASS)
+    }
+    moved |= np.array([cell in beats and cell[::-1] in beats for cell in cells], bool)
+    for shifted in (predicted - true == 1, predicted - true == -1):
+        if counts[shifted].sum() >= max(counts.sum() / 2, 3 * counts[predicted == true].sum()):
+            moved |= shifted
     is_most = counts[moved].sum() >= max(ENOUGH, counts.sum() / 2)
     # A model that gives one answer to everything is weak, even where one class has most of the labels.
     is_varied = moved.sum() > 1 or len(np.unique(true)) == 1

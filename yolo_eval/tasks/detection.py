@@ -111,8 +111,8 @@ class DetectionTask(Task):
 
 
 def _listings(prediction: Prediction, kept: Sequence[Instances], class_count: int) -> list[Listing]:
-    """One unconfident detection shows that the model cuts none. Otherwise, look at what our own thresholds dropped."""
-    if any(each.columns["scores"].min(initial=1) < LOWEST_CUT for each in kept):
+    """An unconfident detection shows that an image's list is whole. Otherwise, look at what our thresholds dropped."""
+    if all(each.columns["scores"].min(initial=1) < LOWEST_CUT for each in kept):
         return [listing_of(each.columns["scores"]) for each in kept]
     images, rows = map(to_host, join_rows(prediction.heads, 0))
     scores = rows[:, OBJECTNESS] * rows[:, OBJECTNESS + 1 : OBJECTNESS + 1 + class_count].max(axis=1)

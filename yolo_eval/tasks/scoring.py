@@ -13,7 +13,7 @@ from yolo_eval.core.result import Confusion, Result
 from yolo_eval.core.settings import Settings
 from yolo_eval.core.threads import ordered_map
 from yolo_eval.metrics.detection.counts import confused_classes, count_outcomes
-from yolo_eval.metrics.detection.cut_curves import cut_finding, cut_of_listings
+from yolo_eval.metrics.detection.cut_curves import LOWEST_CUT, cut_finding, cut_of_listings, limit_finding
 from yolo_eval.metrics.detection.protocols import PROTOCOLS
 from yolo_eval.metrics.detection.ranking import Ranking
 from yolo_eval.metrics.detection.shapes import ObjectShape, ScoredObjects, hits_of
@@ -94,6 +94,9 @@ class ObjectScorer(Scorer):
         warn_of_cap(records, settings.max_det)
         if listings := [record.listing for record in records if record.listing]:
             cut = cut_of_listings(listings, settings.conf_thres)
+        finding = None if cut is None else cut_finding(cut, settings.credit_cut_curves)
+        if cut is None and settings.conf_thres < LOWEST_CUT:
+            finding = limit_finding(records, settings.max_det)
         coco, rest = self._coco, [*self._waiting, *records[self._image_count :]]
         self._coco, self._waiting = None, rest
 
@@ -116,7 +119,7 @@ class ObjectScorer(Scorer):
             records,
             coco=coco_scores,
             coco_ids=coco.truth.ids if coco else None,
-            findings=[] if cut is None else [cut_finding(cut, settings.credit_cut_curves)],
+            findings=[finding] if finding else [],
         )
 
     def _score_shapes(self, records: Sequence[ImageRecord], class_count: int, cut: bool) -> dict[str, ScoredObjects]:

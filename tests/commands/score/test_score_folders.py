@@ -36,7 +36,7 @@ def test_txt_files_as_people_save_them(tmp_path, files):
 
 
 def test_a_missing_confidence_is_one(tmp_path, capsys):
-    result = score_files(tmp_path, {"a.txt": "0 0.2 0.4 0.2 0.4\n0 0.9 0.9 0.1 0.1\n"}, "--at-conf", 0.99)
+    result = score_files(tmp_path, {"a.txt": "0 0.2 0.4 0.2 0.4\n0 0.9 0.9 0.1 0.1\n"})
     assert counts(result) == (1, 1, 2)
     assert (result["metrics"]["precision"], result["metrics"]["recall"]) == (0.25, 0.5)
     assert "no confidences" in capsys.readouterr().err

@@ -15,7 +15,7 @@ import onnx
 
 from yolo_eval.backends.protocol import Backend
 from yolo_eval.commands.compare.models import Model
-from yolo_eval.commands.compare.result import Layers, Similarity, Tolerance
+from yolo_eval.commands.compare.result import OUTPUT, Layers, Similarity, Tolerance
 from yolo_eval.commands.compare.tensors import Inspected, shared_tensors
 from yolo_eval.commands.export.run import InputShape, export_model
 from yolo_eval.commands.single_calls import output_parts
@@ -131,4 +131,4 @@ def _outputs(sides: Sequence[_Side], images: Sequence[Pixels]) -> Iterator[Simil
         for name, y in original.items():
             if name in converted and converted[name].shape == y.shape:
                 sums[name].add(converted[name], y)
-    return (each.similarity(f"output: {name}") for name, each in sums.items())
+    return (each.similarity(OUTPUT + name) for name, each in sums.items())

@@ -13,6 +13,8 @@ from yolo_eval.core.result import Result
 if TYPE_CHECKING:
     from yolo_eval.metrics.bootstrap import Interval
 
+OUTPUT = "output: "  # starts the name of a tensor that is one of the model's decoded outputs
+
 
 class Tolerance(NamedTuple):
     """The least similarities that a converted tensor must keep."""

@@ -8,16 +8,19 @@ from contextlib import ExitStack
 from yolo_eval.commands.compare.causes import find_causes
 from yolo_eval.commands.compare.changes import find_changes
 from yolo_eval.commands.compare.models import Model, OpenModels
-from yolo_eval.commands.compare.result import Comparison, Difference, Layers, Tolerance, Verdict
+from yolo_eval.commands.compare.result import OUTPUT, Comparison, Difference, Layers, Tolerance, Verdict
 from yolo_eval.core.console import warn
 from yolo_eval.core.errors import InputError, OutputError, memory_failure
 from yolo_eval.core.notices import first_time, showing_notices
 from yolo_eval.core.result import Result, Shape
+from yolo_eval.core.sampling import spread
 from yolo_eval.core.settings import Settings
+from yolo_eval.engine.diagnosis.trials import agreement
 from yolo_eval.metrics.bootstrap import paired_difference
 from yolo_eval.report.gates import gated_figures, gated_point
 from yolo_eval.report.symptoms import empty_boxes
 
+_IMAGES_COMPARED, _LEAST_AGREEMENT = 200, 0.75
 _ROUNDING = 1e-12  # 0.83 - 0.81 is not above 0.02
 
 
@@ -40,9 +43,12 @@ def compare(
             metrics = paired_difference(baseline.result, model.result)
             similar = _layers(baseline, model, tolerance) if layers or tolerance else None
             changes, causes = find_changes(baseline.result, model.result), find_causes(baseline, model)
-            verdicts = list(_drop_verdicts(baseline.result, model.result, limits))
+            # Where short lists flatter mAP, a drop without a name guards the COCO figure too.
+            flattered = any(finding.code == "limited-lists" for finding in model.result.findings)
+            coco_limits = [("bbox_ap", most) for metric, most in max_drops if flattered and not metric]
+            verdicts = list(_drop_verdicts(baseline.result, model.result, limits + coco_limits))
             if tolerance:
-                verdicts.append(_layer_verdict(similar, model.result))
+                verdicts.append(_layer_verdict(similar, baseline.result, model.result))
             differences.append(Difference(model.entry, metrics, changes, causes, similar, verdicts))
     return Comparison(baseline.entry, differences)
 
@@ -79,7 +85,7 @@ def _drop_verdicts(baseline: Result, result: Result, limits: Sequence[tuple[str,
         yield Verdict("--max-drop", -change <= most + _ROUNDING, reason)
 
 
-def _layer_verdict(layers: Layers | None, result: Result) -> Verdict:
+def _layer_verdict(layers: Layers | None, baseline: Result, result: Result) -> Verdict:
     # The few confident rows weigh nothing among a head's thousands, so no similarity shows their loss.
     for cause in empty_boxes(result):
         return Verdict("--tolerance", False, cause.evidence)
@@ -87,4 +93,12 @@ def _layer_verdict(layers: Layers | None, result: Result) -> Verdict:
         return Verdict("--tolerance", False, "no tensor could be compared")
     if layers.first_below:
         return Verdict("--tolerance", False, f"{layers.first_below.tensor} is below {layers.tolerance}")
-    return Verdict("--tolerance", True, f"all {len(layers.tensors)} tensors reach {layers.tolerance}")
+    reason = f"all {len(layers.tensors)} tensors reach {layers.tolerance}"
+    if any(each.tensor.startswith(OUTPUT) for each in layers.tensors):
+        return Verdict("--tolerance", True, reason)
+    # Finished boxes are no tensor to compare, and a fault may lie after the last layer.
+    by_key = {record.sample.key: record for record in result.records}
+    shown = spread(baseline.records, _IMAGES_COMPARED)
+    alike = agreement(shown, [by_key[record.sample.key] for record in shown])
+    least = min(layers.tolerance.euclidean, _LEAST_AGREEMENT)
+    return Verdict("--tolerance", alike >= least, f"{reason}; its boxes agree to {alike:.0%}, and must to {least:.0%}")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from yolo_eval.commands.score.columns import FARTHEST, NOT_SCORED, SavedColumns
-from yolo_eval.commands.score.evidence import LabelHits, find_label_hits, is_outvoted, rows_to_examine
+from yolo_eval.commands.score.evidence import LabelHits, find_label_hits, fitting_canvas, is_outvoted, rows_to_examine
 from yolo_eval.commands.score.layout import Layout, usual_layouts
 from yolo_eval.commands.score.options import PredictionOptions
 from yolo_eval.core.console import warn
@@ -17,7 +17,7 @@ _SIGNIFICANT_SHARE = 0.1  # of the rows; a smaller share may be chance
 _FEWEST_HITS, _FEWEST_ROWS = 2, 10
 
 
-def checked_boxes(saved: SavedColumns, layout: Layout) -> Instances:
+def checked_boxes(saved: SavedColumns, layout: Layout, options: PredictionOptions) -> Instances:
     """The saved objects, with boxes as left, top, width and height, and with a confidence in every row."""
     if saved.form == "txt" and not np.isnan(saved.scores).all():
         saved.refuse(np.isnan(saved.scores), "has no confidence, unlike other predictions")
@@ -32,6 +32,8 @@ def checked_boxes(saved: SavedColumns, layout: Layout) -> Instances:
     if saved.objects.keypoints is not None:
         saved.refuse(~(np.abs(saved.objects.keypoints) <= _LARGEST), "a keypoint is NaN or infinite")
     if len(saved) and np.isnan(scores).all():
+        if options.at_conf is not None:
+            raise BadFile(f"{saved.source} holds no confidences for --at-conf to choose by; save them with --save-conf")
         warn(
             "the predictions have no confidences, so each counts as 1: P and R hold, but mAP and the curves need a "
             "ranking. Save them with --save-conf",
@@ -77,6 +79,11 @@ def refuse_other_layouts(
         raise BadFile(
             f"{saved.source}: the boxes do not seem to be {layout.spelled(saved)}. Say what they are: "
             f"--columns {likeliest.spelled(saved)} would fit, and --columns {layout.spelled(saved)} keeps that reading"
+        )
+    if not options.box_units and (canvas := fitting_canvas(usual, layout.normalised)):
+        raise BadFile(
+            f"{saved.source}: the boxes fit the labels only if they are read on {canvas}. Save them on the original "
+            f"images, or give --box-units {'normalised' if layout.normalised else 'pixels'} if that is where they are"
         )
 
 

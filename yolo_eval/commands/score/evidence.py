@@ -3,6 +3,7 @@
 Callers use it to keep or to refuse the reading that the file itself suggests, and never to choose another.
 """
 
+import itertools
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -19,6 +20,9 @@ from yolo_eval.ops.masks import rle
 _IMAGES_EXAMINED = 64
 _HIT_IOU = 0.5
 _CLEARLY_CLOSER = 0.05  # a smaller gain in IoU is within a model's own error
+_RESIZE_RULES, _USUAL_SIDES = ("resized", "letterboxed", "stretched"), (256, 300, 320, 416, 512, 640, 1024, 1280)
+_ROWS_ON_CANVASES = 10  # of each image
+_FAR_CLOSER, _FEWEST_ON_CANVAS = 0.2, 5  # among so many canvases, one fits a few rows a little better by chance
 _MAJORITY = 2  # a reading is ruled out by this many times as many votes for its rival
 
 
@@ -31,6 +35,7 @@ class LabelHits:
     tried: Bools
     overlaps: Floats  # the IoU with the label that a tried row hits, else 0
     classes: Ints  # that label's class, for the most confident row that hits it, else -1
+    images: list[tuple[Sample, Ints]]  # each image with the places of its tried rows
 
     def closer_than(self, other: "LabelHits") -> int:
         """How many rows fit a label clearly better here than under another reading."""
@@ -60,7 +65,7 @@ def find_label_hits(
     rows = np.concatenate([np.zeros(0, np.int64), *examined.values()])
     boxes, scores = layout.read(saved, rows)
     boxes[:, 2:] += boxes[:, :2]
-    found = LabelHits(rows, boxes, np.zeros(len(rows), bool), np.zeros(len(rows)), np.full(len(rows), -1))
+    found = LabelHits(rows, boxes, np.zeros(len(rows), bool), np.zeros(len(rows)), np.full(len(rows), -1), [])
     end = 0
     for code, own_rows in examined.items():
         start, end = end, end + len(own_rows)
@@ -79,10 +84,33 @@ def find_label_hits(
         overlaps = box_iou((boxes[tried] * size)[:, None], centres_to_corners(sample.labels.boxes * size))
         hits = overlaps.max(axis=1) >= _HIT_IOU
         labels, first = np.unique(overlaps[hits].argmax(axis=1), return_index=True)
+        found.images.append((sample, tried))
         found.tried[tried] = True
         found.overlaps[tried[hits]] = overlaps[hits].max(axis=1)
         found.classes[tried[hits][first]] = sample.labels.classes[labels]
     return found
+
+
+def fitting_canvas(usual: LabelHits, normalised: bool) -> str | None:
+    """The network's input on which the boxes hit the labels far better, as they do if nobody scaled them back."""
+    canvases = [("letterboxed", 1)] if normalised else list(itertools.product(_RESIZE_RULES, _USUAL_SIDES))
+    rules, sides = (
+        np.array([_RESIZE_RULES.index(rule) for rule, _ in canvases]),
+        np.array([side for _, side in canvases]),
+    )
+    gains, losses = np.zeros((2, len(canvases)), int)
+    for sample, tried in usual.images:
+        size, tried = np.array([sample.width, sample.height] * 2, np.float64), tried[:_ROWS_ON_CANVASES]
+        extent = sides[:, None] * np.where(rules[:, None] == _RESIZE_RULES.index("stretched"), 1, size / size.max())
+        pad = np.where(rules[:, None] == _RESIZE_RULES.index("letterboxed"), (sides[:, None] - extent) / 2, 0)
+        boxes = (usual.boxes[tried] * (1 if normalised else size) - pad[:, None]) / extent[:, None] * size
+        overlaps = box_iou(boxes[..., None, :], centres_to_corners(sample.labels.boxes * size)).max(axis=-1)
+        gains += ((overlaps >= _HIT_IOU) & (overlaps > usual.overlaps[tried] + _FAR_CLOSER)).sum(axis=1)
+        losses += (overlaps < usual.overlaps[tried] - _CLEARLY_CLOSER).sum(axis=1)
+    rule, side = canvases[best := int((gains - losses).argmax())]
+    if gains[best] < max(_FEWEST_ON_CANVAS, 0.05 * usual.tried.sum(), 2 * _MAJORITY * losses[best]):
+        return None
+    return f"images {rule} to a square" if normalised else f"images {rule} to {side} pixels"
 
 
 def _extent(saved: SavedColumns, row: int, sample: Sample) -> Floats:

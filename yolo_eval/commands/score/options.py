@@ -16,3 +16,4 @@ class PredictionOptions:
     count: int
     conf_thres: float
     max_det: int
+    at_conf: float | None

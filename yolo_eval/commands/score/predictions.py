@@ -26,6 +26,7 @@ from yolo_eval.datasets.files.listing import is_image, visible_entries, walk_ima
 from yolo_eval.datasets.files.locate import native
 from yolo_eval.datasets.files.reading import MIB, BadFile, read_text, some
 from yolo_eval.datasets.outlines import box_polygon
+from yolo_eval.metrics.detection.cut_curves import find_cut
 from yolo_eval.ops.masks import rle
 
 
@@ -61,8 +62,8 @@ def _read_folder(folder: Path, iou_types: Collection[str]) -> SavedColumns:
 
 def join_predictions(
     saved: SavedColumns, dataset: Dataset, ids: CocoIds, options: PredictionOptions, iou_types: Collection[str]
-) -> tuple[list[Sample], Ints, Instances]:
-    """The samples, how many predictions each has, and those predictions, image by image and by falling score.
+) -> tuple[list[Sample], Ints, Instances, float | None]:
+    """The samples, how many predictions each has, those predictions by image and falling score, and the file's cut.
 
     Images come in the order in which the file first names them, followed by those that it never names. Equal scores
     stay in the file's order, as in COCOeval. Boxes are float64 left, top, width, height in pixels, and masks are `Rle`.
@@ -75,7 +76,7 @@ def join_predictions(
     refuse_other_layouts(saved, sample_indices, layout, dataset, options)
     class_join = ClassJoin(saved, truth, sample_indices, layout, options)
     classes = class_join.classes(uses_truths_ids=image_join.uses_truths_ids(sample_indices))[saved.classes.codes]
-    saved = dataclasses.replace(saved, objects=checked_boxes(saved, layout))
+    saved = dataclasses.replace(saved, objects=checked_boxes(saved, layout, options))
     owners = sample_indices[saved.images.codes]
     if outside := np.count_nonzero(owners == NOT_SCORED):
         notice(
@@ -101,11 +102,18 @@ def join_predictions(
         masks = _encoded_masks(objects, np.repeat(sizes, counts, axis=0), lambda at: saved.locate(int(rows[at])))
     areas = _fill_boxes(objects.boxes, boxless, masks, objects.keypoints) if len(boxless) else None
     keypoints = objects.keypoints if "keypoints" in iou_types else None
-    return (
-        samples,
-        counts,
-        objects.replace(masks=masks if "segm" in iou_types else None, keypoints=keypoints, areas=areas),
-    )
+    objects = objects.replace(masks=masks if "segm" in iou_types else None, keypoints=keypoints, areas=areas)
+    return samples, counts, objects, _cut(saved, sample_indices, len(samples), options.conf_thres)
+
+
+def _cut(saved: SavedColumns, sample_indices: Ints, image_count: int, conf_thres: float) -> float | None:
+    """The confidence at which the whole file is cut. Empty rows that only pad a list to a fixed length do not count."""
+    scores, images = saved.scores, saved.images.codes
+    if (scores <= 0).any():
+        listed = (scores > 0) | (saved.objects.boxes[:, 2:] > 0).all(axis=1)
+        scores, images = scores[listed], images[listed]
+    absent = image_count - len(np.unique(sample_indices[sample_indices != NOT_SCORED]))
+    return find_cut(scores, np.bincount(images, minlength=len(sample_indices) + absent), conf_thres)
 
 
 def _by_image(rows: Ints, owners: Ints, scores: Floats, image_count: int, limit: int) -> tuple[Ints, Ints, Ints]:

@@ -26,7 +26,7 @@ from yolo_eval.datasets.options import DataOptions
 from yolo_eval.engine.applicability import refuse_options
 from yolo_eval.engine.diagnosis.conclusion import concluded
 from yolo_eval.metrics.detection.coco_ap import PERSON_SIGMAS
-from yolo_eval.metrics.detection.cut_curves import find_cut, warn_of_conf_thres
+from yolo_eval.metrics.detection.cut_curves import warn_of_conf_thres
 from yolo_eval.metrics.detection.shapes import BOXES, MASKS
 from yolo_eval.report.files.output_checks import check_planned_outputs, planned_place, refuse_searched_folder
 from yolo_eval.report.files.run_folder import LABELS
@@ -59,7 +59,8 @@ def _score(settings: Settings) -> Result:
     validate_gates(settings.fail_under, shapes, scored_names(dataset.names, settings), settings.eval_ious)
     spreads = _keypoint_sigmas(saved, truth, settings.sigmas) if "keypoints" in iou_types else PERSON_SIGMAS
 
-    samples, counts, objects = join_predictions(saved, dataset, truth.ids, settings.part(PredictionOptions), iou_types)
+    options = settings.part(PredictionOptions)
+    samples, counts, objects, cut = join_predictions(saved, dataset, truth.ids, options, iou_types)
     records = saved_records(samples, counts, objects, _chosen_imgsz(settings))
     if settings.plots and dataset.sources:
         records = with_previews(records, dataset.samples, settings)
@@ -68,7 +69,6 @@ def _score(settings: Settings) -> Result:
     as_saved = None if saved.form == "txt" else dict(zip(keys, objects.split(counts), strict=True))
     coco = CocoScorer(truth, iou_types, settings, as_saved, spreads)
     dataset = dataclasses.replace(dataset, reader=None)
-    cut = find_cut(saved.scores, np.bincount(saved.images.codes, minlength=len(samples)), settings.conf_thres)
     del saved  # scoring reuses the memory of the two files
     result = ObjectScorer(task, shapes, settings, coco, cut).result(records, dataset.names)
     return dataclasses.replace(result, skipped=dataset.skipped, relocated=dataset.relocated)

@@ -7,9 +7,10 @@ from yolo_eval.commands.score.columns import SavedColumns
 from yolo_eval.core.console import notice, warn
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.inputs import protect, protecting_inputs
-from yolo_eval.core.settings import Default, Settings
+from yolo_eval.core.settings import Default, Settings, flag_name
 from yolo_eval.datasets.coco.document import read_json
 from yolo_eval.datasets.files.locate import native
+from yolo_eval.datasets.files.reading import some
 from yolo_eval.report.files.run_folder import LABELS, UNFINISHED, is_unfinished
 
 
@@ -27,13 +28,14 @@ def refuse_unfinished(given: str) -> None:
 
 
 def following_its_run(saved: SavedColumns, settings: Settings) -> Settings:
-    """Predictions that are still in their run's folder take its --imgsz, so that they reproduce its table."""
+    """Predictions that are still in their run's folder take its --imgsz and its subset, and so reproduce its table."""
     file = saved.source.absolute().parent / "results.json"
     try:
         with protecting_inputs(False):  # a file that turns out to say nothing may be replaced
             results = read_json(file)
         run, is_live = results["settings"], bool(results["speed"])
         saved_txt, saved_json = run["save_txt"] or run["save_hybrid"], run["save_json"]
+        subset = {name: run[name] for name in ("classes", "count", "single_cls") if run[name]}
         letterboxed = run["resize"] in (None, "letterbox")
     except (InputError, LookupError, TypeError):  # there is no such file, or it is another tool's
         return settings
@@ -56,6 +58,9 @@ def following_its_run(saved: SavedColumns, settings: Settings) -> Settings:
         )
     if is_live:
         protect([file])
+        if subset := {name: value for name, value in subset.items() if not getattr(settings, name)}:
+            settings = settings.replace(**subset)
+            notice(f"Scoring what the run that saved these predictions did, with its {some(map(flag_name, subset))}")
     if isinstance(settings.imgsz, Default) and is_live and letterboxed:
         settings = settings.replace(imgsz=run["imgsz"])
         notice(f"Placing the labels as the run that saved these predictions did: --imgsz {settings.imgsz}")

@@ -16,7 +16,9 @@ def concluded(result: Result, backend: Backend | None = None, *, training: bool 
     """`result` with its findings and gates. With the `backend` that made it, a symptom is traced to its cause."""
     causes = [*symptoms.scores_above_one(result), *symptoms.empty_boxes(result), *symptoms.permuted_classes(result)]
     if not training:  # the first epochs of a sound training show these
-        causes += [*symptoms.collapsed_scores(result), *symptoms.uncovered_images(result)]
+        if all(finding.code != "no-confidences" for finding in result.findings):
+            causes += symptoms.collapsed_scores(result)
+        causes += symptoms.uncovered_images(result)
         near_zero = list(symptoms.near_zero_score(result))
         if backend and (causes or near_zero or symptoms.lacks_low_scores(result, backend.info)):
             from yolo_eval.engine.diagnosis.faults import find_faults
@@ -25,5 +27,8 @@ def concluded(result: Result, backend: Backend | None = None, *, training: bool 
             causes = [*faults, *(cause for cause in causes if cause.code not in {fault.code for fault in faults})]
         causes = causes or near_zero
     findings = [Finding("skipped-images", line, shown=True) for line in list(skipped_lines(result))[:1]]
-    findings += [*result.findings, *(Finding(cause.code, f"{cause.evidence} {cause.remedy}") for cause in causes)]
+    findings += [
+        *(each for each in result.findings if not (training and each.code == "limited-lists")),
+        *(Finding(cause.code, f"{cause.evidence} {cause.remedy}") for cause in causes),
+    ]
     return dataclasses.replace(result, findings=findings, gates=check_gates(result))

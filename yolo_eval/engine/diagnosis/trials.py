@@ -22,6 +22,7 @@ from yolo_eval.core.sampling import spread
 from yolo_eval.core.settings import flag_name
 from yolo_eval.datasets.batches.plans import BatchPlan
 from yolo_eval.datasets.files.images import read_image
+from yolo_eval.engine.examine import examine_model
 from yolo_eval.engine.loop import run_loop
 from yolo_eval.engine.open_model import open_model
 from yolo_eval.engine.planned_batches import PlannedBatches
@@ -138,6 +139,7 @@ class Trials:
         shared = self._backend.info
         try:
             with closing(open_model(self._result.settings.replace(**flags))) as backend:
+                examine_model(backend, [record.sample for record in self.expected], self._result.settings.imgsz)
                 backend.info = shared
                 return self._run(backend)
         except (InputError, FloatingPointError):  # its input cannot hold such values, or they overflow inside

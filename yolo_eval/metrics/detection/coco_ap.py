@@ -7,7 +7,7 @@ import numpy as np
 
 from yolo_eval.core.console import warn
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.records import Floats, Ints
+from yolo_eval.core.records import Bools, Floats, Ints
 from yolo_eval.core.result import CocoScores
 from yolo_eval.metrics.base import Metric
 from yolo_eval.metrics.checks import check_choice, check_class_count
@@ -22,6 +22,7 @@ PERSON_SIGMAS = np.array([26, 25, 25, 35, 35, 79, 79, 72, 72, 62, 62, 107, 107, 
 
 USUAL_MAX_DET = 100
 DETECTIONS_PER_LABEL = 3  # with fewer than this, false alarms push true detections past a cap
+_LIKELY_HIT = 0.05  # the confidence below which a detection past the cap is nearly always a false alarm
 _IOU_ROWS = {"0.50:0.95": slice(None), "0.50": slice(0, 1), "0.75": slice(5, 6)}
 
 
@@ -107,10 +108,15 @@ class CocoAP(Metric):
         """COCO's own images often have over 100 detections of a class, but too few labels for that to matter."""
         harmless = self.max_det if self.iou_type == "keypoints" else self.max_det // DETECTIONS_PER_LABEL
         images = np.flatnonzero((detections.counts > self.max_det) & (labels.counts > harmless))
-        (groups, found), (label_groups, labelled) = (
-            np.unique(each, return_counts=True) for each in class_groups(detections[images], labels[images])
-        )
-        most = labelled[np.isin(label_groups, groups[found > self.max_det])].max(initial=0)
+        groups, label_groups = class_groups(found := detections[images], labels[images])
+        label_groups, labelled = np.unique(label_groups, return_counts=True)
+
+        def over_the_cap(groups: Ints) -> Bools:
+            distinct, counts = np.unique(groups, return_counts=True)
+            return np.isin(label_groups, distinct[counts > self.max_det])
+
+        loses_likely_hits = over_the_cap(groups[found.columns["scores"] >= _LIKELY_HIT])
+        most = labelled[loses_likely_hits | (over_the_cap(groups) & (labelled > self.max_det))].max(initial=0)
         if most > harmless:
             advice = (
                 ""

@@ -8,10 +8,12 @@ import numpy as np
 
 from yolo_eval.core.console import warn
 from yolo_eval.core.findings import Finding
-from yolo_eval.core.records import Floats, Ints, Listing
+from yolo_eval.core.records import Floats, ImageRecord, Ints, Listing
+from yolo_eval.core.sampling import spread
 from yolo_eval.core.settings import Settings
 
 LOWEST_CUT = 0.05
+_CONFIDENT_END, _IMAGES_SAMPLED = 0.1, 200
 _SCORES_KEPT = 10  # their spread says how far below the lowest score the threshold may have been
 _ROUND_THRESHOLD, _ROUND_LIMIT, _LONG_LIST = 0.05, 50, 10
 
@@ -55,6 +57,27 @@ def _ends_at_a_count(counts: Ints) -> bool:
     if longest >= _LONG_LIST:  # lists this long are not alike by chance, so the empty ones belong to other images
         counts = counts[counts > 0]
     return bool((counts == longest).all() and (len(counts) > 1 or longest % _ROUND_LIMIT == 0))
+
+
+def limit_finding(records: Sequence[ImageRecord], max_det: int) -> Finding | None:
+    """A limit on the number of detections is no cut, but one that stops at confident detections has a cut's effect."""
+    listings = [
+        record.listing
+        if record.listing and len(record.detections) < max_det
+        else listing_of(record.detections.columns["scores"])
+        for record in spread(records, _IMAGES_SAMPLED)
+    ]
+    limit = max(listing.count for listing in listings)
+    full = [listing.lowest_scores[0] for listing in listings if listing.count == limit > 0]
+    stopped = [score for score in full if score >= _CONFIDENT_END]
+    if len(stopped) < max(len(listings) / 10, 3) or (limit != max_det and len(full) < len(listings) / 2):
+        return None
+    cure = "Raise --max-det" if limit == max_det else "Raise the limit in the model, or in the run that saved them"
+    return Finding(
+        "limited-lists",
+        f"In {len(stopped) / len(listings):.0%} of the images, the detections end at a limit of {limit} while they are "
+        f"still confident. YOLOv5's mAP then credits recall that was never reached; trust the COCO figures. {cure}.",
+    )
 
 
 def cut_finding(cut: float, credited: bool) -> Finding:

@@ -11,7 +11,7 @@ from yolo_eval.core.result import Shape
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.yolo.label_files import label_folder, label_path
-from yolo_eval.report.files.run_folder import LABELS, output_names, picture_names
+from yolo_eval.report.files.run_folder import LABELS, is_unfinished, output_names, picture_names
 from yolo_eval.report.files.study import study_files
 from yolo_eval.report.files.txt_files import txt_files_in
 
@@ -73,7 +73,11 @@ def _check_txt_folder(folder: Path, image_folders: Collection[str]) -> None:
     # A subfolder may be a link that leads out of the folder.
     written = {_real(folder), *map(_real, folder.glob("*/"))} if os.path.isdir(folder) else {_real(folder)}
     holds_truth = any(not written.isdisjoint((truth, *truth.parents)) for truth in _label_folders(image_folders))
-    if holds_truth or any(map(os.path.isdir, folder.parent.glob("[Ii][Mm][Aa][Gg][Ee][Ss]"))):
+    # Labels in another format may lie beside a folder of images of any name, such as JPEGImages.
+    held_a_run = is_unfinished(folder.parent) or os.path.exists(folder.parent / "results.json")
+    depths = 2 if present and not held_a_run else 1
+    beside_images = any(_real(folder.parent) in _real(images).parents[:depths] for images in image_folders)
+    if holds_truth or beside_images or any(map(os.path.isdir, folder.parent.glob("[Ii][Mm][Aa][Gg][Ee][Ss]"))):
         raise OutputError(f"detections written to {folder} would become a dataset's truth; {_ADVICE}")
 
 
