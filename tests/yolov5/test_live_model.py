@@ -180,7 +180,7 @@ def test_a_loader_that_would_score_wrongly_is_refused(loader, change, cause):
         (lambda rows: rows[..., :5], {}, "class scores"),
         (lambda rows: rows, {"compute_loss": print}, "raw outputs"),
         (lambda rows: rows, {"augment": True}, "takes `augment`"),
-        (lambda rows: rows, {"classes": [0]}, "dataloader decides"),
+        (lambda rows: rows, {"classes": [0]}, "does not apply to this validation of a live model"),
     ],
 )
 def test_outputs_and_options_that_do_not_fit_are_refused(loader, change, options, cause):
