@@ -293,6 +293,61 @@ def test_a_lone_training_split_is_scored_only_if_it_is_everything(tmp_path):
         load(tmp_path / "list", model_names=["cat", "dog"])
 
 
+def listed_as(line, stems):
+    return "".join(line.format(stem) + "\n" for stem in stems)
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize(
+    ("layout", "training", "validation", "line"),
+    [
+        ("data/obj", "data/train.txt", "data/valid.txt", "data/obj/{}.jpg"),
+        ("data/obj", "data/most.txt", "data/5k.txt", "C:\\darknet\\data\\obj\\{}.JPG"),
+        ("{}", "ImageSets/Main/train.txt", "ImageSets/Main/val.txt", "{}"),
+        ("{}", "2007_train.txt", "2007_val.txt", "/home/me/images/{}.jpg"),
+        ("{}", "train.csv", "holdout.csv", "7,{}.jpg,cat"),
+        ("{}", "annotations/instances_train.json", "annotations/instances_val.json", '"file_name": "{}.jpg",'),
+        ("train/{}", "splits/train.lst", "splits/val.lst", "{}.jpg 1"),
+    ],
+)
+def test_a_split_that_only_lists_state_is_not_passed_over(tmp_path, layout, training, validation, line, packed):
+    folder = tmp_path / "set"
+    make_split(folder, LABELS | TRAINING, layout)
+    put(folder / "cfg/pets.data", "classes = 2\ntrain = data/most.txt\r\nvalid=data/5k.txt\n")
+    put(folder / training, listed_as(line, TRAINING))
+    put(folder / validation, listed_as(line, LABELS))
+    data = shutil.make_archive(folder, "zip", folder) if packed else folder
+    with pytest.raises(InputError, match=rf"divided into splits by .*{validation}.* Give --data a txt file"):
+        load(data, model_names=["cat", "dog"])
+
+
+@pytest.mark.parametrize(("images", "labels"), [("data/obj", "data/obj"), ("images", "labels")])
+def test_the_list_that_the_refusal_asks_for_gets_the_right_score(tmp_path, right, images, labels):
+    demo_copy(tmp_path, images=images, labels=labels)
+    put(tmp_path / images / "z.jpg", IMAGES[0].read_bytes())
+    put(tmp_path / "data/train.txt", f"{images}/z.jpg")
+    valid = put(tmp_path / "data/valid.txt", listed_as(f"{images}/{{}}.jpg", ROWS))
+    with pytest.raises(InputError, match="divided into splits"):
+        scored(tmp_path)
+    assert scored(valid if images == labels else shutil.copy(valid, tmp_path))[0] == right
+
+
+def test_lists_may_divide_videos_whose_frames_have_the_same_names(tmp_path):
+    for video, split in (("day", "train"), ("night", "val")):
+        make_split(tmp_path, layout=f"{{}}/{video}")
+        put(tmp_path / f"lists/{split}.txt", listed_as(f"images/{video}/{{}}.jpg", LABELS))
+    with pytest.raises(InputError, match="divided into splits"):
+        load(tmp_path, model_names=["cat", "dog"])
+
+
+def test_lists_that_divide_nothing_are_no_obstacle(tmp_path):
+    make_split(tmp_path, {f"val_{stem}": text for stem, text in LABELS.items()}, "{}")
+    put(tmp_path / "ImageSets/Main/val.txt", listed_as("val_{}", LABELS))
+    put(tmp_path / "ImageSets/Main/train.txt", "elsewhere\n")
+    put(tmp_path / "blurred.txt", "images/val_a.jpg\n")
+    assert len(load(tmp_path, model_names=["cat", "dog"])) == len(LABELS)
+
+
 @pytest.mark.parametrize("name", ["coco", "coco128", "coco-seg", "corn-pest", "coco-pose", "dota"])
 def test_real_datasets_get_no_finding(shared, name):
     settings = Settings(data=shared / f"datasets/{name}.yaml", strict=True)

@@ -17,6 +17,7 @@ from yolo_eval.datasets.files.listing import is_image, is_image_list, list_image
 from yolo_eval.datasets.files.locate import Locator, native, tidy
 from yolo_eval.datasets.files.reading import some
 from yolo_eval.datasets.options import DataOptions
+from yolo_eval.datasets.split_lists import refuse_listed_splits
 from yolo_eval.datasets.splits import VALIDATION_SPLITS, image_folders, require_one_split, split_named
 
 
@@ -113,11 +114,13 @@ def _validation_split(folder: Path, splits: Mapping[str, list[Path]]) -> list[Pa
     if len(splits) > 1:
         return None
     ((split, sources),) = splits.items()
-    if others := set(_real_paths(walk_images(folder))) - set(_real_paths(list_images(sources, [folder], {}))):
+    images = list(walk_images(folder))
+    if others := set(_real_paths(images)) - set(_real_paths(list_images(sources, [folder], {}))):
         raise InputError(
             f"{folder} has no `val` split, and images outside its `{split}` split, such as {min(others)}. "
             f"Give --data the folder to score, or --task {split} to score {some(sources)}"
         )
+    refuse_listed_splits(folder, images)
     return sources
 
 
@@ -137,7 +140,9 @@ def _folder_config(folder: Path, options: DataOptions) -> DataConfig:
     if options.split in splits:
         notice(f"{options.split}: using {some(splits[options.split])}")
     if not splits:
-        require_one_split(whole, image_folders(whole, walk_images(whole)))
+        images = list(walk_images(whole))
+        require_one_split(whole, image_folders(whole, images))
+        refuse_listed_splits(folder, images)
         splits = {options.split: [whole]}
     source = splits.get(options.split, [whole])[0]
     names = find_class_names(source if source.is_dir() else whole, folder)
