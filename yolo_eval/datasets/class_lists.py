@@ -11,7 +11,7 @@ from yolo_eval.datasets.config import MAX_YAML_BYTES, USUAL_YAMLS, read_config
 from yolo_eval.datasets.files.listing import is_clutter, is_image
 from yolo_eval.datasets.files.locate import Spellings
 from yolo_eval.datasets.files.reading import read_lines, some
-from yolo_eval.datasets.splits import split_named
+from yolo_eval.datasets.files.splits import split_named
 from yolo_eval.datasets.yolo.label_files import CLASS_LIST, label_folder
 
 _USUAL_LISTS = ("classes.txt", "obj.names", "_darknet.labels", *USUAL_YAMLS)

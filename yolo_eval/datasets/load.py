@@ -9,11 +9,11 @@ from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
 from yolo_eval.datasets.class_lists import find_class_names
 from yolo_eval.datasets.classes import select_classes
-from yolo_eval.datasets.config import DataConfig
+from yolo_eval.datasets.config import DataConfig, Locator
 from yolo_eval.datasets.dataset import Dataset
-from yolo_eval.datasets.files.downloads import find_or_download
+from yolo_eval.datasets.downloads import find_or_download
 from yolo_eval.datasets.files.listing import IMAGE_SUFFIXES, list_images
-from yolo_eval.datasets.files.locate import Locator, native
+from yolo_eval.datasets.files.locate import native
 from yolo_eval.datasets.files.reading import some
 from yolo_eval.datasets.labels.reader import LabelRequest
 from yolo_eval.datasets.labels.registry import open_reader

@@ -11,14 +11,14 @@ from yolo_eval.core.errors import InputError
 from yolo_eval.core.files import BUNDLED_DATA
 from yolo_eval.core.settings import Default
 from yolo_eval.datasets.class_lists import find_class_names
-from yolo_eval.datasets.config import SPLIT_NAMES, USUAL_YAMLS, DataConfig, parse_config, read_config
+from yolo_eval.datasets.config import SPLIT_NAMES, USUAL_YAMLS, DataConfig, Locator, parse_config, read_config
 from yolo_eval.datasets.files.archives import is_archive, unpacked
 from yolo_eval.datasets.files.listing import is_image, is_image_list, list_images, visible_entries, walk_images
-from yolo_eval.datasets.files.locate import Locator, native, tidy
+from yolo_eval.datasets.files.locate import native, tidy
 from yolo_eval.datasets.files.reading import some
+from yolo_eval.datasets.files.splits import VALIDATION_SPLITS, image_folders, require_one_split, split_named
 from yolo_eval.datasets.options import DataOptions
 from yolo_eval.datasets.split_lists import refuse_listed_splits
-from yolo_eval.datasets.splits import VALIDATION_SPLITS, image_folders, require_one_split, split_named
 
 
 def find_data(name: str, root: Path) -> Path:

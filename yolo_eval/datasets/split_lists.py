@@ -11,7 +11,7 @@ from yolo_eval.datasets.files.listing import MAX_LIST_BYTES, is_clutter
 from yolo_eval.datasets.files.locate import loosely
 from yolo_eval.datasets.files.names import without_suffix
 from yolo_eval.datasets.files.reading import MIB, BadFile, read_text, some
-from yolo_eval.datasets.splits import SPLIT_WORD, split_named
+from yolo_eval.datasets.files.splits import SPLIT_WORD, split_named
 
 _DEPTH = 4  # folders, as in VOCdevkit/VOC2012/ImageSets/Main
 _SUFFIXES = (".txt", ".lst", ".list", ".csv", ".tsv", ".json", ".data")

@@ -10,8 +10,8 @@ from yolo_eval.backends.protocol import Backend
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.files import BUNDLED_DATA, replacing
 from yolo_eval.core.settings import Settings
+from yolo_eval.datasets.downloads import can_create
 from yolo_eval.datasets.files.cache import cache_folder
-from yolo_eval.datasets.files.downloads import can_create
 from yolo_eval.datasets.files.fetch import DownloadError, fetch, is_url
 from yolo_eval.datasets.files.locate import native
 from yolo_eval.datasets.load import load_dataset

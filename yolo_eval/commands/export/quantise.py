@@ -21,7 +21,7 @@ from yolo_eval.core.records import Floats
 from yolo_eval.core.sampling import spread
 from yolo_eval.core.settings import Kind, Settings
 from yolo_eval.datasets.batches.letterbox import fit_image
-from yolo_eval.datasets.files.downloads import find_or_download
+from yolo_eval.datasets.downloads import find_or_download
 from yolo_eval.datasets.files.images import UnreadableImage, read_image
 from yolo_eval.datasets.files.listing import list_images
 from yolo_eval.datasets.options import DataOptions

@@ -19,10 +19,10 @@ from yolo_eval.datasets.files.archives import is_archive, unpacked
 from yolo_eval.datasets.files.listing import image_keys, is_image, visible_entries, walk_images
 from yolo_eval.datasets.files.locate import existing, native, tidy
 from yolo_eval.datasets.files.reading import some
+from yolo_eval.datasets.files.splits import VALIDATION_SPLITS, image_folders, require_one_split, split_named
 from yolo_eval.datasets.options import DataOptions
 from yolo_eval.datasets.scan import reject_bad_files
 from yolo_eval.datasets.source import packed_folder
-from yolo_eval.datasets.splits import VALIDATION_SPLITS, image_folders, require_one_split, split_named
 
 # YOLOv5 validates a classifier on `test` wherever there is one.
 _SPLIT_FOLDERS = {"val": ("test", *VALIDATION_SPLITS), "test": ("test",), "train": ("train",)}

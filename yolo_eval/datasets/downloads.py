@@ -9,12 +9,12 @@ from pathlib import Path
 
 from yolo_eval.core.console import notice
 from yolo_eval.core.files import BUNDLED_DATA
-from yolo_eval.datasets.config import DataConfig
+from yolo_eval.datasets.config import DataConfig, Locator, NotFound
 from yolo_eval.datasets.files.archives import is_archive, publish, staging, unpack
 from yolo_eval.datasets.files.cache import cache_folder, is_whole, store
 from yolo_eval.datasets.files.fetch import DownloadError, fetch, file_name, is_url
 from yolo_eval.datasets.files.listing import is_image, list_images, walk_images
-from yolo_eval.datasets.files.locate import Locator, NotFound, is_absolute, parts_of
+from yolo_eval.datasets.files.locate import is_absolute, parts_of
 
 _COCO_IMAGES = "images/val2017"
 _COCO_JSON = "annotations/instances_val2017.json"
