@@ -213,9 +213,8 @@ class Locator:
     def find(self, key: str, entry: str) -> Path:
         """The file or folder that `entry`, the value of `key`, stands for."""
         relative = native(entry)
-        spellings = (
-            [relative, relative[3:]] if relative.startswith("../") else [relative]
-        )  # Roboflow writes a `../` too many
+        # Roboflow writes a `../` too many.
+        spellings = [relative, relative[3:]] if relative.startswith("../") else [relative]
         known = [*filter(None, [self.dataset_folder])]  # so that a split's entries come from one copy of the data
         tried = [(base, base / spelling) for base in [*known, *self.bases()] for spelling in spellings]
         if present := [(base, found) for base, candidate in tried if (found := self._existing(candidate))]:

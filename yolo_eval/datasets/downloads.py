@@ -4,8 +4,9 @@ import dataclasses
 import hashlib
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from yolo_eval.core.console import notice
 from yolo_eval.core.files import BUNDLED_DATA
@@ -25,8 +26,7 @@ def _is_data(name: str) -> bool:
     return is_image(name) or name.lower().endswith((".txt", ".json", ".names", ".md", "license"))
 
 
-@dataclass(frozen=True)
-class _Part:
+class _Part(NamedTuple):
     """One archive of a dataset."""
 
     url: str
@@ -121,8 +121,9 @@ def _provides(folder: Path, name: str) -> bool:
 def _dataset_folder(content: Path, name: str, config: DataConfig, split: str) -> Path:
     """The folder of a download that holds the split. One that has the `name` of the YAML's `path` comes first."""
     for folder in (content / name, content, *sorted(content.iterdir())):
-        if _holds(folder, config, split):
-            return folder
+        with suppress(NotFound):
+            if os.path.isdir(folder) and _locator(folder, config).find_split(split):
+                return folder
     raise DownloadError(f"{config.source}: the download does not hold `{split}: {config.splits[split][0]}`")
 
 
@@ -147,10 +148,3 @@ def _parts(config: DataConfig, split: str, missing: NotFound) -> tuple[_Part, ..
 
 def _locator(folder: Path, config: DataConfig) -> Locator:
     return Locator(dataclasses.replace(config, folder=folder, other_folder=None, path=""), folder, inside=folder)
-
-
-def _holds(folder: Path, config: DataConfig, split: str) -> bool:
-    try:
-        return os.path.isdir(folder) and bool(_locator(folder, config).find_split(split))
-    except NotFound:
-        return False

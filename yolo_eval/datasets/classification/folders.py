@@ -35,9 +35,8 @@ def load_class_dataset(options: DataOptions, model_names: Sequence[str] | None, 
     split = _split_folder(root, options)
     folders: dict[str, int] = {}
     if options.label_file:
-        entries = _listed(
-            _located(options.label_file, root), root, split, model_names, class_count, options.match_classes
-        )
+        label_file = _located(options.label_file, root)
+        entries = _listed(label_file, root, split, model_names, class_count, options.match_classes)
     else:
         entries, folders = _in_folders(split, model_names, class_count, options.match_classes)
     names = dict(enumerate(map(str, range(class_count)))) | {index: folder for folder, index in folders.items()}
@@ -100,9 +99,7 @@ def _split_folder(root: Path, options: DataOptions) -> Path:
     home = root / "images" if (root / "images").is_dir() else root
     inside = [folder / name for folder in dict.fromkeys([root, home]) for name in _contents(folder)[0]]
     inside.sort(key=lambda folder: len(folder.name))  # `test` before `test2`
-    splits = [
-        folder for split in _SPLIT_FOLDERS[options.split] for folder in inside if split_named(folder.name) == split
-    ]
+    splits = [each for split in _SPLIT_FOLDERS[options.split] for each in inside if split_named(each.name) == split]
     usable = [split for split in splits if options.label_file or _contents(split)[0]]
     if not usable and options.split != "val":
         raise InputError(f"--task {options.split}: there are no class folders in {root / options.split}")

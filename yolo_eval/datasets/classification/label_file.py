@@ -21,31 +21,10 @@ from yolo_eval.datasets.files.reading import read_text
 SUFFIXES = (*IMAGE_SUFFIXES, ".ppm", ".pgm")  # YOLOv5's classifiers read two more than its detectors
 
 _NUMBER = re.compile(r"[+-]?\d{1,18}((\.\d*)?(e[+-]?\d\d?)?|,00?)", re.IGNORECASE)
-_NAME_TITLES = (
-    "path",
-    "filepath",
-    "file path",
-    "image path",
-    "filename",
-    "file name",
-    "file",
-    "image",
-    "image name",
-    "image id",
-    "name",
-)
-_CLASS_TITLES = (
-    "class id",
-    "label id",
-    "category id",
-    "label",
-    "class",
-    "target",
-    "category",
-    "class name",
-    "label name",
-    "category name",
-)
+_PATH_TITLES = ("path", "filepath", "file path", "image path")
+_NAME_TITLES = (*_PATH_TITLES, "filename", "file name", "file", "image", "image name", "image id", "name")
+_ID_TITLES = ("class id", "label id", "category id")
+_CLASS_TITLES = (*_ID_TITLES, "label", "class", "target", "category", "class name", "label name", "category name")
 _PADDING = " \t,;|\"'\ufeff\x1a\xa0"  # left by spreadsheets, and by joining files on Windows
 # After an image's suffix the line can be split safely, even if the name or the class contains a separator.
 _AFTER_SUFFIX = re.compile(rf"""(.*(?:{"|".join(map(re.escape, SUFFIXES))}))["']?[\s,;|]+(.+)""", re.IGNORECASE)
@@ -159,9 +138,8 @@ def _lines(file: Path, finder: _Finder, classes: Mapping[str, int]) -> Iterator[
             table = table or _table_under(line)  # a title, or a header
             continue
         started = True
-        yield _Line(
-            place, name, label, next((classes[key] for key in map(folded, (*fields[2:], word)) if key in classes), None)
-        )
+        named = next((classes[key] for key in map(folded, (*fields[2:], word)) if key in classes), None)
+        yield _Line(place, name, label, named)
 
 
 class _Table(NamedTuple):
@@ -177,20 +155,17 @@ class _Table(NamedTuple):
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
-    row = next(
-        csv.reader([line[: csv.field_size_limit()].replace("\0", "")], delimiter=delimiter, skipinitialspace=True)
-    )
-    return [cell.strip(_PADDING) for cell in row]
+    readable = line[: csv.field_size_limit()].replace("\0", "")
+    return [cell.strip(_PADDING) for cell in next(csv.reader([readable], delimiter=delimiter, skipinitialspace=True))]
 
 
 def _table_under(header: str) -> _Table | None:
     for delimiter in "\t;,":
         titles = list(map(folded, _cells(header, delimiter)))
-        name, label = (
-            [titles.index(title) for title in known if title in titles] for known in (_NAME_TITLES, _CLASS_TITLES)
-        )
-        if name and label:
-            return _Table(delimiter, name[0], label)
+        names = [titles.index(title) for title in _NAME_TITLES if title in titles]
+        labels = [titles.index(title) for title in _CLASS_TITLES if title in titles]
+        if names and labels:
+            return _Table(delimiter, names[0], labels)
     return None
 
 

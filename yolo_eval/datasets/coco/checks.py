@@ -17,17 +17,13 @@ _ROUNDING = 1.01  # pixels by which a converter may move a box's edge: VOC count
 _SET = (1, "1", "true", "True")  # how exporters write a flag
 
 
-def disagreement(file: Path | None, objects: Mapping[str, Instances], dataset: Dataset) -> str | None:
+def disagreement(file: Path, objects: Mapping[str, Instances], dataset: Dataset) -> str | None:
     """Say where the JSON's objects differ from those in the label files, as they do after a label is corrected."""
     if dataset.labels_name_classes or not dataset.labelled_classes():  # there are no label files to compare with
         return None
     differing = [sample.key for sample in dataset.samples if not _same_objects(sample, objects[sample.key])]
-    if not differing:
-        return None
-    return (
-        f"{file}: its objects differ from the label files' "
-        f"in {len(differing)} of {len(dataset)} images ({some(differing, 3)})"
-    )
+    where = f"in {len(differing)} of {len(dataset)} images ({some(differing, 3)})"
+    return f"{file}: its objects differ from the label files' {where}" if differing else None
 
 
 def same_classes(objects: Mapping[str, Instances], dataset: Dataset) -> bool:
@@ -65,20 +61,19 @@ def label_corners(sample: Sample) -> Floats:
     return np.clip(centres_to_corners(sample.labels.boxes * size), 0, size)
 
 
-def count_marked_ignore(coco: CocoFile, images: Iterable[AnnotatedImage], classes: Ints) -> int:
-    """Count the scored objects that have `ignore` without `iscrowd`. `classes` holds each category's class, or -1."""
+def report_odd_objects(
+    coco: CocoFile, images: Iterable[AnnotatedImage], classes: Ints, objects: Mapping[str, Instances], dataset: Dataset
+) -> None:
+    """Warn of objects that the COCO figures count, as pycocotools does, although that was probably not intended.
+
+    `classes` holds each category's class, or -1.
+    """
     scored = {id_key(category) for category, index in zip(coco.category_ids, classes, strict=True) if index >= 0}
     marked = (entry for image in images for entry in image.objects if entry.get("ignore") in _SET)
-    return sum(entry.get("iscrowd") not in _SET and id_key(entry.get("category_id")) in scored for entry in marked)
-
-
-def report_odd_objects(
-    file: Path | None, objects: Mapping[str, Instances], marked_ignore: int, dataset: Dataset
-) -> None:
-    """Warn of objects that the COCO figures count, as pycocotools does, although that was probably not intended."""
-    if marked_ignore:
+    count = sum(entry.get("iscrowd") not in _SET and id_key(entry.get("category_id")) in scored for entry in marked)
+    if count:
         warn(
-            f"{file}: {marked_ignore} object(s) are marked `ignore`, but count like any other, "
+            f"{coco.path}: {count} object(s) are marked `ignore`, but count like any other, "
             "as in pycocotools. Mark them `iscrowd: 1` to have them ignored",
             code="ignore-flag",
         )
@@ -90,7 +85,7 @@ def report_odd_objects(
             empty[sample.key] = count
     if empty:
         warn(
-            f"{file}: {sum(empty.values())} box(es) have no area inside their image "
+            f"{coco.path}: {sum(empty.values())} box(es) have no area inside their image "
             f"({some(empty, 3)}). The table leaves them out; the COCO figures count them, as pycocotools does",
             code="empty-labels",
         )

@@ -1,7 +1,5 @@
 """A COCO annotation file, checked and indexed. It needs no image files."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections import Counter
@@ -37,13 +35,10 @@ class Annotation(TypedDict, total=False):
     segmentation: msgspec.Raw  # most of the file, and not parsed unless masks are scored
 
 
-class _Document(TypedDict):
+class _Document(msgspec.Struct):
     images: list[dict[str, Any]]
     categories: list[dict[str, Any]]
-
-
-class _AnnotatedDocument(_Document, total=False):
-    annotations: list[Annotation] | None
+    annotations: list[Annotation] | None = None
 
 
 @dataclass(frozen=True)
@@ -92,8 +87,7 @@ class CocoFile(Annotations):
         return BadFile(f"{self.path}: annotation {annotation.get('id')!r} of image {annotation['image_id']!r}: {cause}")
 
     def _category(self, annotation: Annotation) -> int:
-        index = self._category_index.get(id_key(annotation.get("category_id")))
-        if index is None:
+        if (index := self._category_index.get(id_key(annotation.get("category_id")))) is None:
             raise self._fault(annotation, f"category {annotation.get('category_id')!r} is not among `categories`")
         return index
 
@@ -165,8 +159,8 @@ def read_json(path: Path, shape: Any = Any, expected: str = "cannot be read") ->
 def read_coco(path: Path) -> CocoFile:
     """Read an annotation file. Single annotations are checked when `CocoFile.instances` reaches them."""
     expected = "not COCO annotations, which are an object with lists of `images`, `annotations` and `categories`"
-    document = read_json(path, _AnnotatedDocument, expected)
-    annotations = document.get("annotations") or []
+    document = read_json(path, _Document, expected)
+    annotations = document.annotations or []
     try:
         images = {
             id_key(entry["id"]): AnnotatedImage(
@@ -175,7 +169,7 @@ def read_coco(path: Path) -> CocoFile:
                 width=int(float(entry.get("width") or 0)),
                 id=entry["id"],
             )
-            for entry in _entries(document, "images", path)
+            for entry in _with_ids(document.images, "images", path)
         }
     except (TypeError, ValueError, OverflowError):
         raise BadFile(f"{path}: an image's `width` and `height` must be numbers") from None
@@ -189,7 +183,7 @@ def read_coco(path: Path) -> CocoFile:
         raise BadFile(f"{path}: no annotation's `image_id` is the `id` of one of its images")
     if _is_normalised(annotations):
         raise BadFile(f"{path}: every `bbox` lies between 0 and 1, but COCO's are in pixels")
-    categories = _entries(document, "categories", path)
+    categories = _with_ids(document.categories, "categories", path)
     if not any(isinstance(category["id"], str) for category in categories):
         categories.sort(key=lambda category: category["id"])
     used = (id_key(annotation.get("category_id")) for annotation in annotations)
@@ -200,8 +194,7 @@ def read_coco(path: Path) -> CocoFile:
     return CocoFile(path, names, list(images.values()), [each["id"] for each in categories], placeholder_id)
 
 
-def _entries(document: dict[str, Any], key: str, path: Path) -> list[dict[str, Any]]:
-    entries = document[key]
+def _with_ids(entries: list[dict[str, Any]], key: str, path: Path) -> list[dict[str, Any]]:
     if not all(isinstance(entry.get("id"), int | float | str) for entry in entries):
         raise BadFile(f"{path}: each of `{key}` must have an `id`")
     if repeated := [name for name, uses in Counter(id_key(entry["id"]) for entry in entries).items() if uses > 1]:

@@ -2,7 +2,7 @@
 
 from yolo_eval.core.records import Instances
 from yolo_eval.datasets.coco.document import CocoFile, read_coco
-from yolo_eval.datasets.coco.truth import CocoTruth, entries_of, named_truth, scored_categories
+from yolo_eval.datasets.coco.truth import CocoTruth, entries_of, json_truth, scored_categories
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.labels.annotation_reader import AnnotationReader
 from yolo_eval.datasets.labels.annotations import AnnotatedImage
@@ -39,7 +39,7 @@ class CocoLabels(AnnotationReader):
         return super().load(dataset)
 
     def report_empty_boxes(self) -> None:
-        """`named_truth` reports them instead, because the COCO figures still count them."""
+        """`json_truth` reports them instead, because the COCO figures still count them."""
 
     def coco_truth(self, dataset: Dataset, options: DataOptions, masks: bool, keypoints: bool) -> CocoTruth:
-        return named_truth(self.annotations, self.entries, dataset, options, masks, keypoints)
+        return json_truth(self.annotations, self.entries, dataset, options, masks, keypoints, named=True)

@@ -4,7 +4,7 @@ import itertools
 import os
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,17 +14,11 @@ from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Instances, Ints, Sample
 from yolo_eval.core.result import CocoIds
-from yolo_eval.datasets.coco.checks import (
-    count_marked_ignore,
-    disagreement,
-    label_corners,
-    report_odd_objects,
-    same_classes,
-)
-from yolo_eval.datasets.coco.document import CocoFile, id_key, read_coco
+from yolo_eval.datasets.coco.checks import disagreement, label_corners, report_odd_objects, same_classes
+from yolo_eval.datasets.coco.document import CocoFile, id_key
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.files.reading import BadFile, collector_paused, some
-from yolo_eval.datasets.labels.annotations import AnnotatedImage, Id, with_classes
+from yolo_eval.datasets.labels.annotations import Entries, Id, with_classes
 from yolo_eval.datasets.options import DataOptions
 from yolo_eval.datasets.outlines import polygon_area
 
@@ -40,7 +34,6 @@ class CocoTruth:
 
     instances: dict[str, Instances]  # by `Sample.key`
     ids: CocoIds
-    marked_ignore: int = 0  # how many of the objects have `ignore: 1`, which the protocol disregards
 
 
 def coco_truth(dataset: Dataset, options: DataOptions, *, masks: bool = False, keypoints: bool = False) -> CocoTruth:
@@ -57,47 +50,32 @@ def coco_truth(dataset: Dataset, options: DataOptions, *, masks: bool = False, k
     return CocoTruth(instances, CocoIds(_image_ids(list(instances)), _default_category_ids(dataset), None))
 
 
-def named_truth(
-    coco: CocoFile,
-    entries: Mapping[str, AnnotatedImage],
-    dataset: Dataset,
-    options: DataOptions,
-    masks: bool,
-    keypoints: bool,
+def json_truth(
+    coco: CocoFile, entries: Entries, dataset: Dataset, options: DataOptions, masks: bool, keypoints: bool, named: bool
 ) -> CocoTruth:
-    """The truth of the JSON that the user named. `entries` holds each sample's entry, by its path."""
-    truth = _from_json(coco, entries, dataset, options, masks, keypoints)
-    return _reported(truth, dataset, disagreement(coco.path, truth.instances, dataset))
-
-
-def nearby_truth(dataset: Dataset, options: DataOptions, masks: bool, keypoints: bool) -> CocoTruth | None:
-    """The truth of the first JSON near the dataset that has the same images, classes and objects as its labels."""
-    for path in nearby_annotations(dataset.root, dataset.sources):
-        try:
-            coco = read_coco(path)
-            truth = _from_json(coco, entries_of(coco, dataset.samples), dataset, options, masks, keypoints)
-            difference = disagreement(path, truth.instances, dataset)
-            if difference and not _is_coco(dataset):  # published figures are defined by COCO's own JSON
-                raise BadFile(f"{difference}. To use it all the same, give it as --annotations")
-            return _reported(truth, dataset, difference)
-        except InputError as error:
-            notice(f"Not used for the COCO figures: {error}", code="annotations-not-used")
-    return None
-
-
-def _reported(truth: CocoTruth, dataset: Dataset, difference: str | None) -> CocoTruth:
-    """Tell the user where the COCO figures will count other objects than the table does."""
-    if difference:
+    """The truth that a JSON holds. Unless the user `named` it, it must have the same objects as the label files."""
+    scored = {sample.key: entries[sample.path] for sample in dataset.samples}
+    classes, category_ids = scored_categories(coco, dataset, options)
+    if masks:
+        coco.require("segmentation")
+    if keypoints:
+        coco.require("keypoints")
+    instances = {
+        key: with_classes(coco.instances(entry, masks=masks, keypoints=keypoints), classes)
+        for key, entry in scored.items()
+    }
+    if difference := disagreement(coco.path, instances, dataset):
+        if not (named or _is_coco(dataset)):  # published figures are defined by COCO's own JSON
+            raise BadFile(f"{difference}. To use it all the same, give it as --annotations")
         # Conversions of COCO's masks keep one part of an object that has several, which shrinks its box.
-        is_usual = _is_coco(dataset) and same_classes(truth.instances, dataset)
-        code = None if is_usual else "annotations-differ"
+        code = None if _is_coco(dataset) and same_classes(instances, dataset) else "annotations-differ"
         notice(f"{difference}. The table follows the label files, and the COCO figures the JSON", code=code)
-    report_odd_objects(truth.ids.annotations, truth.instances, truth.marked_ignore, dataset)
-    return truth
+    report_odd_objects(coco, scored.values(), classes, instances, dataset)
+    return CocoTruth(instances, CocoIds({key: entry.id for key, entry in scored.items()}, category_ids, coco.path))
 
 
-def entries_of(coco: CocoFile, samples: Sequence[Sample]) -> dict[str, AnnotatedImage]:
-    """Each sample's entry, by its path. Raises `BadFile` unless the JSON has every image, at its true size."""
+def entries_of(coco: CocoFile, samples: Sequence[Sample]) -> Entries:
+    """Each sample's entry. Raises `BadFile` unless the JSON has every image, at its true size."""
     entries = coco.match_images([sample.path for sample in samples])
     if missing := [sample.path for sample in samples if sample.path not in entries]:
         raise BadFile(f"{coco.path}: lacks {len(missing)} of the {len(samples)} images scored: {some(missing, 3)}")
@@ -126,45 +104,18 @@ def scored_categories(coco: CocoFile, dataset: Dataset, options: DataOptions) ->
         raise BadFile(f"{coco.path}: has no category for {some(dataset.names[index] for index in lacking)}")
     own = dict(reversed(list(zip(classes.tolist(), coco.category_ids, strict=True))))  # a class's first category
     taken = set(map(id_key, coco.category_ids))
-    spare = (
-        number
-        for number in itertools.count(max(len(dataset.names), COCO_CATEGORY_IDS[-1] + 1))
-        if str(number) not in taken
-    )
+    first_spare = max(len(dataset.names), COCO_CATEGORY_IDS[-1] + 1)
+    spare = (number for number in itertools.count(first_spare) if str(number) not in taken)
     # A class that the JSON lacks keeps its usual id, unless one of the JSON's categories has taken that.
     usual = enumerate(_default_category_ids(dataset))
     ids = [own[at] if at in own else next(spare) if str(number) in taken else number for at, number in usual]
     return dataset.as_scored(classes, options.single_cls), ids
 
 
-def _from_json(
-    coco: CocoFile,
-    entries_by_path: Mapping[str, AnnotatedImage],
-    dataset: Dataset,
-    options: DataOptions,
-    masks: bool,
-    keypoints: bool,
-) -> CocoTruth:
-    entries = {sample.key: entries_by_path[sample.path] for sample in dataset.samples}
-    classes, category_ids = scored_categories(coco, dataset, options)
-    if masks:
-        coco.require("segmentation")
-    if keypoints:
-        coco.require("keypoints")
-    instances = {
-        key: with_classes(coco.instances(entry, masks=masks, keypoints=keypoints), classes)
-        for key, entry in entries.items()
-    }
-    ids = CocoIds({key: entry.id for key, entry in entries.items()}, category_ids, coco.path)
-    return CocoTruth(instances, ids, count_marked_ignore(coco, entries.values(), classes))
-
-
 def _from_labels(sample: Sample, masks: bool) -> Instances:
     low, high = np.hsplit(label_corners(sample), 2)
     boxes = np.hstack([low, high - low])
-    objects = sample.labels.replace(
-        boxes=boxes, masks=None, areas=boxes[:, 2] * boxes[:, 3], crowd=np.zeros(len(low), bool)
-    )
+    objects = sample.labels.replace(boxes=boxes, masks=None, areas=(high - low).prod(1), crowd=np.zeros(len(low), bool))
     if not masks:
         return objects
     if sample.labels.masks is None:

@@ -4,18 +4,16 @@ import hashlib
 import os
 import shutil
 import stat
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from pathlib import Path, PureWindowsPath
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from yolo_eval.core.console import notice, progress
 from yolo_eval.core.errors import OutputError
-from yolo_eval.core.files import writing
+from yolo_eval.core.files import temporary_path, writing
 from yolo_eval.datasets.files.cache import cache_folder, is_whole, store
 from yolo_eval.datasets.files.listing import is_clutter
 from yolo_eval.datasets.files.reading import MIB, BadFile, unreadable
@@ -25,32 +23,27 @@ MAX_EXPANSION = 100
 FREE_EXPANSION_BYTES = 256 * MIB
 
 _TAR_OPENERS = {".tar": "io", ".tar.gz": "gzip", ".tgz": "gzip", ".tar.bz2": "bz2", ".tar.xz": "lzma"}
-_SUFFIXES = (".zip", *_TAR_OPENERS)
 _MEMBER_BYTES = 2048  # added to each member's size, so that the limit covers empty members too
 _LONGEST_READ = 4 * MIB
 
 
-@dataclass(frozen=True)
-class _Member:
+class _Member(NamedTuple):
     name: str
     open: Callable[[], Any] | None = None  # a regular file's
     link: str | None = None  # a link's target, from the archive's top
 
 
 def is_archive(name: str) -> bool:
-    return name.lower().endswith(_SUFFIXES)
+    return name.lower().endswith((".zip", *_TAR_OPENERS))
 
 
 @contextmanager
 def staging(parent: Path) -> Iterator[Path]:
     """A temporary hidden folder under `parent`. Files are prepared there and renamed out, so none is seen half done."""
-    with writing(parent):
-        parent.mkdir(parents=True, exist_ok=True)
-        folder = tempfile.mkdtemp(".partial", ".", parent)
-    try:
-        yield Path(folder).resolve()
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+    with temporary_path(parent) as folder:
+        with writing(parent):
+            folder.mkdir(parents=True)
+        yield folder.resolve()
 
 
 def publish(staged: Path, destination: Path, last: str = "") -> None:

@@ -19,8 +19,6 @@ _frame = struct.Struct(">BHH").unpack_from
 
 
 class Header(NamedTuple):
-    """What an image's header states."""
-
     height: int
     width: int
     bits: int  # per channel

@@ -54,17 +54,13 @@ def _decode(content: bytes, orientation: int) -> Pixels | None:
 def inspect_image(path: str) -> Header:
     """An image's header. Raises `BadFile` for any fault that shows without decoding the pixels."""
     try:
-        with FileIO(path, opener=_without_waiting) as file:
+        with FileIO(path, opener=lambda name, _: os.open(name, READ_FLAGS)) as file:
             header = read_header(file)
         if header.unfinished_from:
             _finished(read_bytes(path, MAX_IMAGE_BYTES), header)
     except (OSError, ValueError) as error:
         raise unreadable(path, error) from None
     return header
-
-
-def _without_waiting(path: str, _flags: int) -> int:
-    return os.open(path, READ_FLAGS)
 
 
 def _finished(content: bytes, header: Header) -> bytes:

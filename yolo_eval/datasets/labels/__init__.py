@@ -1,1 +1,1 @@
-"""What every label format shares, and the list of formats. See "Add a label reader" in docs/architecture.md."""
+"""What every label format shares, and the list of formats. See "Add a label format" in docs/architecture.md."""

@@ -13,7 +13,7 @@ from yolo_eval.core.records import Instances, Sample, Skipped
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.files.listing import image_keys
 from yolo_eval.datasets.files.reading import BadFile, collector_paused, some
-from yolo_eval.datasets.labels.annotations import AnnotatedImage, Annotations, visible_objects, with_classes
+from yolo_eval.datasets.labels.annotations import AnnotatedImage, Annotations, Entries, visible_objects, with_classes
 from yolo_eval.datasets.labels.reader import LabelReader, LabelRequest, warn_of_empty_boxes
 from yolo_eval.datasets.scan import scan_images, with_samples
 from yolo_eval.ops.boxes import corners_to_centres
@@ -28,7 +28,7 @@ class AnnotationReader(LabelReader):
     def __init__(self, request: LabelRequest) -> None:
         super().__init__(request)
         self.annotations = self.read_annotations()
-        self.entries: dict[str, AnnotatedImage] = {}  # by `Sample.path`
+        self.entries: Entries = {}
         self._empty_boxes: dict[str, int] = {}
 
     @abstractmethod

@@ -1,7 +1,5 @@
 """Annotations that name their images and classes, and how those names are joined to a dataset's."""
 
-from __future__ import annotations
-
 import os
 from collections import defaultdict
 from collections.abc import Sequence
@@ -32,6 +30,9 @@ class AnnotatedImage:
     id: Id = ""  # in formats that have ids
 
 
+Entries = dict[str, AnnotatedImage]  # by the path of the image's file
+
+
 @dataclass(frozen=True)
 class Annotations:
     """The images and classes that an annotation file, or a folder of them, lists."""
@@ -42,7 +43,7 @@ class Annotations:
     category_ids: Sequence[Id] = ()  # one for each name, in formats that number their classes
     placeholder_id: Id | None = None  # of a category that is listed but is not a class
 
-    def match_images(self, paths: Sequence[str]) -> dict[str, AnnotatedImage]:
+    def match_images(self, paths: Sequence[str]) -> Entries:
         """The entry for each path that has one. The stem must agree, and so must folders that tell entries apart."""
         entries = [(_stem_parts(image.file_name), image) for image in self.images]
         shared = _shared_length([parts[:0:-1] for parts, _ in entries])  # the folders that every entry lies under
@@ -52,7 +53,7 @@ class Annotations:
             return matches
         return self._match(paths, ImageIndex(stems))  # the images were gathered into one folder
 
-    def _match(self, paths: Sequence[str], index: ImageIndex[AnnotatedImage]) -> dict[str, AnnotatedImage]:
+    def _match(self, paths: Sequence[str], index: ImageIndex[AnnotatedImage]) -> Entries:
         """Each path chooses its closest entry, and then each entry chooses among the paths that chose it."""
         pairs_by_entry: dict[int, list[tuple[str, AnnotatedImage]]] = defaultdict(list)
         for path in paths:
@@ -60,7 +61,7 @@ class Annotations:
                 if len(closest) > 1:
                     raise BadFile(f"{self.path}: several images are named {closest[0][1].file_name}")
                 pairs_by_entry[id(closest[0][1])] += closest
-        matches: dict[str, AnnotatedImage] = {}
+        matches: Entries = {}
         for pairs in pairs_by_entry.values():
             if len(closest := best(pairs, _closeness)) > 1:
                 files = some(path for path, _ in pairs)

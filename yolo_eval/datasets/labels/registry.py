@@ -5,10 +5,7 @@ from yolo_eval.datasets.labels.reader import LabelReader, LabelRequest
 from yolo_eval.datasets.yolo.reader import YoloLabels
 
 # The first reader that recognises the labels reads them. A new one goes at the top, because the last two take anything.
-READERS: list[type[LabelReader]] = [
-    CocoLabels,
-    YoloLabels,
-]
+READERS: list[type[LabelReader]] = [CocoLabels, YoloLabels]
 
 
 def open_reader(request: LabelRequest) -> LabelReader:

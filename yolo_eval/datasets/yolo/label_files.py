@@ -38,11 +38,9 @@ def label_path(image: str) -> str:
 
 
 def _is_label_file(name: str) -> bool:
-    return (
-        name.lower().endswith(".txt")
-        and not is_clutter(name)
-        and not (_OTHER_TEXT.fullmatch(name) or CLASS_LIST.fullmatch(name))
-    )
+    if not name.lower().endswith(".txt"):
+        return False
+    return not (is_clutter(name) or _OTHER_TEXT.fullmatch(name) or CLASS_LIST.fullmatch(name))
 
 
 class LabelFiles:

@@ -2,9 +2,10 @@
 
 import os
 
-from yolo_eval.core.console import warn
+from yolo_eval.core.console import notice, warn
 from yolo_eval.core.errors import InputError
-from yolo_eval.datasets.coco.truth import CocoTruth, nearby_annotations, nearby_truth
+from yolo_eval.datasets.coco.document import read_coco
+from yolo_eval.datasets.coco.truth import CocoTruth, entries_of, json_truth, nearby_annotations
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.files.reading import some
 from yolo_eval.datasets.labels.reader import LabelReader, LabelRequest
@@ -32,8 +33,15 @@ class YoloLabels(LabelReader):
         return dataset
 
     def coco_truth(self, dataset: Dataset, options: DataOptions, masks: bool, keypoints: bool) -> CocoTruth | None:
-        """Label files are often converted from a COCO JSON that still lies beside them."""
-        return nearby_truth(dataset, options, masks, keypoints)
+        """Label files are often converted from a COCO JSON that still lies beside them. The first that fits is used."""
+        for path in nearby_annotations(dataset.root, dataset.sources):
+            try:
+                coco = read_coco(path)
+                entries = entries_of(coco, dataset.samples)
+                return json_truth(coco, entries, dataset, options, masks, keypoints, named=False)
+            except InputError as error:
+                notice(f"Not used for the COCO figures: {error}", code="annotations-not-used")
+        return None
 
 
 def _hint(dataset: Dataset) -> str:
