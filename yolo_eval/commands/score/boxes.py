@@ -54,7 +54,7 @@ def refuse_other_layouts(
     saved: SavedColumns, sample_indices: Ints, layout: Layout, dataset: Dataset, options: PredictionOptions
 ) -> None:
     """Boxes that are read in the wrong layout are usually still valid, and would just get a believable low score."""
-    if saved.form != "json" and (saved.has_shapes):
+    if saved.form != "json" and saved.has_shapes:
         return
     examined = rows_to_examine(saved, sample_indices != NOT_SCORED)
     if not examined:
@@ -69,10 +69,8 @@ def refuse_other_layouts(
         )
     if options.columns:
         return
-    hits = {
-        each: find_label_hits(saved, examined, sample_indices, each, dataset)
-        for each in usual_layouts(saved, layout.normalised)
-    }
+    layouts = usual_layouts(saved, layout.normalised)
+    hits = {each: find_label_hits(saved, examined, sample_indices, each, dataset) for each in layouts}
     usual = hits.pop(layout)
     if rivals := [each for each, found in hits.items() if _shows_wrong(usual, found)]:
         likeliest = max(rivals, key=lambda each: hits[each].overlaps.sum())

@@ -33,13 +33,8 @@ class ClassJoin:
     def __init__(
         self, saved: SavedColumns, truth: Truth, sample_indices: Ints, layout: Layout, options: PredictionOptions
     ) -> None:
-        self._saved, self._truth, self._sample_indices, self._layout, self._options = (
-            saved,
-            truth,
-            sample_indices,
-            layout,
-            options,
-        )
+        self._saved, self._truth, self._options = saved, truth, options
+        self._sample_indices, self._layout = sample_indices, layout
         self._dataset, self._given = truth.dataset, saved.classes.values
         self._folded_names = list(map(folded, truth.dataset.names))
         # If the labels put their classes in no order, a number means nothing until the user says that it does.
@@ -190,10 +185,8 @@ class ClassJoin:
         differing = [
             f"{name} = {self._dataset.names[index]}"
             for word, name, index in zip(self._given, self._saved.classes.names, reading, strict=True)
-            if name
-            and index is not None
-            and index != NOT_SCORED
-            and folded(name) not in (id_key(word), self._folded_names[index])
+            if name and index is not None and index != NOT_SCORED
+            if folded(name) not in (id_key(word), self._folded_names[index])
         ]
         if differing:
             notice(

@@ -94,15 +94,12 @@ def find_label_hits(
 def fitting_canvas(usual: LabelHits, normalised: bool) -> str | None:
     """The network's input on which the boxes hit the labels far better, as they do if nobody scaled them back."""
     canvases = [("letterboxed", 1)] if normalised else list(itertools.product(_RESIZE_RULES, _USUAL_SIDES))
-    rules, sides = (
-        np.array([_RESIZE_RULES.index(rule) for rule, _ in canvases]),
-        np.array([side for _, side in canvases]),
-    )
+    rules, sides = (np.array(column)[:, None] for column in zip(*canvases, strict=True))
     gains, losses = np.zeros((2, len(canvases)), int)
     for sample, tried in usual.images:
         size, tried = np.array([sample.width, sample.height] * 2, np.float64), tried[:_ROWS_ON_CANVASES]
-        extent = sides[:, None] * np.where(rules[:, None] == _RESIZE_RULES.index("stretched"), 1, size / size.max())
-        pad = np.where(rules[:, None] == _RESIZE_RULES.index("letterboxed"), (sides[:, None] - extent) / 2, 0)
+        extent = sides * np.where(rules == "stretched", 1, size / size.max())
+        pad = np.where(rules == "letterboxed", (sides - extent) / 2, 0)
         boxes = (usual.boxes[tried] * (1 if normalised else size) - pad[:, None]) / extent[:, None] * size
         overlaps = box_iou(boxes[..., None, :], centres_to_corners(sample.labels.boxes * size)).max(axis=-1)
         gains += ((overlaps >= _HIT_IOU) & (overlaps > usual.overlaps[tried] + _FAR_CLOSER)).sum(axis=1)

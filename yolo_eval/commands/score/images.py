@@ -1,23 +1,31 @@
 """Matching the image ids and names in saved predictions to the ground truth's images."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from yolo_eval.commands.score.columns import NOT_SCORED, SavedColumns
 from yolo_eval.commands.score.evidence import find_label_hits, is_outvoted, rows_to_examine
 from yolo_eval.commands.score.layout import Layout
-from yolo_eval.commands.score.names import KnownImage, find_image, folders_of, in_other_folders, index_images
 from yolo_eval.commands.score.truth import Reading, Truth
 from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.records import Bools, Ints
+from yolo_eval.core.records import Ints
 from yolo_eval.datasets.coco.document import id_key
+from yolo_eval.datasets.files.listing import is_image
+from yolo_eval.datasets.files.names import ImageIndex, Parts, best, name_parts, spelling_rank, without_suffix
 from yolo_eval.datasets.files.reading import BadFile, some
 
 _FEWEST_HITS = 0.1  # the share of confident boxes that must hit a label before an image counts as merely moved
+_LAYOUT_FOLDERS = ("images", "labels")  # every image may lie in these, so they do not tell two apart
+
+
+class KnownImage(NamedTuple):
+    path: str
+    sample: int  # its index among the dataset's samples, or `NOT_SCORED`
 
 
 class ImageJoin:
@@ -58,10 +66,8 @@ class ImageJoin:
         ids = self._truth.ids.images
         sample_indices = {id_key(ids[sample.key]): at for at, sample in enumerate(self._dataset.samples)}
         if not sample_indices.keys() >= set(self._given) and self._truth.annotations:
-            sample_indices = (
-                dict.fromkeys((id_key(image.id) for image in self._truth.annotations.images), NOT_SCORED)
-                | sample_indices
-            )
+            listed = (id_key(image.id) for image in self._truth.annotations.images)
+            sample_indices = dict.fromkeys(listed, NOT_SCORED) | sample_indices
         return list(map(sample_indices.get, self._given))
 
     @cached_property
@@ -76,10 +82,9 @@ class ImageJoin:
         scored = {sample.key: KnownImage(sample.path, place) for place, sample in enumerate(self._dataset.samples)}
         if scored.keys() >= set(self._names):
             return [scored[name] for name in self._names]
-        index = index_images(
-            [*scored.values(), *(KnownImage(path, NOT_SCORED) for path in self._truth.unscored_paths())]
-        )
-        return [scored.get(name) or find_image(index, name) for name in self._names]
+        unscored = (KnownImage(path, NOT_SCORED) for path in self._truth.unscored_paths())
+        index = _index_images([*scored.values(), *unscored])
+        return [scored.get(name) or _find_image(index, name) for name in self._names]
 
     @cached_property
     def _by_name(self) -> Reading:
@@ -96,7 +101,7 @@ class ImageJoin:
 
     def _known_by_name(self) -> Reading:
         reading = self._known(self._by_name, self._names)
-        self._refuse_other_folders(reading, np.ones(len(reading), bool))
+        self._refuse_other_folders(reading, [True for _ in reading])
         return reading
 
     def _by_stem(self) -> Reading:
@@ -114,10 +119,8 @@ class ImageJoin:
         assert self._truth.annotations
         stated = {id_key(image.id): image.file_name for image in self._truth.annotations.images}
         pairs = zip(self._given, self._saved.images.names, strict=True)
-        is_named = np.array(
-            [word not in stated or bool(name and stated[word] not in ("", name)) for word, name in pairs], bool
-        )
-        if not is_named.any():
+        is_named = [word not in stated or bool(name and stated[word] not in ("", name)) for word, name in pairs]
+        if not any(is_named):
             return self._by_id
         reading = [(self._by_name if named else self._by_id)[code] for code, named in enumerate(is_named)]
         ids_fit = None not in self._by_id
@@ -150,32 +153,28 @@ class ImageJoin:
                 "them, or --match-images id if they are that file's"
             )
 
-    def _refuse_other_folders(self, reading: Reading, is_named: Bools) -> None:
+    def _refuse_other_folders(self, reading: Reading, is_named: Sequence[bool]) -> None:
         """Refuse a match on the name alone if `day/000` was matched to `night/000.jpg`, unless the image was moved."""
         names_by_sample: dict[int | None, set[str]] = defaultdict(set)
         for code in np.flatnonzero(is_named):
             names_by_sample[reading[code]].add(self._names[code])
-        pairs = zip(self._names, self._found, strict=True)
-        elsewhere = is_named & np.array(
-            [
-                image is not None and image.sample != NOT_SCORED and in_other_folders(name, image.path)
-                for name, image in pairs
-            ],
-            bool,
-        )
+        elsewhere = [
+            named and image is not None and image.sample != NOT_SCORED and _in_other_folders(name, image.path)
+            for named, name, image in zip(is_named, self._names, self._found, strict=True)
+        ]
         contested = [place != NOT_SCORED and len(names_by_sample[place]) > 1 for place in reading]
         uncontested = [None if elsewhere[code] and contested[code] else place for code, place in enumerate(reading)]
         self._known(uncontested, self._names)
         if any(contested):
             first, second, *_ = sorted(names_by_sample[reading[contested.index(True)]])
             raise BadFile(f"{self._saved.source}: both {first} and {second} are for one image")
-        if self._rule is None and elsewhere.any():
+        if self._rule is None and any(elsewhere):
             self._refuse_if_labels_missed(np.array(reading), elsewhere)
 
-    def _refuse_if_labels_missed(self, sample_indices: Ints, elsewhere: Bools) -> None:
+    def _refuse_if_labels_missed(self, sample_indices: Ints, elsewhere: Sequence[bool]) -> None:
         by_folder: dict[str, list[int]] = defaultdict(list)
         for code in np.flatnonzero(elsewhere).tolist():
-            by_folder[folders_of(self._names[code])[0]].append(code)
+            by_folder[_folders_of(self._names[code])[0]].append(code)
         for codes in by_folder.values():
             examined = rows_to_examine(self._saved, np.isin(np.arange(len(sample_indices)), codes))
             found = find_label_hits(self._saved, examined, sample_indices, self._layout, self._dataset)
@@ -196,3 +195,34 @@ class ImageJoin:
                         f"{self._saved.source}: {self._names[code]} is {width:g} x {height:g} pixels there, but "
                         f"{sample.width} x {sample.height} in {self._truth.name}"
                     )
+
+
+def _index_images(images: Iterable[KnownImage]) -> ImageIndex[KnownImage]:
+    entries = []
+    for image in images:
+        stem, folders = _stem(name_parts(image.path)[0]), _folders_of(image.path)
+        number = (stem.lstrip("0") or "0") if stem.isdecimal() else stem  # YOLOv5 writes `007` as 7
+        entries += [((spelling, *folders), image) for spelling in {stem, number}]
+    return ImageIndex(entries)
+
+
+def _find_image(index: ImageIndex[KnownImage], name: str) -> KnownImage | None:
+    """The image with this file name or stem. It is None if there is no such image, or if several fit equally."""
+    file_name, folders = name_parts(name)[0], _folders_of(name)
+    candidates = index.nearest((file_name, *folders)) or index.nearest((_stem(file_name), *folders))
+    closest = best(candidates, lambda image: spelling_rank(name, image.path, _stem(image.path)))
+    return closest[0] if len({image.sample for image in closest}) == 1 else None
+
+
+def _folders_of(path: str) -> Parts:
+    """The folders that can tell a path from another, the nearest first."""
+    return tuple(folder for folder in name_parts(path)[1:] if folder not in _LAYOUT_FOLDERS)
+
+
+def _in_other_folders(first: str, second: str) -> bool:
+    """Whether both paths name a folder, and the nearest ones differ."""
+    return len({*_folders_of(first)[:1], *_folders_of(second)[:1]}) == 2
+
+
+def _stem(name: str) -> str:
+    return without_suffix(name) if is_image(name) else name

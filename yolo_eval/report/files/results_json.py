@@ -13,25 +13,18 @@ import numpy as np
 import yolo_eval
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.result import Result
-from yolo_eval.report.figures import (
-    background_count,
-    class_rows,
-    lists_cells,
-    matrix_names,
-    number,
-    overall_figures,
-    rates,
-)
+from yolo_eval.report import figures
 
 FORMAT_VERSION = 1
 _RUNTIME_SETTINGS = ("engine", "device", "precision")
+_GATE_FIELDS = ("metric", "minimum", "value", "passed")
 
 
 def result_as_data(result: Result) -> dict[str, Any]:
     """What results.json holds, in dicts, lists, strings, numbers and None alone."""
     annotations = result.coco_ids.annotations if result.coco_ids else None
-    confusion = result.confusion
-    matrix = {"cells": confusion.cells.tolist()} if lists_cells(result) else {"counts": confusion.matrix.tolist()}
+    confusion, is_sparse = result.confusion, figures.lists_cells(result)
+    matrix = {"cells": confusion.cells.tolist()} if is_sparse else {"counts": confusion.matrix.tolist()}
     return {
         "format_version": FORMAT_VERSION,
         "kind": result.kind,
@@ -40,22 +33,19 @@ def result_as_data(result: Result) -> dict[str, Any]:
         "runtime": {name: result.runtime[name] for name in _RUNTIME_SETTINGS if name in result.runtime},
         "images": {
             "scored": len(result.records),
-            "background": background_count(result),
+            "background": figures.background_count(result),
             "skipped": list(map(dataclasses.asdict, result.skipped)),
         },
         "findings": [{"code": finding.code, "message": finding.message} for finding in result.findings],
         "relocated": plain(result.relocated),
-        "metrics": plain(overall_figures(result)),
+        "metrics": plain(figures.overall_figures(result)),
         "operating_points": plain(_operating_points(result)),
-        "classes": class_rows(result),
+        "classes": figures.class_rows(result),
         "coco": {iou_type: plain(scores.figures) for iou_type, scores in result.coco.items()},
         "coco_truth": str(annotations or "labels") if result.coco else None,
         "speed": plain(dataclasses.asdict(result.speed)) if result.speed else None,
-        "gates": [
-            plain({key: getattr(gate, key) for key in ("metric", "minimum", "value", "passed")})
-            for gate in result.gates
-        ],
-        "confusion_matrix": {"names": matrix_names(result), **matrix},
+        "gates": [plain({key: getattr(gate, key) for key in _GATE_FIELDS}) for gate in result.gates],
+        "confusion_matrix": {"names": figures.matrix_names(result), **matrix},
     }
 
 
@@ -87,7 +77,7 @@ def _operating_points(result: Result) -> dict[str, dict[str, Any]]:
     for scored in result.shapes.values():
         if (counts := scored.counts) and scored.curves:
             prefix, sums = scored.shape.prefix, counts.per_class.sum(axis=0)
-            totals = dict(zip(("tp", "fp", "fn"), sums, strict=True)) | rates(sums)
+            totals = dict(zip(("tp", "fp", "fn"), sums, strict=True)) | figures.rates(sums)
             points[f"{prefix}table"] = {"confidence": scored.curves.confidence, "iou": 0.5}
             points[f"{prefix}counts"] = {"confidence": counts.conf, "iou": counts.iou} | totals
     if result.located:
@@ -105,7 +95,7 @@ def plain(value: Any, text: Callable[[Any], str] = str) -> Any:
         return [plain(item, text) for item in value]
     if value is None or isinstance(value, bool):
         return value
-    return int(value) if isinstance(value, int) else number(value) if isinstance(value, float) else text(value)
+    return int(value) if isinstance(value, int) else figures.number(value) if isinstance(value, float) else text(value)
 
 
 def json_text(value: Any, indent: str = "") -> str:

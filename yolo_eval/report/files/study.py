@@ -14,11 +14,8 @@ from yolo_eval.report.plots.charts import Axis, Series, line_chart
 
 def study_files(model_stems: Iterable[str], data_stem: str, folder: Path) -> list[Path]:
     """Each model's txt file, then study.zip and study.png."""
-    return [
-        *(folder / f"study_{data_stem}_{stem}.txt" for stem in model_stems),
-        folder / "study.zip",
-        folder / "study.png",
-    ]
+    txt_names = [f"study_{data_stem}_{stem}.txt" for stem in model_stems]
+    return [folder / name for name in (*txt_names, "study.zip", "study.png")]
 
 
 def save_study(

@@ -44,10 +44,14 @@ def save_txt(result: Result, folder: Path, earlier_images: Sequence[str] = ()) -
 
     `earlier_images` are those of the run that last used the folder.
     """
-    reused = os.path.isdir(folder)
+    records = {_txt_name(each.sample.key): each for each in result.records if len(each.hybrid or each.detections)}
+    names, reused = set(records), os.path.isdir(folder)
     # The files wait inside a reused folder, because that may be a link to another disk.
     with writing(folder), temporary_path(folder if reused else folder.parent) as staged:
-        names = _write_files(result, staged)
+        staged.mkdir()
+        _make_subfolders(staged, names)
+        for name, record in records.items():
+            (staged / name).write_bytes(_txt_rows(record, result.settings.save_conf))
         if not reused:
             staged.rename(folder)
             return
@@ -60,15 +64,6 @@ def save_txt(result: Result, folder: Path, earlier_images: Sequence[str] = ()) -
             _make_subfolders(folder, names)
             for name in names:
                 os.replace(f"{staged}/{name}", f"{folder}/{name}")
-
-
-def _write_files(result: Result, folder: Path) -> set[str]:
-    records = {_txt_name(each.sample.key): each for each in result.records if len(each.hybrid or each.detections)}
-    folder.mkdir()
-    _make_subfolders(folder, records)
-    for name, record in records.items():
-        (folder / name).write_bytes(_txt_rows(record, result.settings.save_conf))
-    return set(records)
 
 
 def _make_subfolders(folder: Path, names: Iterable[str]) -> None:

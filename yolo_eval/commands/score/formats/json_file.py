@@ -177,18 +177,13 @@ def _columns(path: Path, chunks: Iterable[list[_Entry]]) -> SavedColumns:
             boxes += b"".join(_pack_box(*box) if len(box) == 4 else _NO_BOX for box in given)
         done += len(entries)
     image_ids = images.column()
-    saved = SavedColumns(
-        path,
-        "json",
-        lambda row: f"{path}: entry {row + 1} (image {image_ids.values[image_ids.codes[row]]!r})",
-        image_ids,
-        classes.column(),
-        Instances(
-            np.frombuffer(boxes).reshape(-1, 4),
-            scores=np.frombuffer(scores),
-            masks=[_beside(path, masks.get(row)) for row in range(done)] if masks else None,
-        ),
-    )
+
+    def locate(row: int) -> str:
+        return f"{path}: entry {row + 1} (image {image_ids.values[image_ids.codes[row]]!r})"
+
+    outlines = [_beside(path, masks.get(row)) for row in range(done)] if masks else None
+    objects = Instances(np.frombuffer(boxes).reshape(-1, 4), scores=np.frombuffer(scores), masks=outlines)
+    saved = SavedColumns(path, "json", locate, image_ids, classes.column(), objects)
     _check_numbers(saved, odd_boxes, masks.keys() | keypoints.keys())
     points = _keypoints(saved, keypoints) if keypoints else None
     return dataclasses.replace(saved, objects=saved.objects.replace(keypoints=points))
@@ -214,8 +209,7 @@ def _check_numbers(saved: SavedColumns, odd_boxes: dict[int, int], shaped: set[i
 def _keypoints(saved: SavedColumns, given: dict[int, Any]) -> Floats:
     count = len(next(iter(given.values())))
     for row in range(len(saved)):
-        if len(given.get(row, ())) != count or count % 3:
-            amount = len(given.get(row, ()))
+        if (amount := len(given.get(row, ()))) != count or count % 3:
             raise BadFile(
                 f"{saved.locate(row)}: `keypoints` has {amount} numbers; every entry needs an x, y and visibility "
                 "for each keypoint"

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -98,12 +99,8 @@ def _read_rows(file: Path, row_names: dict[str, int] | None) -> Iterator[tuple[I
     if row_names is not None:
         lines = list(_with_numbered_classes(file, lines, row_names))
     if lines and all(map(str.strip, lines)):
-        try:
-            plain = np.loadtxt(lines, ndmin=2, comments=None)  # in C, where rows are plain and alike
-        except ValueError:
-            pass
-        else:
-            yield np.arange(1, len(lines) + 1), plain
+        with suppress(ValueError):  # in C, where rows are plain and alike
+            yield np.arange(1, len(lines) + 1), np.loadtxt(lines, ndmin=2, comments=None)
             return
     by_length: dict[int, dict[int, list[float]]] = defaultdict(dict)
     for number, line in enumerate(lines, 1):
