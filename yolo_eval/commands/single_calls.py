@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from yolo_eval.backends.converted.heads import ListedBoxes
+from yolo_eval.backends.converted.layouts import Listed, TableHead
 from yolo_eval.backends.protocol import Backend
 from yolo_eval.core.records import Floats, Ints, Pixels
 from yolo_eval.ops.arrays import to_host
@@ -23,17 +23,14 @@ def timed_call(backend: Backend, inputs: Any) -> float:
 
 
 def output_parts(backend: Backend, image: Pixels) -> dict[str, Floats]:
-    """Return the model's outputs for one image, by their displayed names.
-
-    Rows are in the same order for all formats.
-    """
+    """Return the model's outputs for one image, by their displayed names. Rows are in one order for all formats."""
     prediction = backend.infer(backend.prepare(image))
     if prediction.logits is not None:
         logits = to_host(prediction.logits)
         odds = np.exp(logits - logits.max())
         return {"class probabilities": odds / odds.sum()}
-    if isinstance(prediction.heads[0], ListedBoxes):  # these do not correspond to another model's rows one to one
-        return {}
+    if isinstance(head := prediction.heads[0], TableHead) and isinstance(head.layout, Listed):
+        return {}  # listed boxes do not correspond to another model's rows one to one
     rows = to_host(join_rows(prediction.heads, -np.inf)[1])
     rows = rows[_by_level_anchor_cell(rows, image.shape[1:3])]
     end = OBJECTNESS + 1 + backend.info.class_count

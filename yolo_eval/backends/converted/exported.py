@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from yolo_eval.backends.converted.examination import check_anchors, check_listed_units, is_suppressed
-from yolo_eval.backends.converted.layouts import Listed, Outputs, Raw
-from yolo_eval.backends.converted.probe import Probe
+from yolo_eval.backends.converted.layouts import Listed, Raw
+from yolo_eval.backends.converted.outputs import Outputs, Probe
 from yolo_eval.backends.converted.recognition import recognise
 from yolo_eval.backends.feeding import Feeder, ImageInput, describe_shape, fit_of
 from yolo_eval.backends.formats import choose_engine, format_name, is_checkpoint, model_file, require_readable
@@ -55,8 +55,8 @@ class ExportedBackend(Backend):
         canvas = _first_canvas(image_input, runtime, metadata, settings)
         blank = image_input.grey(*canvas)
         outputs = self._run(blank)
-        specs = specs or [TensorSpec("", output.shape, output.dtype) for output in outputs]
-        probe = Probe(outputs, specs, len(blank), canvas, image_input.channels_first, metadata, class_count)
+        self._specs = specs or [TensorSpec("", output.shape, output.dtype) for output in outputs]
+        probe = Probe(outputs, self._specs, canvas, len(blank), image_input.channels_first, metadata, class_count)
         self._layout = recognise(probe)
         self._path, self._metadata = path, metadata
         kind = self._layout.kind
@@ -94,7 +94,7 @@ class ExportedBackend(Backend):
         return Fed(self._feed(images), len(images), canvas)
 
     def infer(self, inputs: Fed) -> Prediction:
-        return self._layout.read(self._outputs(inputs), inputs.canvas)
+        return self._layout.read(self._outputs(inputs))
 
     def examine(self, canvases: Iterable[Pixels]) -> None:
         layout, inputs = self._layout, map(self.prepare, canvases)
@@ -112,23 +112,21 @@ class ExportedBackend(Backend):
         return self._metadata.output_layout != "corners" and bool(has_nms or self._metadata.end2end)
 
     def _outputs(self, inputs: Fed) -> Outputs:
-        return [output[: inputs.images] for output in self._run(inputs.batch)]
+        return Outputs([output[: inputs.images] for output in self._run(inputs.batch)], self._specs, inputs.canvas)
 
     def close(self) -> None:
         self._pool.close()
 
-    def _run(self, batch: NDArray[Any]) -> Outputs:
+    def _run(self, batch: NDArray[Any]) -> list[NDArray[Any]]:
         try:
             return [np.asarray(output) for output in self._pool.run(batch)]
         except (InputError, MemoryError):
             raise
         except Exception as error:  # the runtimes' exceptions have no narrower base class in common
-            engine, shape = self._pool.first.engine, describe_shape(batch.shape)
-            fixed = self._pool.first.input.shape[1:] == batch.shape[1:]
+            runtime, shape, cause = self._pool.first, describe_shape(batch.shape), one_line(error)
+            fixed = runtime.input.shape[1:] == batch.shape[1:]
             hint = "" if fixed else " (does it need the --imgsz that it was exported at?)"
-            raise InputError(
-                f"{engine} cannot run the model on an input of {shape}{hint}: {one_line(error)}"
-            ) from error
+            raise InputError(f"{runtime.engine} cannot run the model on an input of {shape}{hint}: {cause}") from error
 
 
 def _with_anchors_of_checkpoint(settings: ModelOptions) -> ModelOptions:
@@ -149,10 +147,7 @@ def _with_anchors_of_checkpoint(settings: ModelOptions) -> ModelOptions:
 
 
 def _specs(runtime: Runtime, path: Path) -> tuple[TensorSpec, Sequence[TensorSpec]]:
-    """Describe the input and the outputs.
-
-    No runtime gives the scales of an ONNX file's integer tensors, so those are read from the file.
-    """
+    """The input and the outputs. No runtime gives the scales of ONNX's integer tensors, so the file is read."""
     integers = any(np.dtype(spec.dtype).kind in "iu" for spec in (runtime.input, *runtime.outputs))
     if integers and format_name(path) == "onnx":
         header = read_header(path)

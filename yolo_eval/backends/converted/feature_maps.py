@@ -1,10 +1,16 @@
-"""Finds the outputs that are feature maps: a detector's undecoded levels, and a segmenter's mask prototypes."""
+"""The outputs that are feature maps: a detector's undecoded levels, and a segmenter's mask prototypes."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
+
+from yolo_eval.backends.converted.outputs import Outputs
+from yolo_eval.backends.row_evidence import Canvas, grid_of
+from yolo_eval.core.records import Floats
 
 STRIDES = (1, 2, 4, 8, 16, 32, 64, 128)
 # The transpositions that lead to (B, channels ..., ny, nx), by number of axes. The channels-first one is first.
@@ -25,7 +31,7 @@ class FeatureMap:
         return values.transpose(self.order)
 
 
-def _readings(output: int, shape: Shape, canvas: tuple[int, int], channels_first: bool) -> list[FeatureMap]:
+def _readings(output: int, shape: Shape, canvas: Canvas, channels_first: bool) -> list[FeatureMap]:
     """List every axis order and stride under which `shape` matches the canvas. The input's own order wins a tie."""
     orders = _ORDERS[len(shape)]
     return [
@@ -37,7 +43,7 @@ def _readings(output: int, shape: Shape, canvas: tuple[int, int], channels_first
 
 
 def find_maps(
-    shapes: Mapping[int, Shape], canvas: tuple[int, int], channels_first: bool
+    shapes: Mapping[int, Shape], canvas: Canvas, channels_first: bool
 ) -> tuple[list[FeatureMap], list[FeatureMap]] | None:
     """Return the detection levels by rising stride, and the other maps; or None if a shape is not a feature map.
 
@@ -53,3 +59,45 @@ def find_maps(
     largest = max(groups.values(), key=len, default={})
     levels = [largest[stride] for stride in sorted(largest)] if len(largest) > 1 else []
     return levels, [options[0] for options in readings if not set(options) & set(levels)]
+
+
+@dataclass(frozen=True)
+class SeparateLevels:
+    """Undecoded detection levels with an output for each."""
+
+    maps: Sequence[FeatureMap]
+    anchors: int  # in each cell
+
+    @property
+    def strides(self) -> Sequence[int]:
+        return [level.stride for level in self.maps]
+
+    def cells(self, outputs: Outputs) -> list[Floats]:
+        """Each level as (B, anchors, ny, nx, columns), by rising stride."""
+        views = (level.view(outputs.real(level.output)) for level in self.maps)
+        return [np.moveaxis(view.reshape(len(view), self.anchors, -1, *view.shape[-2:]), 2, -1) for view in views]
+
+
+@dataclass(frozen=True)
+class JoinedLevels:
+    """Undecoded detection levels, all in one table."""
+
+    output: int
+    transposed: bool  # (B, columns, N)
+    strides: Sequence[int]  # rising
+    anchors: int  # in each cell
+    finest_first: bool
+    by_anchor: bool  # a level's rows are ordered by anchor and then by cell, and not the other way round
+
+    def cells(self, outputs: Outputs) -> list[Floats]:
+        """Each level as (B, anchors, ny, nx, columns), by rising stride."""
+        table = outputs.real(self.output).swapaxes(1, 2) if self.transposed else outputs.real(self.output)
+        direction = 1 if self.finest_first else -1
+        grids = [grid_of(outputs.canvas, stride) for stride in self.strides[::direction]]
+        parts = np.split(table, np.cumsum([self.anchors * math.prod(grid) for grid in grids[:-1]]), axis=1)
+        return [
+            part.reshape(len(part), self.anchors, *grid, -1)
+            if self.by_anchor
+            else np.moveaxis(part.reshape(len(part), *grid, self.anchors, -1), 3, 1)
+            for part, grid in zip(parts, grids, strict=True)
+        ][::direction]

@@ -9,51 +9,41 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from yolo_eval.backends.converted.feature_maps import FeatureMap
-from yolo_eval.backends.converted.heads import DenseRows, ListedBoxes, real_values
-from yolo_eval.backends.converted.raw_levels import JoinedLevels, SeparateLevels
-from yolo_eval.backends.row_evidence import Canvas
-from yolo_eval.backends.runtimes.protocol import TensorSpec
-from yolo_eval.core.records import Floats
+from yolo_eval.backends.converted.feature_maps import FeatureMap, JoinedLevels, SeparateLevels
+from yolo_eval.backends.converted.outputs import Outputs, real_values
+from yolo_eval.backends.row_evidence import LARGEST_NORMALISED
+from yolo_eval.core.errors import InputError
+from yolo_eval.core.records import Floats, Ints
 from yolo_eval.core.settings import Kind
-from yolo_eval.ops.heads import Head, Prediction, RawLevel
+from yolo_eval.ops.arrays import require_finite
+from yolo_eval.ops.boxes import corners_to_centres
+from yolo_eval.ops.heads import OBJECTNESS, Head, Prediction, RawLevel
 
-Outputs = Sequence[NDArray[Any]]
+FEWEST_TELLING_ROWS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
 class Layout(ABC):
     honoured_settings: ClassVar[tuple[str, ...]] = ()  # those that only some layouts use
 
-    specs: Sequence[TensorSpec]
     class_count: int
+    stride: int = 0  # the largest that the outputs show, or 0 if they show none
 
     @property
     @abstractmethod
     def kind(self) -> Kind: ...
 
-    @property
-    def stride(self) -> int:
-        """The largest stride that the outputs show, or 0 if they show none."""
-        return 0
-
     @abstractmethod
-    def read(self, outputs: Outputs, canvas: Canvas) -> Prediction: ...
-
-    def _real(self, outputs: Outputs, index: int) -> Floats:
-        return real_values(outputs[index], self.specs[index])
+    def read(self, outputs: Outputs) -> Prediction: ...
 
 
 @dataclass(frozen=True, kw_only=True)
 class ClassScores(Layout):
     probabilities: bool
+    kind: Kind = "classify"
 
-    @property
-    def kind(self) -> Kind:
-        return "classify"
-
-    def read(self, outputs: Outputs, canvas: Canvas) -> Prediction:
-        scores = self._real(outputs, 0).reshape(-1, self.class_count)
+    def read(self, outputs: Outputs) -> Prediction:
+        scores = outputs.real(0).reshape(-1, self.class_count)
         # Probabilities become logits by their logarithm, which a later softmax undoes.
         return Prediction(logits=np.log(scores.clip(np.finfo(np.float32).tiny)) if self.probabilities else scores)
 
@@ -66,12 +56,12 @@ class Detector(Layout):
     def kind(self) -> Kind:
         return "segment" if self.prototypes else "detect"
 
-    def read(self, outputs: Outputs, canvas: Canvas) -> Prediction:
-        prototypes = self.prototypes.view(self._real(outputs, self.prototypes.output)) if self.prototypes else None
-        return Prediction(self._heads(outputs, canvas), prototypes)
+    def read(self, outputs: Outputs) -> Prediction:
+        prototypes = self.prototypes.view(outputs.real(self.prototypes.output)) if self.prototypes else None
+        return Prediction(self._heads(outputs), prototypes)
 
     @abstractmethod
-    def _heads(self, outputs: Outputs, canvas: Canvas) -> list[Head]: ...
+    def _heads(self, outputs: Outputs) -> list[Head]: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,40 +74,85 @@ class Table(Detector):
     transposed: bool  # (B, columns, N)
 
     def _stored(self, outputs: Outputs) -> NDArray[Any]:
-        return outputs[self.output].swapaxes(1, 2) if self.transposed else outputs[self.output]
+        return outputs.stored[self.output].swapaxes(1, 2) if self.transposed else outputs.stored[self.output]
+
+    def _heads(self, outputs: Outputs) -> list[Head]:
+        return [TableHead(self, outputs)]
+
+    @abstractmethod
+    def rows_above(self, outputs: Outputs, objectness: float) -> tuple[Ints, Floats]: ...
+
+
+@dataclass(frozen=True)
+class TableHead:
+    layout: Table
+    outputs: Outputs
+
+    def rows_above(self, objectness: float) -> tuple[Ints, Floats]:
+        return self.layout.rows_above(self.outputs, objectness)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Decoded(Table):
-    """Rows of a decoded box and a score for every class."""
+    """A row for every anchor or cell: a box, objectness if there is one, class scores, mask coefficients."""
 
     has_objectness: bool
     normalised: bool
-    corners: bool
+    corners: bool  # the box is x1, y1, x2, y2, and not cx, cy, w, h
     columns: Sequence[int] | None  # the columns to keep, if the rows also hold landmarks
 
-    def _heads(self, outputs: Outputs, canvas: Canvas) -> list[Head]:
-        stored = self._stored(outputs)[..., self.columns or slice(None)]
-        units = canvas if self.normalised else None
-        return [DenseRows(stored, self.specs[self.output], self.class_count, self.has_objectness, units, self.corners)]
+    def rows_above(self, outputs: Outputs, objectness: float) -> tuple[Ints, Floats]:
+        """Only the rows above the threshold are dequantised."""
+        stored, spec = self._stored(outputs)[..., self.columns or slice(None)], outputs.specs[self.output]
+        # Without objectness, the best class score says which rows can yield a candidate.
+        scores = stored[..., OBJECTNESS : OBJECTNESS + self.class_count]
+        best = scores[..., 0] if self.has_objectness else scores.max(axis=-1)
+        images, indices = np.nonzero(require_finite(real_values(best, spec)) > objectness)
+        rows = require_finite(real_values(stored[images, indices], spec))
+        if self.normalised:
+            rows[:, :4] *= np.array(outputs.canvas[::-1] * 2, np.float32)
+        if self.corners:
+            rows[:, :4] = corners_to_centres(rows[:, :4])
+        return images, rows if self.has_objectness else np.insert(rows, OBJECTNESS, 1, axis=1)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Listed(Table):
-    """Rows of two corners, one score and a class index."""
+    """Boxes of one class each: x1, y1, x2, y2, score, class, mask coefficients."""
 
-    box_units: str | None
+    box_units: str | None  # if this is None, the size of each call's boxes decides
     anchors_per_cell: int | None  # None if the model lists only selected boxes, and not one for every cell
     suppressed: bool
 
-    def read(self, outputs: Outputs, canvas: Canvas) -> Prediction:
-        return dataclasses.replace(super().read(outputs, canvas), suppressed=self.suppressed)
+    def read(self, outputs: Outputs) -> Prediction:
+        return dataclasses.replace(super().read(outputs), suppressed=self.suppressed)
 
     def rows(self, outputs: Outputs) -> Floats:
-        return real_values(self._stored(outputs), self.specs[self.output])
+        return real_values(self._stored(outputs), outputs.specs[self.output])
 
-    def _heads(self, outputs: Outputs, canvas: Canvas) -> list[Head]:
-        return [ListedBoxes(self.rows(outputs), self.class_count, canvas, self.box_units)]
+    def rows_above(self, outputs: Outputs, objectness: float) -> tuple[Ints, Floats]:
+        rows = self.rows(outputs)
+        images, indices = np.nonzero(require_finite(rows[..., 4]) > max(objectness, 0))  # rows of zeros are padding
+        found = require_finite(rows[images, indices])
+        _require_corners_score_class(found)
+        small = np.abs(found[:, :4]).max(initial=0) <= LARGEST_NORMALISED
+        if self.box_units == "normalised" or (self.box_units is None and small):
+            found[:, :4] *= np.array(outputs.canvas[::-1] * 2, np.float32)
+        classes = np.rint(found[:, 5:6])
+        if ((classes < 0) | (classes >= self.class_count)).any():
+            raise InputError(f"the model predicts class {classes.max():g}, but {self.class_count} classes are known")
+        class_scores = (classes == np.arange(self.class_count)) * found[:, 4:5]
+        certain = np.ones_like(classes)
+        return images, np.hstack([corners_to_centres(found[:, :4]), certain, class_scores, found[:, 6:]])
+
+
+def _require_corners_score_class(rows: Floats) -> None:
+    """Refuse another order of columns. A model with NMS lists nothing for a blank canvas, so this needs real boxes."""
+    if len(rows) >= FEWEST_TELLING_ROWS and (rows[:, 2:4] < rows[:, :2]).any(axis=1).mean() > 0.5:
+        raise InputError("the model's six columns must be x1, y1, x2, y2, score, class, but its boxes are not corners")
+    whole = (rows[:, 4:6] == np.rint(rows[:, 4:6])).all(axis=0)
+    if whole[0] and not whole[1]:
+        raise InputError("the model's six columns must be x1, y1, x2, y2, score, class, but its class comes fifth")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,13 +165,9 @@ class Raw(Detector):
     anchors: Floats  # (levels, anchors, 2)
     squashed: bool
 
-    @property
-    def stride(self) -> int:
-        return self.levels.strides[-1]
-
-    def _heads(self, outputs: Outputs, canvas: Canvas) -> list[Head]:
+    def _heads(self, outputs: Outputs) -> list[Head]:
         coefficients = self.prototypes.channels[0] if self.prototypes else 0
-        levels = self.levels.cells(lambda output: self._real(outputs, output), canvas)
+        levels = self.levels.cells(outputs)
         return [
             RawLevel(cells, anchors, stride, coefficients, self.squashed)
             for cells, anchors, stride in zip(levels, self.anchors, self.levels.strides, strict=True)

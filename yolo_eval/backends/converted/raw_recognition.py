@@ -6,10 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from yolo_eval.backends.converted.feature_maps import FeatureMap
+from yolo_eval.backends.converted.feature_maps import FeatureMap, JoinedLevels, SeparateLevels
 from yolo_eval.backends.converted.layouts import Raw
-from yolo_eval.backends.converted.probe import Probe
-from yolo_eval.backends.converted.raw_levels import JoinedLevels, SeparateLevels
+from yolo_eval.backends.converted.outputs import Probe
 from yolo_eval.backends.row_evidence import pyramids_of, within
 from yolo_eval.core.console import warn
 from yolo_eval.core.records import Floats
@@ -36,7 +35,7 @@ def recognise_levels(probe: Probe, maps: Sequence[FeatureMap], prototypes: Featu
 
 def recognise_joined(probe: Probe, output: int, transposed: bool, prototypes: FeatureMap | None) -> Raw:
     """Recognise levels that are joined into one table, with an undecoded row for every anchor."""
-    pyramids = pyramids_of(probe.outputs[output].shape[1 + transposed], probe.canvas)
+    pyramids = pyramids_of(probe.stored[output].shape[1 + transposed], probe.canvas)
     if pyramids and pyramids[0].anchors == 1:
         raise probe.refusal(
             "those are not decoded boxes but an anchor-free head's offsets from each cell, as in YOLOX's default "
@@ -56,7 +55,7 @@ def recognise_joined(probe: Probe, output: int, transposed: bool, prototypes: Fe
     ]
     if not readings:
         raise probe.refusal(f"the {pairs} pairs of --anchors do not fit that many rows of joined raw heads")
-    roughness = [_roughness(reading.cells(probe.real, probe.canvas)) for reading in readings]
+    roughness = [_roughness(reading.cells(probe)) for reading in readings]
     best, second = np.argsort(roughness)[:2]
     if not roughness[second] > CLEARLY_ROUGHER * roughness[best]:
         raise probe.refusal("the order of these joined raw heads' rows does not show; export an output for each level")
@@ -70,10 +69,10 @@ def _roughness(levels: Sequence[Floats]) -> float:
 
 
 def _raw(probe: Probe, levels: SeparateLevels | JoinedLevels, prototypes: FeatureMap | None) -> Raw:
-    cells = levels.cells(probe.real, probe.canvas)
+    cells = levels.cells(probe)
     squashable = cells[0].shape[-1] - (prototypes.channels[0] if prototypes else 0)
     return Raw(
-        specs=probe.specs,
+        stride=levels.strides[-1],
         class_count=squashable - OBJECTNESS - 1,
         prototypes=prototypes,
         levels=levels,

@@ -10,7 +10,7 @@ import numpy as np
 
 from yolo_eval.backends.converted.feature_maps import find_maps
 from yolo_eval.backends.converted.layouts import ClassScores, Layout
-from yolo_eval.backends.converted.probe import Probe
+from yolo_eval.backends.converted.outputs import Probe
 from yolo_eval.backends.converted.raw_recognition import RAW_LAYOUTS, recognise_levels
 from yolo_eval.backends.converted.table_recognition import recognise_table
 from yolo_eval.backends.kinds import KINDS
@@ -28,7 +28,7 @@ def recognise(probe: Probe) -> Layout:
 
 
 def _layout(probe: Probe) -> Layout:
-    shapes = dict(enumerate(output.shape for output in probe.outputs))
+    shapes = dict(enumerate(output.shape for output in probe.stored))
     if shapes and all(len(shape) > 1 and shape[0] == probe.batch for shape in shapes.values()):
         if len(shapes) == 1 and math.prod(shapes[0][1:]) == max(shapes[0][1:]) and not _is_one_listed_box(probe):
             return _classifier(probe)  # integer scores rank the classes even without their scale
@@ -49,11 +49,11 @@ def _layout(probe: Probe) -> Layout:
 
 def _is_one_listed_box(probe: Probe) -> bool:
     """A model with NMS inside may find exactly one box on a blank canvas."""
-    return probe.outputs[0].shape[1:] == (1, LISTED_COLUMNS) and lists_classes(probe.real(0)[0])
+    return probe.stored[0].shape[1:] == (1, LISTED_COLUMNS) and lists_classes(probe.real(0)[0])
 
 
 def _classifier(probe: Probe) -> Layout:
     scores, step = probe.real(0)[0].ravel(), probe.specs[0].scale
     sums_to_one = within(scores, 0, 1 + step) and abs(scores.sum() - 1) <= 0.01 + step * len(scores) / 2
     layout = probe.declared("logits", "probabilities") or ("probabilities" if sums_to_one else "logits")
-    return ClassScores(specs=probe.specs, class_count=len(scores), probabilities=layout == "probabilities")
+    return ClassScores(class_count=len(scores), probabilities=layout == "probabilities")

@@ -5,7 +5,7 @@ import numpy as np
 from yolo_eval.backends import row_evidence as evidence
 from yolo_eval.backends.converted.feature_maps import FeatureMap
 from yolo_eval.backends.converted.layouts import Decoded, Layout, Listed
-from yolo_eval.backends.converted.probe import Probe
+from yolo_eval.backends.converted.outputs import Probe
 from yolo_eval.backends.converted.raw_recognition import RAW_LAYOUTS, recognise_joined
 from yolo_eval.core.console import notice, warn
 from yolo_eval.core.records import Bools, Floats
@@ -51,9 +51,8 @@ def recognise_table(probe: Probe, output: int, prototypes: FeatureMap | None) ->
         warn(f"the outputs are read as `{declared}`, but {doubt}", code="doubtful-layout")
     read = table[:, kept] if kept else table
     layout = _dense_layout(probe, read, transposed)
-    coefficients = range(table.shape[1], probe.outputs[output].shape[2 - transposed])
+    coefficients = range(table.shape[1], probe.stored[output].shape[2 - transposed])
     return Decoded(
-        specs=probe.specs,
         class_count=read.shape[1] - BOX_COLUMNS[layout],
         prototypes=prototypes,
         output=output,
@@ -66,21 +65,14 @@ def recognise_table(probe: Probe, output: int, prototypes: FeatureMap | None) ->
 
 
 def _is_decoded_but_broken(centres: Floats, canvas: evidence.Canvas) -> bool:
-    """Whether all boxes lie on one point, or are in an unknown unit.
-
-    Such a model is scored; `compare` says why it fails.
-    """
+    """Whether all boxes lie on one point or have an unknown unit. That is scored, and `compare` says why it fails."""
     extent = 2 * np.median(centres, axis=0)
-    return bool(
-        (centres == centres[0]).all() or (extent.min() > 0 and evidence.covers_canvas(centres / extent, canvas))
-    )
+    on_one_point = bool((centres == centres[0]).all())
+    return on_one_point or (extent.min() > 0 and evidence.covers_canvas(centres / extent, canvas))
 
 
 def _listed(probe: Probe, output: int, prototypes: FeatureMap | None) -> Listed | None:
-    """Recognise rows of corners, score and class.
-
-    Whether they need NMS is only a guess until `examination` checks it.
-    """
+    """Recognise rows of corners, score and class. Whether they need NMS is a guess until `examination` checks it."""
     declared, stored = probe.metadata.output_layout, probe.real(output)[0]
     width = evidence.LISTED_COLUMNS + (prototypes.channels[0] if prototypes else 0)
     transposed = stored.shape[1] != width
@@ -98,7 +90,6 @@ def _listed(probe: Probe, output: int, prototypes: FeatureMap | None) -> Listed 
     if not (class_count := probe.named_classes or probe.dataset_classes()):
         raise probe.refusal("boxes with a class index need class names in the model or the dataset")
     return Listed(
-        specs=probe.specs,
         class_count=class_count,
         prototypes=prototypes,
         output=output,
@@ -173,7 +164,5 @@ def _is_normalised(centres: Floats, declared: str | None) -> bool:
 
 def warn_of_other_units(declared: str | None, seen: str) -> None:
     if declared not in (None, seen):
-        warn(
-            f"boxes are read as {declared}, but look like {seen}; --box-units {seen} reads them so",
-            code="doubtful-units",
-        )
+        remedy = f"--box-units {seen} reads them so"
+        warn(f"boxes are read as {declared}, but look like {seen}; {remedy}", code="doubtful-units")
