@@ -120,11 +120,9 @@ class Feeder:
         return values.astype(self._dtype)
 
     def _normalisation(self, metadata: Metadata, kind: Kind) -> tuple[tuple[float, ...], tuple[float, ...]]:
-        if metadata.mean and 0 < max(metadata.mean) < 1:
-            warn(
-                f"the mean is subtracted from pixels in 0-255, so {max(metadata.mean):g} has almost no effect",
-                code="mean-too-small",
-            )
+        if 0 < (mean := max(metadata.mean or [0])) < 1:
+            message = f"the mean is subtracted from pixels in 0-255, so {mean:g} has almost no effect"
+            warn(message, code="mean-too-small")
         if metadata.scale:
             if not all(metadata.scale):
                 raise InputError("--scale must not be 0")

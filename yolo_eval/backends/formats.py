@@ -21,7 +21,6 @@ REFUSED = {
     ".pdiparams": "a PaddlePaddle model",
     "_web_model": "a TensorFlow.js model",
 }
-FORMAT_NAMES = {".torchscript": "jit"}  # YOLOv5's name, where it is not the suffix
 
 
 def is_checkpoint(path: Path) -> bool:
@@ -47,8 +46,7 @@ def require_readable(path: Path) -> None:
                 start = opened.read(512)
         except OSError as error:
             raise InputError(f"cannot read {file}: {error.strerror}") from None
-        # A file that starts with "<" is normally a web page. OpenVINO's .xml is not, and its .bin may start with any
-        # byte.
+        # A web page starts with "<", but so does OpenVINO's .xml, and its .bin may start with any byte.
         excused = is_openvino and (b"<net" in start if file == path else start.lstrip().startswith(b"<"))
         if not excused and (cause := failed_download(start)):
             raise InputError(f"{file} {cause}")
@@ -65,7 +63,8 @@ def size_on_disk(path: Path) -> int:
 
 
 def format_name(path: Path) -> str:
-    return FORMAT_NAMES.get(path.suffix.lower(), path.suffix.lower().removeprefix("."))
+    suffix = path.suffix.lower().removeprefix(".")
+    return "jit" if suffix == "torchscript" else suffix  # YOLOv5's name for it
 
 
 def engines_for(path: Path, with_plugins: bool = True) -> list[str]:

@@ -87,22 +87,20 @@ def _largest(low: float, high: float, convert: Callable[[float], float] = float)
     return read
 
 
-def _one_of(*choices: str) -> Callable[[Any], str]:
+def _choice_of_flag(setting: str) -> Any:
+    choices = _FLAGS[setting].metadata["choices"]
+
     def read(value: Any) -> str:
         word = str(literal(value)).lower()
         if word not in choices:
             raise ValueError(f"one of {', '.join(choices)}")
         return word
 
-    return read
+    return _key(read)
 
 
 def _key(read: Callable[[Any], Any]) -> Any:
     return field(default=None, metadata={"read": read})
-
-
-def _choice_of_flag(setting: str) -> Any:
-    return _key(_one_of(*_FLAGS[setting].metadata["choices"]))
 
 
 @dataclass(frozen=True)
@@ -142,15 +140,13 @@ def parse_metadata(stored: Mapping[str, Any], settings: ModelOptions | None = No
     for key in dataclasses.fields(Metadata):
         name, read = key.name, key.metadata["read"]
         # The flags --task and --precision mean something else than the keys of those names.
-        flag = getattr(settings, name, None) if name not in ("task", "precision") else None
-        if flag not in (None, ()):
-            values[name] = _read(read, flag, flag_name(name))
+        given = getattr(settings, name, None) if name not in ("task", "precision") else None
+        if given not in (None, ()):
+            flag = flag_name(name)
+            values[name] = _read(read, given, flag)
             with suppress(KeyError, ValueError):
                 if read(stored[name]) != values[name]:
-                    warn(
-                        f"{flag_name(name)} overrides the model's own {name}, {stored[name]}",
-                        code="metadata-overridden",
-                    )
+                    warn(f"{flag} overrides the model's own {name}, {stored[name]}", code="metadata-overridden")
         elif stored.get(name) is not None:
             values[name] = _read(read, stored[name], f"the model's metadata `{name}`")
     return Metadata(**values)

@@ -46,7 +46,7 @@ def open_checkpoint(path: Path) -> Iterator[Any]:
             if file.seek(0, io.SEEK_END) > MAX_BYTES:
                 raise InputError(f"{path} is larger than the limit of {MAX_BYTES >> 30} GiB for a checkpoint.")
             if start.startswith(b"PK\x03\x04"):
-                yield _read_zip(_open_zip(file, path), path)
+                yield _read_zip(file, path)
             elif _LEGACY_MAGIC in start[:32]:
                 file.seek(0)
                 yield _read_legacy(file.read())
@@ -84,14 +84,11 @@ def _what_else(start: bytes) -> str:
     return "is not a file that torch.save wrote. Use the best.pt or last.pt that training wrote."
 
 
-def _open_zip(file: io.BufferedReader, path: Path) -> zipfile.ZipFile:
+def _read_zip(file: io.BufferedReader, path: Path) -> Any:
     try:
-        return zipfile.ZipFile(file)
+        archive = zipfile.ZipFile(file)
     except zipfile.BadZipFile:
         raise InputError(f"{path} is truncated: the end of the checkpoint is missing. {_GET_AGAIN}") from None
-
-
-def _read_zip(archive: zipfile.ZipFile, path: Path) -> Any:
     members = archive.infolist()
     if len(members) > MAX_MEMBERS or sum(member.file_size for member in members) > min(MAX_BYTES, allowance(path)):
         limits = f"{MAX_BYTES >> 30} GiB, {MAX_GROWTH} times its own size, or {MAX_MEMBERS:,} members"

@@ -3,32 +3,27 @@
 import io
 import pickletools
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 MAX_OPCODES = 2_000_000  # yolov5x6 has 95,000
 
 
+# Neither class has a `repr` or an `==` of its contents, which a file may nest without end.
+@dataclass(repr=False, eq=False, slots=True)
 class Reference:
     """A class or function that the pickle names."""
 
-    __slots__ = ("path",)
-
-    def __init__(self, path: str) -> None:
-        self.path = path
+    path: str
 
 
+@dataclass(repr=False, eq=False, slots=True)
 class Record:
-    """Stands in for an object that the pickle would build.
+    """Stands in for the object that the pickle would build by calling `path`."""
 
-    It holds the callable's name, its arguments and the state.
-    """
-
-    __slots__ = ("arguments", "path", "state")
-
-    def __init__(self, path: str, arguments: tuple[Any, ...]) -> None:
-        self.path = path
-        self.arguments = arguments
-        self.state: Any = None
+    path: str
+    arguments: tuple[Any, ...]
+    state: Any = None
 
 
 _LITERALS = frozenset(

@@ -1,7 +1,6 @@
 """Turns a checkpoint file into a `Network`, without running anything in the file."""
 
 import math
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +19,11 @@ from yolo_eval.network.tensors import Tensor, as_list
 
 __all__ = ["UnknownBlockError", "load_network"]
 
-HeadOutputs = tuple[list[str], tuple[Level, ...]]  # the names of its tensors, and how to decode its levels
-
 INPUT = "images"
 MAX_SOURCES = 64  # the inputs of one layer
 MAX_VALUES_PER_PIXEL = 256  # in any tensor; the first layer of YOLOv3 has 32
 _ROOTS = ("Model", "DetectionModel", "SegmentationModel", "ClassificationModel")
+_HEADS: dict[str, Kind] = {"Detect": "detect", "Segment": "segment", "Classify": "classify"}
 _PARALLEL_WRAPPERS = ("DataParallel", "DistributedDataParallel")
 
 
@@ -81,8 +79,7 @@ def _describe(root: Module) -> Network:
         results.append(_run_layer(builder, layer, _sources(layer, results)))
     if head.block not in _HEADS:
         head.refuse("where a Detect, Segment or Classify head belongs")
-    kind, run_head = _HEADS[head.block]
-    outputs, levels = run_head(builder, head, _sources(head, results))
+    outputs, levels = _run_head(builder, head, _sources(head, results))
     root.disregard("stride", "class_weights")
     root.check_all_used()
 
@@ -95,33 +92,24 @@ def _describe(root: Module) -> Network:
         if found != len(level.anchors) * (5 + class_count + coefficients):
             head.refuse(f"whose {found} channels are not a box, objectness and {class_count} classes for each anchor")
     names = class_names(root.settings.get("names"), class_count)
-    return Network(kind, graph.with_outputs(outputs), names, class_count, stride, levels, coefficients)
+    return Network(_HEADS[head.block], graph.with_outputs(outputs), names, class_count, stride, levels, coefficients)
 
 
-def _detect(builder: Builder, head: Module, sources: list[str]) -> HeadOutputs:
+def _run_head(builder: Builder, head: Module, sources: list[str]) -> tuple[list[str], tuple[Level, ...]]:
+    """Return the names of the head's tensors, and how to decode its levels."""
+    if head.block == "Classify":
+        return [_run_layer(builder, head, sources)], ()
     if len(sources) != len(list(head["m"])):
         head.refuse("without one convolution for each input")
     outputs = [_run_level(builder, conv, source) for source, conv in zip(sources, head["m"], strict=True)]
-    return outputs, _levels(head, len(sources))
-
-
-def _segment(builder: Builder, head: Module, sources: list[str]) -> HeadOutputs:
-    outputs, levels = _detect(builder, head, sources)
-    return [*outputs, builder.run(sources[0], head["proto"])], levels
-
-
-_HEADS: dict[str, tuple[Kind, Callable[[Builder, Module, list[str]], HeadOutputs]]] = {
-    "Detect": ("detect", _detect),
-    "Segment": ("segment", _segment),
-    "Classify": ("classify", lambda builder, head, sources: ([_run_layer(builder, head, sources)], ())),
-}
+    levels = _levels(head, len(sources))
+    if head.block == "Segment":
+        outputs.append(builder.run(sources[0], head["proto"]))
+    return outputs, levels
 
 
 def _sources(layer: Module, results: list[str]) -> list[str]:
-    """Return a layer's input tensors, which its `f` lists.
-
-    Without `f`, as in a classifier, it is the previous layer.
-    """
+    """Return the input tensors that a layer's `f` lists. Without `f`, as in a classifier, it reads the layer before."""
     source = layer.settings.get("f", -1)
     indices = source if isinstance(source, list | tuple) else [source]
     if not 0 < len(indices) <= MAX_SOURCES:
@@ -146,10 +134,7 @@ def _run_level(builder: Builder, layer: Module, source: str) -> str:
 
 
 def _levels(head: Module, count: int) -> tuple[Level, ...]:
-    """Read `anchors`, which are in cells.
-
-    Old checkpoints also hold `anchor_grid` in pixels, which YOLOv5 ignores too.
-    """
+    """Read `anchors`, in cells. Old checkpoints also hold `anchor_grid` in pixels, which YOLOv5 ignores too."""
     anchors = head.tensor("anchors", 3)
     strides = _strides(head)
     head.disregard("stride", "grid", "anchor_grid")

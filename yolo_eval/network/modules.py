@@ -105,9 +105,8 @@ class Module:
         """Read a setting that torch accepts either as one number or as `count` numbers."""
         value: Any = self.settings.get(key)
         values = value if isinstance(value, list | tuple) else [value] * count
-        if len(values) != count or not all(
-            type(v) in (int, float) and least <= v <= most and v % 1 == 0 for v in values
-        ):
+        in_range = (type(v) in (int, float) and least <= v <= most and v % 1 == 0 for v in values)
+        if len(values) != count or not all(in_range):
             self.refuse(f"with an unsupported `{key}`")
         return tuple(map(int, values))
 

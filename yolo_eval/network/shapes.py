@@ -52,9 +52,7 @@ def _output_shape(operation: Operation, inputs: list[Shape]) -> Shape | None:
             sides = map(_spread, (height, width), weight.shape[2:], stride, padding, dilation, extra)
             if len(weight) == channels and channels % groups == 0 and _fits(bias, weight.shape[1] * groups):
                 return weight.shape[1] * groups, *sides
-        case ops.Activation():
-            return inputs[0]
-        case ops.Add() if len(set(inputs)) == 1:
+        case ops.Activation() | ops.Add() if len(set(inputs)) == 1:
             return inputs[0]
         case ops.Attention(heads) if len(set(inputs)) == 1 and channels % heads == 0:
             return inputs[0]

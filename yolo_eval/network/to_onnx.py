@@ -169,9 +169,7 @@ class _Writer(NodeWriter):
         """Write it as slices, because OpenVINO cannot compile the operator of this name for a dynamic input size."""
         roles = {"ends": (2**31 - 1,) * 2, "axes": (2, 3), "steps": (block, block)}
         rest = [self.constant(role, values, "<i8") for role, values in roles.items()]
-        starts = [
-            self.constant(f"start_{row}_{column}", (row, column), "<i8") for row, column in np.ndindex(block, block)
-        ]
+        starts = [self.constant(f"start_{top}_{left}", (top, left), "<i8") for top, left in np.ndindex(block, block)]
         self.op("Concat", *(self.op("Slice", x, start, *rest) for start in starts), axis=1)
 
     def _attention(self, heads: int, *maps: str) -> None:

@@ -5,8 +5,6 @@ import pathlib
 import pickle
 import sys
 import types
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -42,15 +40,16 @@ def load_trusted_module(path: Path, folder: Path) -> nn.Module:
     """
     if not folder.is_dir():
         raise InputError(f"--trust-code needs the folder of the code that trained the model; {folder} is not a folder.")
+    sys.path.insert(0, entry := str(folder.resolve()))
     try:
-        with _importing_from(folder):
-            saved = torch.load(path, map_location="cpu", pickle_module=_pickle_for(folder), weights_only=False)
+        saved = torch.load(path, map_location="cpu", pickle_module=_pickle_for(folder), weights_only=False)
     except Exception as error:  # the fork's code may raise anything
         raise InputError(
             f"The code in {folder} cannot load {path}: {type(error).__name__}: {error}. Give --trust-code or "
-            f"{TRUST_CODE_VARIABLE} "
-            "the folder of the code that trained the model, and install what that code needs."
+            f"{TRUST_CODE_VARIABLE} the folder of the code that trained the model, and install what that code needs."
         ) from error
+    finally:
+        sys.path.remove(entry)
     if isinstance(saved, dict):
         saved = saved.get("ema") if saved.get("ema") is not None else saved.get("model")
     if not isinstance(saved, nn.Module):
@@ -63,16 +62,6 @@ def load_trusted_module(path: Path, folder: Path) -> nn.Module:
     names = getattr(model, "names", ())
     model.names = class_names(names if isinstance(names, dict) else list(names), head_class_count(model) or len(names))
     return model
-
-
-@contextmanager
-def _importing_from(folder: Path) -> Iterator[None]:
-    entry = str(folder.resolve())
-    sys.path.insert(0, entry)
-    try:
-        yield
-    finally:
-        sys.path.remove(entry)
 
 
 def anchors_of(model: Any) -> list[Any]:

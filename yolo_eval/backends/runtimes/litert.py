@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ai_edge_litert import __version__
 from ai_edge_litert.interpreter import Interpreter
 from numpy.typing import NDArray
 
@@ -18,8 +19,6 @@ class LiteRt(Runtime):
     honoured_settings = ()
 
     def __init__(self, source: Source, settings: ModelOptions, threads: int) -> None:
-        from ai_edge_litert import __version__
-
         assert isinstance(source, Path), "only a file can hold a TFLite model"
         require_cpu(settings, self.engine)
         require_precision(settings, self.engine, self.precision)

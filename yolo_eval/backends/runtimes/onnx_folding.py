@@ -3,6 +3,8 @@
 from typing import Any
 
 import numpy as np
+from onnx.helper import make_graph, make_model, make_node
+from onnx.numpy_helper import from_array, to_array
 
 from yolo_eval.backends.runtimes.onnx_file import inferred_shapes
 
@@ -15,11 +17,10 @@ _FOLDABLE = {
 
 def fold_constants(model: Any) -> Any:
     """Replace each node that depends only on constants and fixed shapes by its value, in place."""
-    from onnx.numpy_helper import from_array, to_array
-
     graph = model.graph
     stored = {tensor.name: tensor for tensor in graph.initializer}
-    stored |= {node.output[0]: node.attribute[0].t for node in graph.node if _is_constant_tensor(node)}
+    constants = (node for node in graph.node if node.op_type == "Constant" and node.attribute[0].name == "value")
+    stored |= {node.output[0]: node.attribute[0].t for node in constants}
     outputs = {value.name for value in graph.output}
     progress = True
     while progress:  # a folded size fixes later shapes, so each round can fold more
@@ -36,27 +37,16 @@ def fold_constants(model: Any) -> Any:
                 continue
             if (name := node.output[0]) not in stored and name not in outputs:
                 stored[name], progress = from_array(_evaluate(node, inputs, model), name), True
-                _make_constant(node, stored[name])
+                node.CopyFrom(make_node("Constant", [], [name], node.name, value=stored[name]))
     used = outputs.union(*(node.input for node in graph.node))
     for node in [node for node in graph.node if node.op_type == "Constant" and node.output[0] not in used]:
         graph.node.remove(node)  # it may be of a type that the runtime lacks
     return model
 
 
-def _is_constant_tensor(node: Any) -> bool:
-    return node.op_type == "Constant" and node.attribute[0].name == "value"
-
-
 def _evaluate(node: Any, inputs: dict[str, Any], model: Any) -> Any:
-    from onnx.helper import make_graph, make_model
     from onnx.reference import ReferenceEvaluator
 
     alone = make_model(make_graph([node], "node", [], []), opset_imports=model.opset_import)
     (value,) = ReferenceEvaluator(alone).run(list(node.output), inputs)
     return np.asarray(value)
-
-
-def _make_constant(node: Any, tensor: Any) -> None:
-    from onnx.helper import make_node
-
-    node.CopyFrom(make_node("Constant", [], [tensor.name], node.name, value=tensor))

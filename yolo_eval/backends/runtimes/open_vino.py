@@ -25,8 +25,7 @@ ELEMENT_TYPES = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
 def import_openvino() -> ModuleType:
     """Import OpenVINO without its telemetry. Always import it through this function.
 
-    A plain import sends a report and writes an identifier under the home folder, unless the telemetry package is
-    absent.
+    Unless the telemetry package is absent, a plain import sends a report and stores an identifier in the home folder.
     """
     telemetry = sys.modules.get(TELEMETRY)
     sys.modules[TELEMETRY] = None  # type: ignore[assignment]  # which makes importing it fail

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from yolo_eval.backends.options import ModelOptions
 from yolo_eval.backends.runtimes.onnx_file import at_shape, load_with_weights, read_header
-from yolo_eval.backends.runtimes.onnx_folding import fold_constants
 from yolo_eval.backends.runtimes.options import require_cpu, require_precision
 from yolo_eval.backends.runtimes.protocol import Runtime, Source, Target
 from yolo_eval.core.errors import InputError
@@ -62,6 +61,8 @@ class OpenCvDnn(Runtime):
     def _read(self, model: Any) -> cv2.dnn.Net:
         """Load the network from memory, because on Windows OpenCV cannot open a path that is not ASCII."""
         if OPENCV_4:  # it fails on the arithmetic that torch's exporter writes for sizes
+            from yolo_eval.backends.runtimes.onnx_folding import fold_constants
+
             model = fold_constants(model)
         net = cv2.dnn.readNetFromONNX(np.frombuffer(model.SerializeToString(), np.uint8))
         if OPENCV_4:
@@ -83,11 +84,9 @@ class OpenCvDnn(Runtime):
     def bench_targets(cls, model: Path, device: str, precisions: Sequence[str]) -> Iterator[Target]:
         for backend, targets in available_targets().items():
             for target in targets:
-                if backend != "default" and _precision_of(target) in precisions:
+                if backend != "default" and (precision := _precision_of(target)) in precisions:
                     name = target if backend == "opencv" else f"{target} {backend}"
-                    yield Target(
-                        name, {"dnn_backend": backend, "dnn_target": target, "precision": _precision_of(target)}
-                    )
+                    yield Target(name, {"dnn_backend": backend, "dnn_target": target, "precision": precision})
 
 
 def _precision_of(target: str) -> str:

@@ -4,9 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
 
-import numpy as np
-from numpy.typing import DTypeLike
-
 from yolo_eval.backends.devices import parse_devices
 from yolo_eval.backends.options import ModelOptions
 from yolo_eval.core.errors import InputError
@@ -31,11 +28,6 @@ def named_gpu(device: str) -> str:
 def require_cpu(settings: ModelOptions, engine: str, instead: str = "") -> None:
     if parse_devices(settings.device)[0] not in ("", "cpu"):
         raise InputError(f"the {engine} engine does not take --device {settings.device}{instead}")
-
-
-def float_precision(input_type: DTypeLike) -> str:
-    """Return the precision of a runtime that computes in the types that the file states."""
-    return "fp16" if input_type == np.float16 else "fp32"
 
 
 def wants_half(settings: ModelOptions) -> bool:

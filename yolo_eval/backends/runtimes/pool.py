@@ -11,10 +11,7 @@ from yolo_eval.backends.runtimes.protocol import Runtime
 
 
 class RuntimePool:
-    """Threads share one runtime if it allows that.
-
-    Otherwise each opens its own, which is reused once the thread ends.
-    """
+    """Threads share one runtime if it allows that. Otherwise each opens its own, which a later thread reuses."""
 
     def __init__(self, open: Callable[[], Runtime], streams: Streams) -> None:
         self.first = open()  # all instances have the same description

@@ -7,9 +7,8 @@ import importlib.util
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from yolo_eval.backends.options import ModelOptions
 from yolo_eval.backends.runtimes.protocol import Runtime, Source
@@ -26,8 +25,7 @@ _MISSING_LIBRARY = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class BuiltIn:
+class BuiltIn(NamedTuple):
     module: str  # the module in this package
     runtime: str  # the class in that module
     library: str  # the library that it imports
@@ -110,9 +108,8 @@ def open_runtime(engine: str, source: Source, settings: ModelOptions, threads: i
     except Exception as error:  # the runtimes' exceptions have no narrower base class in common
         if isinstance(error, ImportError) or _MISSING_LIBRARY.search(str(error)):
             raise _broken_installation(engine, error) from error
-        what = (
-            f"{source} (it is truncated, damaged, or beyond this engine)" if isinstance(source, Path) else "the network"
-        )
+        causes = "it is truncated, damaged, or beyond this engine"
+        what = f"{source} ({causes})" if isinstance(source, Path) else "the network"
         raise InputError(f"{engine} cannot load {what}: {one_line(error)}") from error
 
 

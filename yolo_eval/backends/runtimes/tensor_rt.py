@@ -15,16 +15,10 @@ from numpy.typing import NDArray
 
 from yolo_eval.backends.devices import torch_device
 from yolo_eval.backends.options import ModelOptions
+from yolo_eval.backends.runtimes import tensor_rt_plan as plans
 from yolo_eval.backends.runtimes.onnx_file import OnnxHeader, read_header
 from yolo_eval.backends.runtimes.options import named_gpu, only_input, require_precision, require_trust
 from yolo_eval.backends.runtimes.protocol import Runtime, Source, Target, TensorSpec
-from yolo_eval.backends.runtimes.tensor_rt_plan import (
-    UNKNOWN,
-    model_to_build,
-    plan_precision,
-    profile_shapes,
-    split_metadata,
-)
 from yolo_eval.core.console import notice, warn
 from yolo_eval.core.errors import InputError
 
@@ -49,10 +43,10 @@ class TensorRt(Runtime):
             if isinstance(source, Path) and source.suffix.lower() == ".engine":
                 require_trust(settings, source, "a TensorRT engine")  # NVIDIA calls them executable artifacts
                 self.honoured_settings = ("trust_code",)
-                self.metadata, plan = split_metadata(source.read_bytes())
+                self.metadata, plan = plans.split_metadata(source.read_bytes())
             else:
                 header = read_header(source)
-                model, built_precision = model_to_build(source, settings)
+                model, built_precision = plans.model_to_build(source, settings)
                 self.metadata, plan = header.metadata, _build(model, header, settings)
             self._runtime = trt.Runtime(LOGGER)
             self._engine = self._runtime.deserialize_cuda_engine(plan)
@@ -79,8 +73,8 @@ class TensorRt(Runtime):
 
     def _inspected_precision(self, settings: ModelOptions) -> str:
         inspection = self._engine.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.JSON)
-        precision, self.quantised = plan_precision(inspection, self.metadata, self.input.dtype == np.float16)
-        if settings.precision and precision == UNKNOWN:
+        precision, self.quantised = plans.plan_precision(inspection, self.metadata, self.input.dtype == np.float16)
+        if settings.precision and precision == plans.UNKNOWN:
             raise InputError("the engine's precision was fixed when it was built and is not recorded: drop --precision")
         require_precision(settings, self.engine, precision)
         return precision
@@ -133,7 +127,7 @@ def _build(model: bytes, header: OnnxHeader, settings: ModelOptions) -> Any:
     config.clear_flag(trt.BuilderFlag.TF32)
     if None in header.input.shape:
         profile = builder.create_optimization_profile()
-        profile.set_shape(header.input.name, *profile_shapes(header, settings))
+        profile.set_shape(header.input.name, *plans.profile_shapes(header, settings))
         config.add_optimization_profile(profile)
     plan = builder.build_serialized_network(network, config)
     if plan is None:
