@@ -4,7 +4,7 @@ import dataclasses
 import json
 from collections.abc import Iterator
 
-from yolo_eval.commands.bench.result import Bench, Trial
+from yolo_eval.commands.bench.result import Bench, Figures
 from yolo_eval.commands.compare.tables import table_lines
 from yolo_eval.report.html.page import SummaryTable
 
@@ -26,7 +26,8 @@ def bench_lines(bench: Bench) -> Iterator[str]:
         yield f"{bench.model}: for its parameters, FLOPs and errors against torch, pass its .pt file as --reference"
     title = f"{workload.runs} calls at shape {shape} after {workload.warm_up} to warm up, {workload.threads} thread(s)"
     note = f"errors are against {bench.reference}, with boxes normalised to the canvas"
-    yield from table_lines(SummaryTable(title, _HEADER, [_row(trial) for trial in bench.trials if trial.figures], note))
+    rows = [[each.engine, each.target, each.precision, *_cells(each.figures)] for each in bench.trials if each.figures]
+    yield from table_lines(SummaryTable(title, _HEADER, rows, note))
     for trial in bench.trials:
         if trial.failure:
             yield f"Failed: {trial.engine}, {trial.target}, {trial.precision}: {trial.failure}"
@@ -34,13 +35,11 @@ def bench_lines(bench: Bench) -> Iterator[str]:
         yield f"Not installed: {', '.join(bench.not_installed)}"
 
 
-def _row(trial: Trial) -> list[str]:
-    figures = trial.figures
-    assert figures is not None
+def _cells(figures: Figures) -> list[str]:
     cells = [
         *((value, ".2f") for value in (figures.median_ms, figures.p95_ms)),
         (figures.images_per_second, ".1f"),
         (figures.peak_memory_mb, ".0f"),
         *((value, ".1e") for value in (figures.mean_error, figures.max_error)),
     ]
-    return [trial.engine, trial.target, trial.precision, *("n/a" if v is None else format(v, to) for v, to in cells)]
+    return ["n/a" if value is None else format(value, spec) for value, spec in cells]

@@ -1,24 +1,19 @@
 """Times one model on every installed engine, target and precision."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
+from yolo_eval.backends import formats
 from yolo_eval.backends.devices import parse_devices
-from yolo_eval.backends.formats import (
-    choose_engine,
-    engines_for,
-    is_checkpoint,
-    model_file,
-    require_readable,
-    size_on_disk,
-)
+from yolo_eval.backends.feeding import ImageInput
 from yolo_eval.backends.options import ModelOptions
+from yolo_eval.backends.runtimes.onnx_file import at_shape, inferred_shapes, load_onnx, read_header
 from yolo_eval.backends.runtimes.protocol import Runtime, Target
 from yolo_eval.backends.runtimes.registry import installed_engines, runtime_class
-from yolo_eval.commands.bench.onnx_size import onnx_size
 from yolo_eval.commands.bench.result import Bench, ModelSize, Trial, Workload
 from yolo_eval.commands.bench.trial import Job, in_own_process
 from yolo_eval.core.console import progress
@@ -32,13 +27,16 @@ from yolo_eval.network.shapes import count_flops, count_parameters
 
 PRECISIONS = ("fp32", "fp16", "bf16")  # those up to --precision are tried
 FLOAT32_TORCH = {"engine": "torch", "device": "cpu", "precision": "fp32"}
+# The operations that have weights, and which of their inputs those are.
+WEIGHT_INPUT = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3, "ConvTranspose": 1, "Gemm": 1, "MatMul": 1}
+WEIGHT_INPUT |= {"MatMulInteger": 1, "QLinearMatMul": 3, "QGemm": 3}
 
 
 def bench(settings: Settings, workload: Workload, checkpoint: str | None = None) -> Bench:
     """Time `settings.weights`. A converted model's outputs are compared with those of its original `checkpoint`."""
-    path = model_file(find_weights(settings.weights[0], settings.root))
-    original = find_weights(checkpoint, settings.root) if checkpoint else path if is_checkpoint(path) else None
-    if original and not is_checkpoint(original):
+    path = formats.model_file(find_weights(settings.weights[0], settings.root))
+    original = find_weights(checkpoint, settings.root) if checkpoint else path if formats.is_checkpoint(path) else None
+    if original and not formats.is_checkpoint(original):
         raise InputError(f"--reference takes the .pt file that the model was made from, not {original}")
     network = load_network(original) if original else None
     read_image(workload.image)
@@ -57,9 +55,8 @@ def bench(settings: Settings, workload: Workload, checkpoint: str | None = None)
     outcomes = []
     with progress(len(candidates), "Timing", unit="engine") as bar:
         for engine, name, chosen in candidates:
-            outcomes.append(
-                in_own_process(Job(Trial(engine, name, chosen.precision or "fp32"), path, chosen, workload))
-            )
+            trial = Trial(engine, name, chosen.precision or "fp32")
+            outcomes.append(in_own_process(Job(trial, path, chosen, workload)))
             bar.update()
     first = next((outcome for outcome in outcomes if outcome.trial.figures), None)
     if first is None or first.trial.figures is None:
@@ -76,7 +73,7 @@ def bench(settings: Settings, workload: Workload, checkpoint: str | None = None)
     size = onnx_size(path, canvas) if path.suffix.lower() == ".onnx" else None
     if network and size is None:
         parameters = count_parameters(network.graph)
-        weight_bytes = 4 * parameters if original == path else size_on_disk(path)
+        weight_bytes = 4 * parameters if original == path else formats.size_on_disk(path)
         size = ModelSize(parameters, weight_bytes, count_flops(network.graph, *canvas))
     return Bench(
         str(path),
@@ -90,14 +87,14 @@ def bench(settings: Settings, workload: Workload, checkpoint: str | None = None)
 
 def _engines(path: Path, settings: ModelOptions) -> list[str]:
     """Every engine that could run `path`, or the one that was asked for."""
-    if is_checkpoint(path):
-        engines = ["torch", *engines_for(path.with_suffix(".onnx"), with_plugins=False)]
+    if formats.is_checkpoint(path):
+        engines = ["torch", *formats.engines_for(path.with_suffix(".onnx"), with_plugins=False)]
         if settings.engine not in ("auto", *engines):
             raise InputError(f"--engine {settings.engine} does not run a checkpoint; use {' or '.join(engines)}")
     else:
-        choose_engine(path, settings)
-        require_readable(path)
-        engines = engines_for(path)
+        formats.choose_engine(path, settings)
+        formats.require_readable(path)
+        engines = formats.engines_for(path)
     engines = engines if settings.engine == "auto" else [settings.engine]
     if not set(engines) & set(installed_engines()):
         runtime_class(engines[0])  # raises the error that gives the install command
@@ -124,3 +121,30 @@ def _with_errors(trial: Trial, outputs: Mapping[str, Floats], reference: Mapping
     errors = np.concatenate([np.abs(outputs[name] - part).ravel() for name, part in reference.items()])
     figures = dataclasses.replace(trial.figures, mean_error=float(errors.mean()), max_error=float(errors.max()))
     return dataclasses.replace(trial, figures=figures)
+
+
+def onnx_size(path: Path, canvas: tuple[int, int]) -> ModelSize:
+    """Parameters are all the file's initialisers. FLOPs are unknown where ONNX cannot infer a layer's shape."""
+    import onnx
+
+    image_input = ImageInput.of(read_header(path).input)
+    input_shape = image_input.shape(1, *canvas)
+    model = at_shape(load_onnx(path), image_input.spec.name, input_shape)
+    graph = model.graph
+    shapes = {tensor.name: list(tensor.dims) for tensor in graph.initializer}
+    parameters = sum(map(math.prod, shapes.values()))
+    weight_bytes = sum(
+        math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+        for tensor in graph.initializer
+    )
+    shapes |= inferred_shapes(model)
+
+    multiply_adds = []
+    for node in (node for node in graph.node if node.op_type in WEIGHT_INPUT):
+        names = (node.input[0], node.input[WEIGHT_INPUT[node.op_type]], node.output[0])
+        taken, weight, given = (shapes.get(name) or [0] for name in names)
+        if node.op_type == "ConvTranspose":
+            multiply_adds.append(math.prod(taken) * math.prod(weight[1:]))
+        else:
+            multiply_adds.append(math.prod(given) * (math.prod(weight[1:]) if "Conv" in node.op_type else taken[-1]))
+    return ModelSize(parameters, weight_bytes, 2 * sum(multiply_adds) // input_shape[0] if all(multiply_adds) else None)

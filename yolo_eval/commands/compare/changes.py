@@ -1,7 +1,5 @@
 """Which labels one model finds and the other misses, and which false alarms are each model's own."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

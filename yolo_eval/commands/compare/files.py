@@ -4,15 +4,8 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+from yolo_eval.commands.compare import tables
 from yolo_eval.commands.compare.result import Changes, Comparison, Difference, Entry
-from yolo_eval.commands.compare.tables import (
-    class_changes,
-    detections_table,
-    findings,
-    layer_table,
-    models_table,
-    print_comparison,
-)
 from yolo_eval.core.files import remove_stale, write_bytes
 from yolo_eval.core.inputs import refuse_inputs
 from yolo_eval.report.files.results_json import json_text, plain, result_as_data
@@ -40,7 +33,7 @@ def comparison_as_json(comparison: Comparison) -> str:
 def publish_comparison(comparison: Comparison, *, save: bool = True) -> Comparison:
     """Print the tables. With `save`, write the files into a new run folder."""
     settings = comparison.baseline.result.settings
-    with printed_first(lambda: print_comparison(comparison)):
+    with printed_first(lambda: tables.print_comparison(comparison)):
         if not save:
             return comparison
         folder = create_run_folder(settings)
@@ -56,11 +49,10 @@ def save_comparison(comparison: Comparison, folder: Path) -> None:
         remove_stale([folder / "report.html"])
     write_bytes(folder / "compare.json", f"{comparison_as_json(comparison)}\n".encode())
     if with_report:
-        layers = [table for difference in comparison.differences for table in layer_table(difference)]
         summary = ComparisonSummary(
             {difference.entry.name: difference.metrics for difference in comparison.differences},
-            list(findings(comparison)),
-            [models_table(comparison), detections_table(comparison), *layers],
+            list(tables.findings(comparison)),
+            [tables.models_table(comparison), tables.detections_table(comparison), *tables.layer_tables(comparison)],
         )
         save_comparison_report(folder / "report.html", {each.name: each.result for each in comparison.entries}, summary)
 
@@ -77,7 +69,7 @@ def _difference(comparison: Comparison, difference: Difference) -> dict[str, Any
             name: {"change": change.value, "low": change.low, "high": change.high}
             for name, change in difference.metrics.items()
         },
-        "classes": class_changes(comparison, difference),
+        "classes": tables.class_changes(comparison, difference),
         "detections": {shape: _changes(changes) for shape, changes in difference.changes.items()},
         "causes": list(map(dataclasses.asdict, difference.causes)),
         "layers": layers
@@ -95,9 +87,5 @@ def _changes(changes: Changes) -> dict[str, Any]:
     changed = [image for image in changes.images if any(getattr(image, count) for count in _COUNTS[1:])]
     changed.sort(key=lambda image: (-image.lost, -image.new_false_alarms))
     totals = {count: changes.total(count) for count in _COUNTS}
-    return {
-        "confidence": changes.confidence,
-        "iou": changes.iou,
-        **totals,
-        "images": list(map(dataclasses.asdict, changed)),
-    }
+    images = list(map(dataclasses.asdict, changed))
+    return {"confidence": changes.confidence, "iou": changes.iou, **totals, "images": images}

@@ -1,7 +1,5 @@
 """How alike two models' tensors are, layer by layer and at their outputs."""
 
-from __future__ import annotations
-
 import math
 import tempfile
 from collections import defaultdict
@@ -112,9 +110,8 @@ def _inner_tensors(sides: Sequence[_Side], images: Sequence[Pixels], layers_only
         readers = [model.reader([shared[name][at] for name in names]) for at, model in enumerate((original, converted))]
         sums: dict[str, Sums] = defaultdict(Sums)
         for image in images:
-            outputs = [
-                reader.run(side.backend.prepare(image).batch) for reader, side in zip(readers, sides, strict=True)
-            ]
+            inputs = [side.backend.prepare(image).batch for side in sides]
+            outputs = [reader.run(batch) for reader, batch in zip(readers, inputs, strict=True)]
             for name, *pair in zip(names, *outputs, strict=True):
                 # The rest of a fixed batch is padding.
                 y, x = (t[:1] if t.shape[:1] == shape[:1] else t for t, shape in zip(pair, shapes, strict=True))

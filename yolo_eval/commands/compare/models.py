@@ -1,7 +1,5 @@
 """The models of a comparison, opened so that all see the same canvases."""
 
-from __future__ import annotations
-
 import dataclasses
 import statistics
 from collections.abc import Sequence
@@ -91,9 +89,7 @@ class OpenModels:
     def score(self) -> list[Model]:
         models = list(map(self._score, self._names, self._paths, self._backends))
         # A classifier's labels are in its own indices, where a detector's are in the dataset's.
-        labels = [
-            {record.sample.key: record.labels.classes.tolist() for record in model.result.records} for model in models
-        ]
+        labels = [{each.sample.key: each.labels.classes.tolist() for each in model.result.records} for model in models]
         for name, own in zip(self._names, labels, strict=True):
             if any(labels[0].get(key, classes) != classes for key, classes in own.items()):
                 raise InputError(f"{name} numbers the classes otherwise than {self._names[0]}: validate each alone")

@@ -1,7 +1,5 @@
 """`compare`, from the settings to a `Comparison`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 

@@ -21,16 +21,13 @@ ROUNDING_NOISE = 5e-5  # two exact engines differ by less, and may do so on ever
 
 def print_comparison(comparison: Comparison) -> None:
     """The conclusions come last, where a terminal leaves them in view."""
-    result = comparison.baseline.result
-    layers = [table for difference in comparison.differences for table in layer_table(difference)]
-    tables = [*layers, *_class_tables(comparison), models_table(comparison), _change_table(comparison)]
-    lines = [line for table in (*tables, detections_table(comparison)) for line in (*table_lines(table), "")]
-    lines += skipped_lines(result)
-    for finding in findings(comparison):
-        # A command or a file name must survive being copied.
-        lines += textwrap.wrap(
-            finding, LINE_WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
-        )
+    tables = [*layer_tables(comparison), *_class_tables(comparison)]
+    tables += [models_table(comparison), _change_table(comparison), detections_table(comparison)]
+    lines = [line for table in tables for line in (*table_lines(table), "")]
+    lines += skipped_lines(comparison.baseline.result)
+    # A command or a file name must survive being copied.
+    wrapper = textwrap.TextWrapper(LINE_WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
+    lines += [line for finding in findings(comparison) for line in wrapper.wrap(finding)]
     print_lines(lines)
 
 
@@ -67,14 +64,9 @@ def models_table(comparison: Comparison) -> SummaryTable:
 
 
 def _change_table(comparison: Comparison) -> SummaryTable:
+    titles = _titles(comparison.baseline.result)
     rows = [
-        [
-            difference.entry.name,
-            _titles(comparison.baseline.result)[name],
-            f"{change.value:+.4f}",
-            f"{change.low:+.4f} to {change.high:+.4f}",
-            _direction(change),
-        ]
+        [difference.entry.name, titles[name], *_interval_cells(change)]
         for difference in comparison.differences
         for name, change in difference.metrics.items()
     ]
@@ -82,6 +74,10 @@ def _change_table(comparison: Comparison) -> SummaryTable:
     title = f"Change from {comparison.baseline.name}, with a paired bootstrap over images"
     note = "P and R trade off: each model's are read where its own F1 peaks"
     return SummaryTable(title, header, rows, note if comparison.baseline.result.located else "")
+
+
+def _interval_cells(change: Interval) -> list[str]:
+    return [f"{change.value:+.4f}", f"{change.low:+.4f} to {change.high:+.4f}", _direction(change)]
 
 
 def _direction(change: Interval) -> str:
@@ -124,8 +120,8 @@ def detections_table(comparison: Comparison) -> SummaryTable:
     return SummaryTable(title, ["Model", "By", *counts.values()], rows, "compare.json lists the images that changed")
 
 
-def layer_table(difference: Difference) -> Iterator[SummaryTable]:
-    if layers := difference.layers:
+def layer_tables(comparison: Comparison) -> Iterator[SummaryTable]:
+    for entry, layers in [(each.entry, each.layers) for each in comparison.differences if each.layers]:
         rows = [
             [
                 each.tensor,
@@ -136,7 +132,7 @@ def layer_table(difference: Difference) -> Iterator[SummaryTable]:
             ]
             for each in layers.tensors
         ]
-        title = f"Tensors of {difference.entry.name} on {layers.images} images; tolerance {layers.tolerance}"
+        title = f"Tensors of {entry.name} on {layers.images} images; tolerance {layers.tolerance}"
         yield SummaryTable(title, ["Tensor", "Cosine", "Euclidean", "SQNR dB", ""], rows)
 
 

@@ -1,7 +1,5 @@
 """The tensors inside an ONNX model under the checkpoint's layer names, and a way to read them."""
 
-from __future__ import annotations
-
 import copy
 import math
 import re
@@ -132,9 +130,8 @@ class Inspected:
             else:
                 model.graph.node.append(helper.make_node("Cast", [tap.tensor], [name], to=TensorProto.FLOAT))
             model.graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, None))
-        return open_runtime(
-            "onnxruntime", model.SerializeToString(), Settings(device="cpu").part(ModelOptions), usable_cores()
-        )
+        on_cpu = Settings(device="cpu").part(ModelOptions)
+        return open_runtime("onnxruntime", model.SerializeToString(), on_cpu, usable_cores())
 
 
 def shared_tensors(original: Inspected, converted: Inspected, layers_only: bool) -> dict[str, tuple[str, str]]:

@@ -29,10 +29,7 @@ from yolo_eval.datasets.source import open_source
 
 
 class Calibration:
-    """The images to calibrate on: up to `settings.count` of `settings.data`, or all if that is 0.
-
-    Labels are not read.
-    """
+    """The images to calibrate on, without labels: up to `settings.count` of `settings.data`, or all if that is 0."""
 
     def __init__(self, settings: Settings, split: str | None = None) -> None:
         try:

@@ -103,11 +103,10 @@ def _check_output(output: Path, exist_ok: bool) -> None:
 
 
 def _fitted(size: tuple[int, int], network: Network) -> tuple[int, int]:
-    height, width = (whole_strides(side, network.stride) for side in size)
+    stride = network.stride
+    height, width = (whole_strides(side, stride) for side in size)
     if (height, width) != size:
-        notice(
-            f"--imgsz {size[0]} {size[1]}: the model needs multiples of {network.stride}, so {height} {width} is used"
-        )
+        notice(f"--imgsz {size[0]} {size[1]}: the model needs multiples of {stride}, so {height} {width} is used")
     return height, width
 
 
