@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from yolo_eval.core.records import Array
-from yolo_eval.ops import arrays
-from yolo_eval.ops.arrays import namespace
+from yolo_eval.ops.arrays import namespace, to_host
 
 _DLPACK_CPU = 1
 _DLPACK_LEAVES_DEVICES = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
@@ -28,9 +27,8 @@ def as_numpy(values: Any) -> NDArray[Any]:
     if isinstance(values, np.ndarray):
         return values
     if is_tensor(values):
-        return (
-            values.numpy(force=True) if values.dtype.itemsize != 2 else arrays.to_host(values)
-        )  # NumPy lacks bfloat16
+        # NumPy lacks bfloat16, which `to_host` widens.
+        return values.numpy(force=True) if values.dtype.itemsize != 2 else to_host(values)
     if not hasattr(values, "__dlpack__"):
         return np.asarray(values)
     on_host = values.__dlpack_device__()[0] == _DLPACK_CPU
@@ -73,9 +71,8 @@ def ratio(numerator: Array, denominator: Array, empty: float = math.nan) -> Arra
     xp = namespace(numerator)
     numerator, denominator = as_float(numerator), as_float(denominator)
     undefined = denominator == 0
-    return xp.where(
-        undefined, float(empty), numerator / xp.astype(xp.where(undefined, 1.0, denominator), numerator.dtype)
-    )
+    divisor = xp.astype(xp.where(undefined, 1.0, denominator), numerator.dtype)
+    return xp.where(undefined, float(empty), numerator / divisor)
 
 
 def mean_where(values: Array, present: Array) -> Array:

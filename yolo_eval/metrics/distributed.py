@@ -9,11 +9,8 @@ Item = TypeVar("Item")
 class Communicator(Protocol):
     """Both methods are collective: every rank calls them, in the same order. Items are picklable."""
 
-    @property
-    def rank(self) -> int: ...
-
-    @property
-    def size(self) -> int: ...
+    rank: int
+    size: int
 
     def all_gather(self, item: Item) -> list[Item]:
         """Every rank's item, by rank."""

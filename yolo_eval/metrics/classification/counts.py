@@ -8,17 +8,10 @@ from numpy.typing import NDArray
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Array
 from yolo_eval.core.result import Confusion
+from yolo_eval.metrics import classes
 from yolo_eval.metrics.array_metric import ArrayMetric
 from yolo_eval.metrics.arrays import as_float, mean_where, ratio
 from yolo_eval.metrics.checks import are_probabilities, check_choice, check_class_count, check_same_shape
-from yolo_eval.metrics.classes import (
-    binary_labels,
-    check_no_nan,
-    class_indices,
-    class_tallies,
-    is_ranking,
-    predicted_classes,
-)
 from yolo_eval.metrics.kernels import pair_counts
 from yolo_eval.metrics.state import Count
 from yolo_eval.ops.arrays import namespace
@@ -48,7 +41,7 @@ class PrecisionRecallF1(ArrayMetric):
 
     def _measure(self, predictions: Array, labels: Array) -> dict[str, Array]:
         predicted, class_count = _first_choices(predictions, labels, self.class_count, self.ranked)
-        return {"tallies": class_tallies(predicted, labels, class_count)}
+        return {"tallies": classes.class_tallies(predicted, labels, class_count)}
 
     def _figures(self, totals: dict[str, Any]) -> dict[str, Array]:
         tallies = totals["tallies"]
@@ -84,12 +77,12 @@ class MultiLabelPrecisionRecallF1(PrecisionRecallF1):
         check_same_shape(predictions, labels)
         if labels.ndim > 2:
             raise InputError(f"labels must be (N, C), or (N,) for one class, not {tuple(labels.shape)}")
-        predicted, present = self._positives(as_float(predictions)), binary_labels(labels)
+        predicted, present = self._positives(as_float(predictions)), classes.binary_labels(labels)
         counts = [xp.count_nonzero(flags, axis=0) for flags in (predicted & present, predicted, present)]
         return {"tallies": xp.reshape(xp.stack(counts), (3, -1))}
 
     def _positives(self, scores: Array) -> Array:
-        check_no_nan(scores)
+        classes.check_no_nan(scores)
         if self.logits is None and 0 < self.threshold < 1 and not are_probabilities(scores):
             raise InputError(
                 f"predictions lie outside 0 to 1, but threshold={self.threshold:g} looks like a probability: "
@@ -118,7 +111,8 @@ class ClassConfusion(ArrayMetric):
 
     def _measure(self, predictions: Array, labels: Array) -> dict[str, Array]:
         predicted, count = _first_choices(predictions, labels, self.class_count, self.ranked)
-        rows, columns = class_indices(predicted, count, "predictions"), class_indices(labels, count, "labels")
+        rows = classes.class_indices(predicted, count, "predictions")
+        columns = classes.class_indices(labels, count, "labels")
         return {"matrix": pair_counts(rows, columns, (count, count))}
 
     def _figures(self, totals: dict[str, Any]) -> dict[str, Array]:
@@ -133,8 +127,8 @@ def _first_choices(
         raise InputError(
             f"labels must be (N,) class indices, not {tuple(labels.shape)}; (N, C) is for MultiLabelPrecisionRecallF1"
         )
-    best = predictions[:, 0] if is_ranking(predictions, ranked, class_count) else predictions
-    return predicted_classes(best, labels, class_count)
+    best = predictions[:, 0] if classes.is_ranking(predictions, ranked, class_count) else predictions
+    return classes.predicted_classes(best, labels, class_count)
 
 
 def _rates(tallies: Array) -> Array:

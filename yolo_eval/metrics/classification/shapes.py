@@ -1,7 +1,5 @@
 """What a run reports of a classifier, whose one shape is the whole image."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

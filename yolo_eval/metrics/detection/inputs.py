@@ -87,10 +87,7 @@ def read_boxes(
     """Tables of detections (boxes, classes, scores) and of labels (boxes, classes), as they were given."""
     found, truth = BatchReader(predictions, "predictions"), BatchReader(labels, "labels")
     detections, targets = (
-        Table(
-            objects.counts,
-            Instances(objects.numbers("boxes", (width,), dtype), objects.classes(class_count)),
-        )
+        Table(objects.counts, Instances(objects.numbers("boxes", (width,), dtype), objects.classes(class_count)))
         for objects in (found, truth)
     )
     detections.columns["scores"] = found.numbers("scores")
@@ -128,10 +125,8 @@ def by_falling_score(detections: Table) -> Table:
 def class_groups(detections: Table, labels: Table) -> tuple[Ints, Ints]:
     """For the rows of both tables, a number that is equal where image and class are."""
     stride = 1 + max(int(table.columns["classes"].max(initial=0)) for table in (detections, labels))
-    return (
-        detections.owners * stride + detections.columns["classes"],
-        labels.owners * stride + labels.columns["classes"],
-    )
+    groups, label_groups = (table.owners * stride + table.columns["classes"] for table in (detections, labels))
+    return groups, label_groups
 
 
 def box_overlaps(detections: Table, labels: Table, least: float = 0) -> Overlaps:

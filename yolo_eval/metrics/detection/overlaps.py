@@ -1,16 +1,11 @@
-"""Exact IoUs for the protocols that, unlike YOLOv5's, add nothing to the denominator."""
+"""The overlaps of rotated boxes. Unlike YOLOv5's IoU, theirs adds nothing to the denominator."""
 
 import numpy as np
 
 from yolo_eval.core.records import Floats
-from yolo_eval.ops.boxes import box_iou, iou_from_areas
+from yolo_eval.ops.boxes import iou_from_areas
 
 _UNIT_CORNERS = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) / 2
-
-
-def upright_iou(first: Floats, second: Floats) -> Floats:
-    """Of (N, 4) corner boxes, pair by pair."""
-    return box_iou(first, second, epsilon=0)
 
 
 def rotated_iou(first: Floats, second: Floats) -> Floats:

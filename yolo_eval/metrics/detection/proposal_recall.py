@@ -10,10 +10,10 @@ from yolo_eval.metrics.arrays import ratio
 from yolo_eval.metrics.base import Metric
 from yolo_eval.metrics.checks import check_counts, check_thresholds
 from yolo_eval.metrics.detection.inputs import BatchReader, Images, by_falling_score, check_label_corners
-from yolo_eval.metrics.detection.overlaps import upright_iou
 from yolo_eval.metrics.detection.yolo_ap import YOLO_IOUS
 from yolo_eval.metrics.state import Count
 from yolo_eval.metrics.table import Table
+from yolo_eval.ops.boxes import box_iou
 from yolo_eval.ops.matching import neighbours
 
 
@@ -56,7 +56,7 @@ class ProposalRecall(Metric):
         boxes, label_boxes = proposals.columns["boxes"], labels.columns["boxes"]
         chunks = [(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))]
         for rows, label_rows in neighbours(boxes, proposals.owners, label_boxes, labels.owners):
-            ious = upright_iou(boxes[rows], label_boxes[label_rows])
+            ious = box_iou(boxes[rows], label_boxes[label_rows], epsilon=0)
             close = (ious >= self.ious.min()) & (ious > 0)
             chunks.append((rows[close], label_rows[close], ious[close]))
         rows, label_rows, ious = map(np.concatenate, zip(*chunks, strict=True))

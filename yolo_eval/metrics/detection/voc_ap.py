@@ -11,10 +11,11 @@ from yolo_eval.core.records import BestLabels, Bools, Floats
 from yolo_eval.metrics.base import Metric
 from yolo_eval.metrics.checks import check_choice, check_thresholds
 from yolo_eval.metrics.detection.inputs import BatchReader, Images, by_falling_score, class_groups, read_boxes
-from yolo_eval.metrics.detection.overlaps import enclosing_boxes, rotated_iou, upright_iou
+from yolo_eval.metrics.detection.overlaps import enclosing_boxes, rotated_iou
 from yolo_eval.metrics.detection.ranking import envelope, rank_by_class
 from yolo_eval.metrics.state import Rows
 from yolo_eval.metrics.table import Table
+from yolo_eval.ops.boxes import box_iou
 from yolo_eval.ops.matching import best_overlaps, match_best_labels, pairs_of, true_positives
 
 _ELEVEN_RECALLS = np.arange(11) * 0.1  # as the usual implementations have them: the fourth is just above 0.3
@@ -67,20 +68,17 @@ class VocAP(Metric):
         found, truth = detections.columns["boxes"] + growth, labels.columns["boxes"] + growth
         groups, label_groups = class_groups(detections, labels)
         return best_overlaps(
-            found, groups, truth, label_groups, lambda rows, others: upright_iou(found[rows], truth[others])
+            found, groups, truth, label_groups, lambda rows, others: box_iou(found[rows], truth[others], epsilon=0)
         )
 
     def _per_class(self, totals: dict[str, Any]) -> dict[str, NDArray[Any]]:
         found, truth = totals["detections"].columns, totals["labels"].columns
         classes, label_counts = np.unique(truth["classes"][~truth["difficult"]], return_counts=True)
         ap = np.zeros((len(classes), len(self.ious)))
-        for row, ranked in enumerate(
-            rank_by_class(np.argsort(-found["scores"], kind="stable"), found["classes"], classes)
-        ):
-            for column, (hits, ignored) in enumerate(
-                zip(found["hits"][ranked].T, found["ignored"][ranked].T, strict=True)
-            ):
-                ap[row, column] = self._average_precision(hits[~ignored], label_counts[row])
+        by_score = np.argsort(-found["scores"], kind="stable")
+        for row, ranked in enumerate(rank_by_class(by_score, found["classes"], classes)):
+            by_iou = zip(found["hits"][ranked].T, found["ignored"][ranked].T, strict=True)
+            ap[row] = [self._average_precision(hits[~ignored], label_counts[row]) for hits, ignored in by_iou]
         return {"classes": classes, "labels": label_counts, "ap": ap}
 
     def _average_precision(self, hits: Bools, label_count: int) -> float:
@@ -111,10 +109,7 @@ class RotatedAP(VocAP):
         if (widest := np.abs(np.append(found[:, 4], truth[:, 4])).max(initial=0)) > _FULL_TURN:
             raise InputError(f"rotated boxes take angles in radians, but one is {widest:g}: convert degrees first")
         groups, label_groups = class_groups(detections, labels)
+        around, around_labels = enclosing_boxes(found), enclosing_boxes(truth)
         return best_overlaps(
-            enclosing_boxes(found),
-            groups,
-            enclosing_boxes(truth),
-            label_groups,
-            lambda rows, others: rotated_iou(found[rows], truth[others]),
+            around, groups, around_labels, label_groups, lambda rows, others: rotated_iou(found[rows], truth[others])
         )

@@ -22,9 +22,8 @@ class PredictedMasks:
         windows = _logit_windows(boxes, canvas, self._grid)
         self._logits = Patches(windows, self._grid, np.float32)
         # Each column is a separate product, too small for BLAS to start threads that would compete with ours.
-        for patch, weights, (left, top, right, bottom) in zip(
-            self._logits, coefficients, windows.tolist(), strict=True
-        ):
+        for patch, weights, window in zip(self._logits, coefficients, windows.tolist(), strict=True):
+            left, top, right, bottom = window
             np.matmul(prototypes[left:right, top:bottom], weights, out=patch)
         self._positive = self._logits.positive()
         self._on_canvas: Runs | None = None  # `cached_property` would hold one lock for all threads before Python 3.12

@@ -6,7 +6,7 @@ that cell disagree.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,16 +17,6 @@ from yolo_eval.ops.masks.runs import COLUMN_STEP, Runs, Size, pixel_keys, split_
 from yolo_eval.ops.matching import joined_ranges
 
 _LEFT, _RIGHT = 1, 2  # which of a row's two pixels in a cell are set; their sum is the row's state
-
-
-class Rounding(Protocol):
-    """The arithmetic that decides whether a blend of set and clear pixels is set."""
-
-    def weights(self, fractions: Floats) -> NDArray: ...
-
-    def row_values(self, weight_sums: NDArray) -> NDArray: ...
-
-    def is_set(self, weighted_upper: NDArray, weighted_lower: NDArray) -> Bools: ...
 
 
 class AboveHalf:
@@ -56,6 +46,9 @@ class OpenCvBytes:
 
     def is_set(self, weighted_upper: NDArray, weighted_lower: NDArray) -> Bools:
         return (weighted_upper >> 16) + (weighted_lower >> 16) >= self.least_quarters
+
+
+Rounding = AboveHalf | OpenCvBytes  # the arithmetic that decides whether a blend of set and clear pixels is set
 
 
 def resized(masks: Runs, size: Size, rounding: Rounding) -> Runs:

@@ -123,9 +123,8 @@ def _characters(numbers: Ints, marks: Ints) -> tuple[bytes, list[int]]:
 
 def _run_lengths(text: str | bytes) -> Ints:
     """Read the run lengths out of a compressed `counts`."""
-    codes = (
-        np.frombuffer(text.encode() if isinstance(text, str) else text, np.uint8).astype(np.int64) - _FIRST_CHARACTER
-    )
+    raw = text.encode() if isinstance(text, str) else text
+    codes = np.frombuffer(raw, np.uint8).astype(np.int64) - _FIRST_CHARACTER
     ends = np.flatnonzero(codes & 32 == 0)
     groups = np.diff(ends, prepend=-1)
     is_whole = len(ends) and ends[-1] == len(codes) - 1

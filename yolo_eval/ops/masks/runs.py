@@ -102,9 +102,8 @@ class Runs:
     def part(self, first: int, stop: int) -> Runs:
         """Return the masks with indices from `first` up to, but not including, `stop`."""
         own = slice(*np.searchsorted(self.owners, [first, stop]))
-        return Runs(
-            stop - first, self.size, self.owners[own] - first, self.columns[own], self.tops[own], self.bottoms[own]
-        )
+        owners = self.owners[own] - first
+        return Runs(stop - first, self.size, owners, self.columns[own], self.tops[own], self.bottoms[own])
 
     def cut(self, windows: Ints) -> Runs:
         """Clear everything outside each mask's own window."""

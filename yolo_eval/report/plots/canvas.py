@@ -11,7 +11,7 @@ from yolo_eval.core.records import Floats, Pixels
 from yolo_eval.report.plots.lettering import lettering
 
 Colour = tuple[int, int, int]  # blue, green, red
-SUBPIXEL_BITS = 4
+_SUBPIXEL_BITS = 4
 JPEG_QUALITY = 88
 
 
@@ -32,8 +32,8 @@ def class_colour(index: int) -> Colour:
     return PALETTE[index % len(PALETTE)]
 
 
-def subpixels(points: Any) -> Any:
-    return np.rint(np.asarray(points) * (1 << SUBPIXEL_BITS)).astype(np.int32)
+def _subpixels(points: Any) -> Any:
+    return np.rint(np.asarray(points) * (1 << _SUBPIXEL_BITS)).astype(np.int32)
 
 
 class Canvas:
@@ -56,13 +56,17 @@ class Canvas:
 
     def line(self, points: Floats, paint: Colour, width: int) -> None:
         """A smooth line through (N, 2) points, less those that move it by under a quarter of a pixel."""
-        corners = cv2.approxPolyDP(subpixels(points), (1 << SUBPIXEL_BITS) / 4, closed=False)
-        cv2.polylines(self.pixels, [corners], False, paint, width, cv2.LINE_AA, SUBPIXEL_BITS)
+        corners = cv2.approxPolyDP(_subpixels(points), (1 << _SUBPIXEL_BITS) / 4, closed=False)
+        cv2.polylines(self.pixels, [corners], False, paint, width, cv2.LINE_AA, _SUBPIXEL_BITS)
+
+    def area(self, rings: list[Floats], paint: Colour) -> None:
+        if rings:
+            cv2.fillPoly(self.pixels, list(map(_subpixels, rings)), paint, cv2.LINE_AA, _SUBPIXEL_BITS)
 
     def dot(self, centre: Floats, radius: int, paint: Colour) -> None:
         for size, shade in ((radius + 3, WHITE), (radius, paint)):
-            x, y, reach = subpixels([*centre, size]).tolist()
-            cv2.circle(self.pixels, (x, y), reach, shade, cv2.FILLED, cv2.LINE_AA, SUBPIXEL_BITS)
+            x, y, reach = _subpixels([*centre, size]).tolist()
+            cv2.circle(self.pixels, (x, y), reach, shade, cv2.FILLED, cv2.LINE_AA, _SUBPIXEL_BITS)
 
     def text(
         self,

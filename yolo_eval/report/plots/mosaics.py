@@ -9,21 +9,11 @@ from typing import cast
 import cv2
 import numpy as np
 
-from yolo_eval.core.records import Floats, ImageRecord, Pixels, Placement, Preview
+from yolo_eval.core.records import ImageRecord, Pixels, Placement, Preview
 from yolo_eval.core.result import Result
 from yolo_eval.ops.boxes import image_to_canvas
 from yolo_eval.report.outlines import detection_outline, label_outline
-from yolo_eval.report.plots.canvas import (
-    INK,
-    MUTED,
-    SUBPIXEL_BITS,
-    WHITE,
-    Canvas,
-    Colour,
-    class_colour,
-    colour,
-    subpixels,
-)
+from yolo_eval.report.plots.canvas import INK, MUTED, WHITE, Canvas, Colour, class_colour, colour
 from yolo_eval.report.plots.lettering import legible_names, lettering, line_height
 
 PREVIEW_BATCHES = 3
@@ -92,23 +82,18 @@ def _draw_objects(tile: Canvas, record: ImageRecord, placement: Placement, names
     best_last = range(count - 1, -1, -1)
 
     if record.detections.masks is not None:
-        painted = tile.pixels.copy()
+        painted = Canvas(tile.pixels.copy())
+        gain, pad = (placement.gain_x, placement.gain_y), (placement.pad_x - 0.5, placement.pad_y - 0.5)
         for index in best_last:
             rings = (detection_outline if predicted else label_outline)(record, index)
-            _fill_rings(painted, rings, placement, class_colour(classes[index]))
-        cv2.addWeighted(painted, _MASK_OPACITY, tile.pixels, 1 - _MASK_OPACITY, 0, dst=tile.pixels)
+            painted.area([ring * gain + pad for ring in rings], class_colour(classes[index]))
+        cv2.addWeighted(painted.pixels, _MASK_OPACITY, tile.pixels, 1 - _MASK_OPACITY, 0, dst=tile.pixels)
     for index in best_last:
         left, top, right, bottom = boxes[index]
         tile.frame(left, top, right, bottom, class_colour(classes[index]), 2)
     for index in best_last[-_MOST_CAPTIONS:]:
         words = [names[classes[index]]] + ([] if scores is None else [f"{scores[index]:.2f}"])
         _caption(tile, boxes[index][0], boxes[index][1] - line_height(_FONT), words, class_colour(classes[index]))
-
-
-def _fill_rings(pixels: Pixels, rings: list[Floats], placement: Placement, paint: Colour) -> None:
-    gain, pad = (placement.gain_x, placement.gain_y), (placement.pad_x - 0.5, placement.pad_y - 0.5)
-    if rings:
-        cv2.fillPoly(pixels, [subpixels(ring * gain + pad) for ring in rings], paint, cv2.LINE_AA, SUBPIXEL_BITS)
 
 
 @lru_cache(512)
