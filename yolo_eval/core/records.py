@@ -89,6 +89,8 @@ class Instances:
 
 
 def _rows_of(column: Any, rows: Any) -> Any:
+    if isinstance(column, np.ndarray) and isinstance(rows, np.ndarray) and rows.dtype.kind == "i":
+        return column.take(rows, axis=0)  # several times as fast as indexing, for a table
     if isinstance(rows, slice) or not isinstance(column, list | tuple):
         return column[rows]
     return [column[row] for row in np.arange(len(column))[rows].tolist()]

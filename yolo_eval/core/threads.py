@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from yolo_eval.core.cgroups import cpu_quota
 
@@ -46,3 +46,21 @@ def ordered_map(
         raise
     finally:
         pool.shutdown(wait=not interrupted, cancel_futures=True)
+
+
+class Worker:
+    """A thread that makes calls in the order in which it is given them. An error in one is raised at a later call."""
+
+    def __init__(self, most_waiting: int = 8) -> None:
+        self._pool = ThreadPoolExecutor(1, thread_name_prefix="yolo_eval")
+        self._pending: deque[Future[Any]] = deque()
+        self._most_waiting = most_waiting
+
+    def submit(self, function: Callable[..., Outcome], *arguments: Any) -> Future[Outcome]:
+        self.wait(self._most_waiting)
+        self._pending.append(future := self._pool.submit(copy_context().run, function, *arguments))
+        return future
+
+    def wait(self, most_waiting: int = 0) -> None:
+        while len(self._pending) > most_waiting:
+            self._pending.popleft().result()

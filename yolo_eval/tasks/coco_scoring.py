@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from yolo_eval.core.records import Floats, ImageRecord, Instances
 from yolo_eval.core.result import CocoScores
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.coco.truth import CocoTruth
-from yolo_eval.metrics.detection.coco_ap import PERSON_SIGMAS, CocoAP
+from yolo_eval.metrics.detection.coco_ap import PERSON_SIGMAS, CocoAP, CocoEvaluation
 from yolo_eval.metrics.detection.coco_inputs import coco_boxes
-from yolo_eval.metrics.distributed import SingleProcess
 
 
 class CocoScorer:
@@ -30,35 +31,26 @@ class CocoScorer:
         self._places = {
             key: at for at, key in enumerate(sorted(ids, key=lambda key: (isinstance(ids[key], str), ids[key])))
         }
-        self._metrics = [
-            CocoAP(
-                iou_type,
-                box_format="xywh",
-                max_det=None if iou_type == "keypoints" else settings.coco_max_det,
-                engine=settings.coco_engine,
-                sigmas=sigmas,
-                communicator=SingleProcess(),  # the ranks' records have been gathered already
-            )
-            for iou_type in iou_types
-        ]
+        classes = np.unique(np.concatenate([labels.classes for labels in truth.instances.values()])).astype(np.int64)
+        self._evaluations: list[tuple[CocoAP, CocoEvaluation]] = []
+        for iou_type in iou_types:
+            max_det = None if iou_type == "keypoints" else settings.coco_max_det
+            metric = CocoAP(iou_type, box_format="xywh", max_det=max_det, engine=settings.coco_engine, sigmas=sigmas)
+            states_areas = iou_type == "bbox" and any(each.areas is not None for each in (saved or {}).values())
+            self._evaluations.append((metric, CocoEvaluation(metric, classes, len(ids), states_areas)))
 
     def add(self, records: Sequence[ImageRecord]) -> None:
-        if not records:
-            return
         samples = [record.sample for record in records]
         predictions = [
             self._saved[each.sample.key] if self._saved else _as_in_json(each.detections) for each in records
         ]
         labels = [self.truth.instances[sample.key] for sample in samples]
-        places = [self._places[sample.key] for sample in samples]
-        for metric in self._metrics:
-            metric.add(predictions, labels, indices=places, sizes=[(each.height, each.width) for each in samples])
+        ids = np.array([self._places[sample.key] for sample in samples]) + 1
+        for metric, evaluation in self._evaluations:
+            evaluation.add(metric.read(ids, predictions, labels, [(each.height, each.width) for each in samples]))
 
-    def scores(self, last_records: Sequence[ImageRecord], class_count: int) -> dict[str, CocoScores]:
-        self.add(last_records)
-        for metric in self._metrics:
-            metric.class_count = class_count
-        return {metric.iou_type: metric.scores() for metric in self._metrics}
+    def scores(self, class_count: int) -> dict[str, CocoScores]:
+        return {metric.iou_type: evaluation.scores(class_count) for metric, evaluation in self._evaluations}
 
 
 def _as_in_json(detections: Instances) -> Instances:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from yolo_eval.core.console import warn
 from yolo_eval.core.records import Floats, ImageRecord, Ints, Overlaps
 from yolo_eval.core.result import Confusion, Result
 from yolo_eval.core.settings import Settings
-from yolo_eval.core.threads import ordered_map
+from yolo_eval.core.threads import Worker
 from yolo_eval.metrics.detection.counts import confused_classes, count_outcomes
 from yolo_eval.metrics.detection.cut_curves import LOWEST_CUT, cut_finding, cut_of_listings, limit_finding
 from yolo_eval.metrics.detection.protocols import PROTOCOLS
@@ -26,6 +25,7 @@ from yolo_eval.tasks.dense_scenes import warn_of_cap
 SINGLE_CLASS_NAME = "item"
 COUNTS_IOU = 0.5
 MATRIX_POINT = (0.25, 0.45)  # YOLOv5's confidence and IoU
+_DETECTIONS_SIDE_BY_SIDE = 1 << 22  # above this, the protocols finish in turn, since each then needs much memory
 _IMAGES_AT_ONCE = 128  # enough to pay for NumPy's calls, and few enough to stay in the cache
 
 
@@ -60,6 +60,7 @@ class ObjectScorer(Scorer):
     ) -> None:
         self._task, self._shapes, self._settings, self._coco, self._cut = task, shapes, settings, coco, cut
         self._protocol, self._ious = PROTOCOLS[settings.protocol], _thresholds(settings)
+        self._table_worker, self._coco_worker = Worker(), Worker()
         self._waiting: list[ImageRecord] = []
         self._image_count = self._detection_count = 0
         self._matches: dict[str, list[Ints]] = {shape.name: [] for shape in shapes}
@@ -72,23 +73,33 @@ class ObjectScorer(Scorer):
         self._waiting += records
         self._image_count += len(records)
         if len(self._waiting) >= _IMAGES_AT_ONCE:
-            self._match_waiting()
+            self._start_waiting()
 
-    def _match_waiting(self) -> None:
+    def _start_waiting(self) -> None:
+        """Each protocol has a thread, and both spend most of their time outside the interpreter lock."""
         records, self._waiting = self._waiting, []
-        if self._coco:
-            self._coco.add(records)
-        for part, detections, labels in _in_parts(records):
-            for shape in self._shapes:
-                overlaps = _overlaps(shape, part, detections, labels, self._ious.min())
-                found_by = self._protocol.match(overlaps, len(labels.objects), self._ious)
-                self._matches[shape.name].append(np.where(found_by < 0, -1, found_by + self._detection_count))
-            if self._matrix_point:
-                self._confused.append(confused_classes(detections, labels, *self._matrix_point))
-            self._detection_count += len(detections.objects)
+        for part in _in_parts(records):
+            self._table_worker.submit(self._match, part)
+            if self._coco:
+                self._coco_worker.submit(self._coco.add, part)
+
+    def _match(self, records: Sequence[ImageRecord]) -> None:
+        detections, labels = _tables(records)
+        for shape in self._shapes:
+            overlaps = _overlaps(shape, records, detections, labels, self._ious.min())
+            found_by = self._protocol.match(overlaps, len(labels.objects), self._ious)
+            self._matches[shape.name].append(
+                np.where(found_by < 0, -1, found_by + self._detection_count).astype(np.int32)
+            )
+        if self._matrix_point:
+            self._confused.append(confused_classes(detections, labels, *self._matrix_point))
+        self._detection_count += len(detections.objects)
 
     def result(self, records: Sequence[ImageRecord], names: Sequence[str]) -> Result:
         settings, names, cut = self._settings, scored_names(names, self._settings), self._cut
+        self._waiting += records[self._image_count :]
+        self._start_waiting()
+        coco_scores = self._coco and self._coco_worker.submit(self._coco.scores, len(names))
         if not any(len(record.labels) for record in records):
             warn("the scored images have no labels, so every score is zero", code="no-labels")
         warn_of_cap(records, settings.max_det)
@@ -97,19 +108,14 @@ class ObjectScorer(Scorer):
         finding = None if cut is None else cut_finding(cut, settings.credit_cut_curves)
         if cut is None and settings.conf_thres < LOWEST_CUT:
             finding = limit_finding(records, settings.max_det)
-        coco, rest = self._coco, [*self._waiting, *records[self._image_count :]]
-        self._coco, self._waiting = None, rest
-
-        def score_table() -> dict[str, ScoredObjects]:
-            self._match_waiting()
-            return self._score_shapes(records, len(names), cut is not None and not settings.credit_cut_curves)
-
-        # The COCO engine releases the interpreter lock, so the two run side by side.
-        jobs: list[Callable[[], Any]] = [lambda: coco.scores(rest, len(names)) if coco else {}, score_table]
-        coco_scores, shapes = ordered_map(lambda job: job(), jobs, len(jobs))
+        self._table_worker.wait()
+        if self._detection_count > _DETECTIONS_SIDE_BY_SIDE:
+            self._coco_worker.wait()
+        shapes = self._score_shapes(records, len(names), cut is not None and not settings.credit_cut_curves)
+        self._coco_worker.wait()
         counts = shapes[self._shapes[0].name].counts
         point = self._matrix_point or (counts.conf, counts.iou)
-        confused = self._confused or [confused_classes(found, true, *point) for _, found, true in _in_parts(records)]
+        confused = self._confused or [confused_classes(*_tables(part), *point) for part in _in_parts(records)]
         return Result(
             self._task,
             settings,
@@ -117,8 +123,8 @@ class ObjectScorer(Scorer):
             shapes,
             Confusion.of_pairs(np.hstack(confused), len(names), *point),
             records,
-            coco=coco_scores,
-            coco_ids=coco.truth.ids if coco else None,
+            coco=coco_scores.result() if coco_scores else {},
+            coco_ids=self._coco.truth.ids if self._coco else None,
             findings=[finding] if finding else [],
         )
 
@@ -148,15 +154,16 @@ class ObjectScorer(Scorer):
         return scored
 
 
-def _in_parts(records: Sequence[ImageRecord]) -> Iterator[tuple[Sequence[ImageRecord], Table, Table]]:
-    """Some records at a time, with their detections and their labels."""
-    for start in range(0, len(records), 2 * _IMAGES_AT_ONCE):
-        part = records[start : start + 2 * _IMAGES_AT_ONCE]
-        yield (
-            part,
-            Table.of([each.detections.replace(masks=None) for each in part]),
-            Table.of([each.labels.replace(masks=None) for each in part]),
-        )
+def _in_parts(records: Sequence[ImageRecord]) -> Iterator[Sequence[ImageRecord]]:
+    return (records[start : start + 2 * _IMAGES_AT_ONCE] for start in range(0, len(records), 2 * _IMAGES_AT_ONCE))
+
+
+def _tables(records: Sequence[ImageRecord]) -> tuple[Table, Table]:
+    """The detections and the labels, in every column but the masks, which only some records keep."""
+    names = (records[0].detections.columns.keys() - {"masks"}, records[0].labels.columns.keys() - {"masks"})
+    return Table.of([each.detections for each in records], *names[0]), Table.of(
+        [each.labels for each in records], *names[1]
+    )
 
 
 def _overlaps(

@@ -11,7 +11,7 @@ from yolo_eval.core.records import Bools, Floats, Ints
 from yolo_eval.core.result import CocoScores
 from yolo_eval.metrics.base import Metric
 from yolo_eval.metrics.checks import check_choice, check_class_count
-from yolo_eval.metrics.detection.coco_engines import ENGINES, CocoJob
+from yolo_eval.metrics.detection.coco_engines import CocoBatch, open_engine
 from yolo_eval.metrics.detection.coco_inputs import CocoReader, image_sizes
 from yolo_eval.metrics.detection.inputs import BatchReader, Images, class_groups
 from yolo_eval.metrics.state import Rows, Values
@@ -23,6 +23,7 @@ PERSON_SIGMAS = np.array([26, 25, 25, 35, 35, 79, 79, 72, 72, 62, 62, 107, 107, 
 USUAL_MAX_DET = 100
 DETECTIONS_PER_LABEL = 3  # with fewer than this, false alarms push true detections past a cap
 _LIKELY_HIT = 0.05  # the confidence below which a detection past the cap is nearly always a false alarm
+_IOU_COUNT = 10
 _IOU_ROWS = {"0.50:0.95": slice(None), "0.50": slice(0, 1), "0.75": slice(5, 6)}
 
 
@@ -57,7 +58,7 @@ class CocoAP(Metric):
         super().__init__(**options)
         self.iou_type = check_choice("iou_type", iou_type, ("bbox", "segm", "keypoints"))
         self.box_format = check_choice("box_format", box_format, ("xyxy", "xywh"))
-        self.engine = check_choice("engine", engine, tuple(ENGINES))
+        self.engine = check_choice("engine", engine, ("hotcoco", "pycocotools"))
         self.class_count = check_class_count(class_count)
         self.sigmas = np.asarray(sigmas, np.float64)
         self.max_det = (20 if iou_type == "keypoints" else USUAL_MAX_DET) if max_det is None else max_det
@@ -79,33 +80,69 @@ class CocoAP(Metric):
 
     def _scores(self, totals: dict[str, Any]) -> CocoScores:
         if "scores" not in totals:
-            totals["scores"] = self._evaluate(totals["detections"], totals["labels"], totals["sizes"])
+            detections, labels, sizes = totals["detections"], totals["labels"], totals["sizes"]
+            states_areas = not np.isnan(detections.columns.get("areas", np.nan)).all()
+            evaluation = CocoEvaluation(self, np.unique(labels.objects.classes), len(labels), states_areas)
+            evaluation.add(CocoBatch(np.arange(len(labels)) + 1, detections, labels, sizes))
+            seen = max(int(table.objects.classes.max(initial=0)) for table in (detections, labels))
+            totals["scores"] = evaluation.scores(self.class_count or seen + 1)
         return totals["scores"]
 
-    def _evaluate(self, detections: Table, labels: Table, sizes: Ints) -> CocoScores:
-        self._warn_of_cap(detections, labels)
-        object_sizes, figures = self._layout()
-        limits = sorted({figure.limit for figure in figures})
-        present = [np.flatnonzero(np.bincount(table.columns["classes"])) for table in (detections, labels)]
-        classes = np.union1d(*present) if any(map(len, present)) else np.zeros(1, np.int64)
-        job = CocoJob(self.iou_type, detections, labels, sizes, classes, limits, self.sigmas)
-        precision, recall = ENGINES[self.engine](job)
+    def read(self, ids: Ints, predictions: Images, labels: Images, sizes: Any) -> CocoBatch:
+        """A batch, checked and in the form that a `CocoEvaluation` takes."""
+        return CocoBatch(ids, **self._measure(predictions, labels, sizes))
 
-        values: dict[str, float | None] = {}
-        for name, limit, iou, size in figures:
-            table = precision if name.startswith("ap") else recall
-            cells = table[_IOU_ROWS[iou], ..., object_sizes.index(size), limits.index(limit)]
+
+class CocoEvaluation:
+    """One pass of `metric` over `image_count` images, whose labels have `classes`. Batches may come in any order."""
+
+    def __init__(self, metric: CocoAP, classes: Ints, image_count: int, states_areas: bool) -> None:
+        self.iou_type, self.max_det = metric.iou_type, metric.max_det
+        self._sizes, self._figures = self._layout()
+        self._limits = sorted({figure.limit for figure in self._figures})
+        self._engine = open_engine(metric.engine, states_areas)(
+            self.iou_type, classes, self._limits, metric.sigmas, image_count
+        )
+        self._most_labels_capped = 0
+
+    def add(self, batch: CocoBatch) -> None:
+        self._most_labels_capped = max(self._most_labels_capped, self._labels_capped(batch.detections, batch.labels))
+        self._engine.add(batch)
+
+    def scores(self, class_count: int) -> CocoScores:
+        if most := self._most_labels_capped:
+            advice = (
+                ""
+                if self.iou_type == "keypoints"
+                else f": raise --coco-max-det (`max_det`) to {DETECTIONS_PER_LABEL * most}"
+            )
+            warn(
+                f"an image has {most} labels of one class, but the COCO figures count only {self.max_det} of its "
+                f"detections, which caps their recall{advice}",
+                code="capped-detections",
+            )
+        classes = self._engine.classes
+        by_class = np.full((2, _IOU_COUNT, len(classes), len(self._sizes), len(self._limits)), -1.0)
+        for group, values in self._engine.finish():
+            by_class[:, :, np.searchsorted(classes, group)] = values
+        figures: dict[str, float | None] = {}
+        for name, limit, iou, size in self._figures:
+            table = by_class[0 if name.startswith("ap") else 1]
+            cells = table[_IOU_ROWS[iou], :, self._sizes.index(size), self._limits.index(limit)]
             cells = cells[cells > -1]
-            values[name] = float(cells.mean()) if cells.size else None
-        class_ap = np.full((len(object_sizes), self.class_count or classes[-1] + 1), np.nan)
-        means = precision[..., -1].mean(axis=(0, 1)).T
-        class_ap[:, classes] = np.where(means < 0, np.nan, means)
-        by_size = dict(zip(object_sizes, class_ap, strict=True))
-        by_size.setdefault("small", np.full(class_ap.shape[1], np.nan))
-        return CocoScores(values, by_size, "\n".join(_summary_line(figure, values[figure.name]) for figure in figures))
+            figures[name] = float(cells.mean()) if cells.size else None
+        class_ap = {size: np.full(class_count, np.nan) for size in (*self._sizes, "small")}
+        for size, means in zip(self._sizes, by_class[0, ..., -1].mean(axis=0).T, strict=True):
+            class_ap[size][classes] = np.where(means < 0, np.nan, means)
+        return CocoScores(
+            figures, class_ap, "\n".join(_summary_line(each, figures[each.name]) for each in self._figures)
+        )
 
-    def _warn_of_cap(self, detections: Table, labels: Table) -> None:
-        """COCO's own images often have over 100 detections of a class, but too few labels for that to matter."""
+    def _labels_capped(self, detections: Table, labels: Table) -> int:
+        """The most labels of a class in an image where the cap costs recall, or 0.
+
+        COCO's own images often have over 100 detections of a class, but too few labels for that to matter.
+        """
         harmless = self.max_det if self.iou_type == "keypoints" else self.max_det // DETECTIONS_PER_LABEL
         images = np.flatnonzero((detections.counts > self.max_det) & (labels.counts > harmless))
         groups, label_groups = class_groups(found := detections[images], labels[images])
@@ -117,17 +154,7 @@ class CocoAP(Metric):
 
         loses_likely_hits = over_the_cap(groups[found.columns["scores"] >= _LIKELY_HIT])
         most = labelled[loses_likely_hits | (over_the_cap(groups) & (labelled > self.max_det))].max(initial=0)
-        if most > harmless:
-            advice = (
-                ""
-                if self.iou_type == "keypoints"
-                else f": raise --coco-max-det (`max_det`) to {DETECTIONS_PER_LABEL * most}"
-            )
-            warn(
-                f"an image has {most} labels of one class, but the COCO figures count only {self.max_det} of its "
-                f"detections, which caps their recall{advice}",
-                code="capped-detections",
-            )
+        return int(most) if most > harmless else 0
 
     def _layout(self) -> tuple[list[str], list[_Figure]]:
         """The object sizes and the figures, both in COCOeval's order."""

@@ -8,10 +8,12 @@ from yolo_eval.core.records import Bools, Floats, Ints
 from yolo_eval.core.result import ClassAP
 from yolo_eval.core.threads import ordered_map, usable_cores
 from yolo_eval.metrics.detection.protocols.base import Curves, Protocol
+from yolo_eval.ops.matching import joined_ranges
 
 _CURVE_POINTS = np.linspace(0, 1, 1000)
 _SMOOTHING = 101  # points in the moving mean of F1
 _CELLS_AT_ONCE = 1 << 21  # of a thread's (resamples, detections) arrays
+_RANKED_AT_ONCE = 1 << 19
 _MAX_THREADS = 8
 
 
@@ -152,11 +154,17 @@ def _smoothed_peak(curve: Floats) -> int:
 def rank_by_class(ranking: Ints, classes: Ints, wanted: Ints) -> list[Ints]:
     """Split a ranking of all detections into one for each wanted class."""
     narrow = np.min_scalar_type(int(classes.max(initial=0)))  # NumPy sorts small integers in linear time
-    ranked_classes = classes.astype(narrow)[ranking]
-    grouped = ranking[np.argsort(ranked_classes, kind="stable")]
-    counts = np.bincount(ranked_classes, minlength=int(wanted.max(initial=0)) + 1)
-    ends = np.cumsum(counts)
-    return [grouped[ends[index] - counts[index] : ends[index]] for index in wanted]
+    classes = classes.astype(narrow, copy=False)
+    class_count = int(max(wanted.max(initial=0), classes.max(initial=0))) + 1
+    parts = np.array_split(ranking, len(ranking) // _RANKED_AT_ONCE + 1)  # which keeps the temporaries small
+    part_counts = [np.bincount(classes[part], minlength=class_count) for part in parts]
+    counts = np.sum(part_counts, axis=0)
+    starts = np.cumsum(counts) - counts
+    grouped, filled = np.empty(len(ranking), np.int32), starts.copy()
+    for part, own_counts in zip(parts, part_counts, strict=True):
+        grouped[joined_ranges(filled, own_counts)] = part[np.argsort(classes[part], kind="stable")]
+        filled += own_counts
+    return [grouped[starts[index] : filled[index]] for index in wanted]
 
 
 def envelope(precision: Floats) -> Floats:
