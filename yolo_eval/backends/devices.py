@@ -1,8 +1,10 @@
 """What `--device` means, and how the CPU's cores are divided into streams."""
 
 import ctypes
+import importlib.util
 import re
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from yolo_eval.backends.protocol import Streams
@@ -12,6 +14,7 @@ from yolo_eval.core.threads import usable_cores
 # More streams than these only queue for the interpreter lock, which torch takes between any two layers.
 MAX_STREAMS = 8
 MAX_TORCH_STREAMS = 4
+GPU_FOLLOWERS = 2  # while a GPU runs one batch, one thread does the NMS of the last, and one makes records and masks
 
 
 def parse_devices(text: str) -> list[str]:
@@ -27,22 +30,41 @@ def parse_devices(text: str) -> list[str]:
     return devices
 
 
-def gpu_count() -> int:
-    """Count the GPUs that torch can use. Without a driver there are none, and the slow import of torch is skipped."""
+def gpu_count(starting: int | None = None) -> int:
+    """Count the GPUs that torch can use. Without a driver there are none, and the slow import of torch is skipped.
+
+    While torch is imported, the driver starts on the GPU `starting`.
+    """
+    driver = None
     try:
         if not Path("/dev/kfd").exists():  # this file is the driver of AMD's GPUs
-            ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+            driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
         return 0
-    import torch
+    with ThreadPoolExecutor(1) as pool:
+        if driver and starting is not None and "torch" not in sys.modules and _torch_has_cuda():
+            pool.submit(_start_driver, driver, starting)
+        import torch
 
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
+def _torch_has_cuda() -> bool:
+    spec = importlib.util.find_spec("torch")
+    return bool(spec and spec.origin and any(Path(spec.origin).parent.glob("lib/*torch_cuda*")))
+
+
+def _start_driver(driver: ctypes.CDLL, index: int) -> None:
+    """Create the GPU's primary context, which torch then finds ready. After an error here, torch reports its own."""
+    device, context = ctypes.c_int(), ctypes.c_void_p()
+    if driver.cuInit(0) == 0 and driver.cuDeviceGet(ctypes.byref(device), index) == 0:
+        driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), device)
+
+
 def torch_device(text: str) -> str:
     """Return the first device that `text` names, if it exists. The default is the first GPU, or else the CPU."""
-    device = parse_devices(text)[0] or ("cuda:0" if gpu_count() else "cpu")
-    if device.startswith("cuda") and int(device.removeprefix("cuda:")) >= (found := gpu_count()):
+    device = parse_devices(text)[0] or ("cuda:0" if gpu_count(starting=0) else "cpu")
+    if device.startswith("cuda") and (index := int(device.removeprefix("cuda:"))) >= (found := gpu_count(index)):
         raise InputError(f"--device {text}: torch finds {found} GPU(s) here; --device cpu needs none")
     if device == "mps":
         import torch

@@ -79,7 +79,7 @@ class LiveModel(TorchBackend):
         self._options = {"augment": True} if augment else {}
         self._modes = [(part, part.training) for part in module.modules()]
         if any(weight.is_floating_point() and weight.dtype != self.dtype for weight in module.parameters()):
-            module = _private_copy(module).to(self.dtype)
+            module = _private_copy(module, self.dtype)
         self._module = module.eval()
         self._rows: LiveRows | None = None
 
@@ -170,8 +170,11 @@ def _named_outputs(output: Any, likeliest: Kind) -> _Outputs:
     return _Outputs("detect", second, first)
 
 
-def _private_copy(module: torch.nn.Module) -> torch.nn.Module:
-    """Make a deep copy. Activations that a training step left on the module cannot be copied, so they are shared."""
+def _private_copy(module: torch.nn.Module, dtype: torch.dtype) -> torch.nn.Module:
+    """Make a deep copy in `dtype`. Activations that a training step left cannot be copied, and are shared."""
     attributes = (value for part in module.modules() for value in vars(part).values())
-    leftovers = {id(value): value for value in attributes if isinstance(value, torch.Tensor) and not value.is_leaf}
-    return copy.deepcopy(module, leftovers)
+    ready = {id(value): value for value in attributes if isinstance(value, torch.Tensor) and not value.is_leaf}
+    for weight in module.parameters():  # converting them at once saves a copy in their own dtype
+        if type(weight) is torch.nn.Parameter and weight.is_floating_point():
+            ready[id(weight)] = torch.nn.Parameter(weight.detach().to(dtype, copy=True), requires_grad=False)
+    return copy.deepcopy(module, ready).to(dtype)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from yolo_eval.backends.augment import Augmented
 from yolo_eval.backends.checkpoints.on_runtime import CheckpointOnRuntime
-from yolo_eval.backends.devices import MAX_STREAMS, MAX_TORCH_STREAMS, plan_streams, torch_device
+from yolo_eval.backends.devices import GPU_FOLLOWERS, MAX_STREAMS, MAX_TORCH_STREAMS, plan_streams, torch_device
 from yolo_eval.backends.ensemble import Ensemble
 from yolo_eval.backends.formats import is_checkpoint
 from yolo_eval.backends.kinds import KINDS
@@ -103,4 +103,5 @@ def _on_engine(network: Network, settings: ModelOptions, streams: Streams) -> Ba
 
     if device == "cpu":
         return CheckpointOnTorchCpu(network, precision, settings, plan_streams(min(streams.count, MAX_TORCH_STREAMS)))
-    return CheckpointOnTorch(network, device, precision)
+    overlaps = device.startswith("cuda") and not (settings.timed or settings.alone)  # a timed stage has the GPU alone
+    return CheckpointOnTorch(network, device, precision, GPU_FOLLOWERS if overlaps else 0)

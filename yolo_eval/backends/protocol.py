@@ -1,8 +1,10 @@
 """The interface between the validation loop and a model, whatever library runs it."""
 
 import math
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -65,6 +67,7 @@ class Backend(ABC):
 
     info: ModelInfo
     streams: int = 1
+    followers: int = 0  # further threads that finish earlier batches while a device runs the next
     images_per_call: int = 1  # the most images that one call should get
     fixed_batch: int | None = None  # the batch size, where the file fixes it
 
@@ -88,7 +91,20 @@ class Backend(ABC):
         """Run on real images, each (1, H, W, 3), to learn what a blank one could not show about the outputs."""
 
     def synchronize(self) -> None:  # noqa: B027 - only an asynchronous device has anything to wait for
-        """Wait until the device has finished its work, so that timings are right."""
+        """Wait until the device has finished, so that a timer tells the truth."""
+
+    def mark(self) -> Any:
+        """The moment at which the work given to the device so far is done. A GPU can note it without waiting."""
+        self.synchronize()
+        return time.perf_counter()
+
+    def seconds_between(self, start: Any, end: Any) -> float:
+        """Wait for the mark `end`, and return the time since the mark `start`."""
+        return end - start
+
+    def beside_model(self) -> AbstractContextManager[Any]:
+        """A block whose work on the device does not queue behind the model's next call."""
+        return nullcontext()
 
     def close(self) -> None:  # noqa: B027
         """Undo whatever opening changed in the process."""
@@ -100,6 +116,7 @@ class Wrapper(Backend):
     def __init__(self, inner: Backend) -> None:
         self.inner = inner
         self.info, self.streams, self.images_per_call = inner.info, inner.streams, inner.images_per_call
+        self.followers = inner.followers
         self.fixed_batch = inner.fixed_batch
 
     def allocate(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
@@ -116,6 +133,15 @@ class Wrapper(Backend):
 
     def synchronize(self) -> None:
         self.inner.synchronize()
+
+    def mark(self) -> Any:
+        return self.inner.mark()
+
+    def seconds_between(self, start: Any, end: Any) -> float:
+        return self.inner.seconds_between(start, end)
+
+    def beside_model(self) -> AbstractContextManager[Any]:
+        return self.inner.beside_model()
 
     def close(self) -> None:
         self.inner.close()

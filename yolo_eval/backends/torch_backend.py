@@ -87,3 +87,16 @@ class TorchBackend(Backend):
             torch.cuda.current_stream(self.device).synchronize()
         elif self.device.type == "mps":
             torch.mps.synchronize()
+
+    def mark(self) -> Any:
+        if self.device.type != "cuda":
+            return super().mark()
+        event = torch.cuda.Event(enable_timing=True)
+        event.record(torch.cuda.current_stream(self.device))
+        return event
+
+    def seconds_between(self, start: Any, end: Any) -> float:
+        if self.device.type != "cuda":
+            return super().seconds_between(start, end)
+        end.synchronize()
+        return start.elapsed_time(end) / 1000

@@ -6,6 +6,7 @@ import dataclasses
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,8 +14,9 @@ from typing import Any
 from yolo_eval.backends.protocol import Backend
 from yolo_eval.core.console import notice, warn
 from yolo_eval.core.errors import TooLargeError
-from yolo_eval.core.records import ImageRecord
+from yolo_eval.core.records import Array, ImageRecord
 from yolo_eval.datasets.batches.batch import Batch
+from yolo_eval.ops.heads import Prediction
 from yolo_eval.tasks.base import Task
 
 # Given a batch's outputs so far, one call's, the images of that call, and the batch's size: the outputs with these in.
@@ -63,6 +65,7 @@ class Stepper:
         self._open_in_fp32 = open_in_fp32 if backend.info.precision in ("fp16", "bf16") else None
         self._in_fp32: Stepper | None = None
         self._fp32_turn = threading.Lock()
+        self._model_thread = ThreadPoolExecutor(1, thread_name_prefix="yolo_eval") if backend.followers else None
 
     def run(self, step: Step, stop: int | None = None) -> Step:
         """Fill in `step` for the images of its batch that have no record yet, up to `stop`."""
@@ -84,13 +87,10 @@ class Stepper:
 
     def _call(self, step: Step, images: slice) -> None:
         backend, batch = self.backend, _part_of(step.batch, images)
-        with step.seconds.timing("preprocess"):
-            inputs = backend.prepare(batch.images)
-            backend.synchronize()
-        with step.seconds.timing("inference"):
-            prediction = backend.infer(inputs)
-            backend.synchronize()
-        with step.seconds.timing("nms"):
+        prediction, (start, prepared, end) = self._on_model_thread(self._launch, batch.images)
+        step.seconds["inference"] += backend.seconds_between(prepared, end)
+        step.seconds["preprocess"] += backend.seconds_between(start, prepared)
+        with backend.beside_model(), step.seconds.timing("nms"):
             selected = self.task.select(prediction, batch)
         records = self.task.record(batch, selected)
         if self._join_outputs:
@@ -98,11 +98,23 @@ class Stepper:
         step.selected += selected
         step.records += records
 
+    def _launch(self, images: Array) -> tuple[Prediction, list[Any]]:
+        """A GPU may still be running when this returns. The marks say when each stage started and ended."""
+        marks = [self.backend.mark()]
+        inputs = self.backend.prepare(images)
+        marks.append(self.backend.mark())
+        return self.backend.infer(inputs), [*marks, self.backend.mark()]
+
+    def _on_model_thread(self, launch: Callable[[Array], Any], images: Array) -> Any:
+        """Several threads take turns at a GPU. One makes all its calls, because cuDNN's plans belong to a thread."""
+        return self._model_thread.submit(launch, images).result() if self._model_thread else launch(images)
+
     def _fp32_stepper(self, open_in_fp32: Callable[[], Backend]) -> Stepper:
         if self._in_fp32 is None:
             precision = self.backend.info.precision.upper()
             warn(f"{precision} overflowed to NaN or infinity: where it does, images run again in FP32", code="overflow")
             self._in_fp32 = Stepper(open_in_fp32(), self.task, None, self._join_outputs)
+            self._in_fp32._model_thread = self._model_thread
         return self._in_fp32
 
     def _halve(self, count: int, batch: Batch) -> None:

@@ -10,6 +10,7 @@ from yolo_eval.ops import nms_device, nms_host
 from yolo_eval.ops.arrays import namespace, to_host
 from yolo_eval.ops.boxes import centres_to_corners
 from yolo_eval.ops.heads import OBJECTNESS, Prediction, join_rows
+from yolo_eval.ops.matching import joined_ranges
 
 MAX_CANDIDATES = 30_000
 FEW_ROWS = 3000
@@ -53,9 +54,11 @@ def non_max_suppression(prediction: Prediction, image_count: int, rules: NmsRule
     row, classes, scores = row[order], classes[order], scores[order]
 
     corners = centres_to_corners(rows[:, :4])
-    offsets = xp.astype(classes, xp.float32)[:, None] * (0 if rules.across_classes else CLASS_OFFSET)
-    iou = 1.0 if prediction.suppressed else _float32_at_most(rules.iou)
-    kept = kernels.survivors(corners[row] + offsets, counts, iou, rules.max_det)
+    if prediction.suppressed:
+        kept = joined_ranges(np.cumsum(counts) - counts, np.minimum(counts, rules.max_det))
+    else:
+        offsets = xp.astype(classes, xp.float32)[:, None] * (0 if rules.across_classes else CLASS_OFFSET)
+        kept = kernels.survivors(corners[row] + offsets, counts, _float32_at_most(rules.iou), rules.max_det)
 
     row = row[kept]
     boxes, classes, scores = (to_host(column) for column in (corners[row], classes[kept], scores[kept]))

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from yolo_eval.core.records import Floats, Instances
+from yolo_eval.core.records import Instances
 from yolo_eval.core.result import Result
 from yolo_eval.engine.step import Step
 from yolo_eval.yolov5.host_memory import HostMemory
 
 
 class Hooks:
-    """Fires through `callbacks.run(name, *arguments)`; without `callbacks`, no argument is even built."""
+    """Fires through `callbacks.run(name, *arguments)`. Arguments are built only for a hook that somebody listens to."""
 
     def __init__(
         self, callbacks: Any, names: Sequence[str], device: torch.device, dtype: torch.dtype, memory: HostMemory
@@ -26,21 +26,35 @@ class Hooks:
         if self._callbacks is not None:
             self._callbacks.run(name, *arguments)
 
+    def _is_heard(self, name: str) -> bool:
+        """YOLOv5's `Callbacks` lists its listeners. Any other `run`, such as a subclass's own, may want every hook."""
+        owner = next(
+            (
+                each
+                for each in (self._callbacks, *type(self._callbacks).__mro__)
+                if "run" in getattr(each, "__dict__", ())
+            ),
+            None,
+        )
+        if isinstance(owner, type) and "get_registered_actions" in vars(owner):
+            return bool(self._callbacks.get_registered_actions(name))
+        return self._callbacks is not None
+
     def batch_ended(self, step: Step) -> None:
         """`on_val_image_end` for each image with detections, then `on_val_batch_end`."""
-        if self._callbacks is None:
+        wants_images, wants_batch = map(self._is_heard, ("on_val_image_end", "on_val_batch_end"))
+        if not (wants_images or wants_batch):
             return
-        (pixels, targets, paths, shapes), records = step.loaded[:4], step.records
+        (pixels, targets, paths, shapes), found = step.loaded[:4], [record.detections for record in step.records]
         like = torch.empty(0, dtype=self._dtype, device=self._device)
         images = self._memory.empty(pixels.shape, like).copy_(pixels.to(self._device)).div_(255)
-        kept = zip(step.selected, records, strict=True)
-        on_canvas = [self._rows(selection.detections.boxes, record.detections) for selection, record in kept]
-        for rows, record, path, image in zip(on_canvas, records, paths, images, strict=True):
-            if len(rows):
-                on_image = self._rows(record.detections.boxes, record.detections)
-                self.fire("on_val_image_end", rows, on_image, Path(path), self._names, image)
+        on_canvas = self._rows([selection.detections for selection in step.selected], found)
+        if wants_images:
+            for rows, on_image, path, image in zip(on_canvas, self._rows(found, found), paths, images, strict=True):
+                if len(rows):
+                    self.fire("on_val_image_end", rows, on_image, Path(path), self._names, image)
         height, width = pixels.shape[2:]
-        in_pixels = targets.to(self._device) * torch.tensor([1, 1, width, height, width, height], device=self._device)
+        in_pixels = (targets * targets.new_tensor([1, 1, width, height, width, height])).to(self._device)
         self.fire("on_val_batch_end", step.batch.number, images, in_pixels, paths, shapes, on_canvas)
 
     def validation_ended(self, result: Result) -> None:
@@ -53,8 +67,8 @@ class Hooks:
         figures = scored.precision, scored.recall, scored.f1, scored.ap.mean(axis=1), scored.ap[:, 0]
         self.fire("on_val_end", labels, tp, fp, *figures, scored.classes, result.confusion)
 
-    def _rows(self, boxes: Floats, detections: Instances) -> torch.Tensor:
-        """x1, y1, x2, y2, confidence, class."""
-        assert detections.scores is not None
-        rows = np.column_stack([boxes, detections.scores, detections.classes]).astype(np.float32)
-        return torch.from_numpy(rows).to(self._device)
+    def _rows(self, placed: Sequence[Instances], found: Sequence[Instances]) -> list[torch.Tensor]:
+        """For each image, x1, y1, x2, y2 of `placed`, and confidence and class of `found`. One copy serves a batch."""
+        columns = Instances.join(placed, "boxes").boxes, *Instances.join(found, "scores", "classes").columns.values()
+        rows = torch.from_numpy(np.column_stack(columns).astype(np.float32)).to(self._device)
+        return list(rows.split(list(map(len, found))))

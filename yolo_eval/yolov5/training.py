@@ -25,14 +25,14 @@ from yolo_eval.datasets.files.listing import image_keys
 from yolo_eval.datasets.load import load_dataset
 from yolo_eval.datasets.options import DataOptions
 from yolo_eval.engine.applicability import for_live_model
-from yolo_eval.engine.consumers import Collector
+from yolo_eval.engine.consumers import Collector, Consumer
 from yolo_eval.engine.diagnosis.conclusion import concluded
 from yolo_eval.engine.loop import Load, Source, run_loop
 from yolo_eval.engine.step import Step, Stepper
 from yolo_eval.report.files.save import save_result
 from yolo_eval.report.gates import validate_gates
 from yolo_eval.report.table import print_result
-from yolo_eval.tasks.base import Task
+from yolo_eval.tasks.base import Scorer, Task
 from yolo_eval.tasks.registry import task_named
 from yolo_eval.tasks.scoring import scored_names
 from yolo_eval.yolov5.hooks import Hooks
@@ -81,13 +81,18 @@ def validate_live(
 
         hooks.fire("on_val_start")
         source = _CallersBatches(dataloader, loader_format, settings, hooks)
+        # Scoring keeps up on other threads, unless the images' keys are needed first.
+        scorer = None if settings.saves_predictions else task.scorer(None)
+        consumers: list[Consumer] = [add_loss, hooks.batch_ended, lambda _: bar.update()]
+        if scorer:
+            consumers.insert(0, lambda step: scorer.add(step.records))
         try:
-            collected = run_loop(stepper, source, [add_loss, hooks.batch_ended, lambda _: bar.update()])
+            collected = run_loop(stepper, source, consumers)
         except FloatingPointError as error:
             warn(f"{error}: this validation scores zero", code="not-finite")
             raise DivergedError(len(scored_names(names, settings))) from None
     result = dataclasses.replace(
-        _score(task, collected, padded_names(names, backend.info.class_count)),
+        _score(task, scorer, collected, padded_names(names, backend.info.class_count)),
         losses=np.mean(losses, axis=0).tolist() if losses else (),
         save_dir=Path(save_dir),
         skipped=dataloader.skipped if isinstance(dataloader, Loader) else (),
@@ -118,18 +123,17 @@ class _CallersBatches(Source):
             yield partial(self.loader_format.read, number, loaded, self.settings)
 
 
-def _score(task: Task, collected: Collector, names: Sequence[str]) -> Result:
+def _score(task: Task, scorer: Scorer | None, collected: Collector, names: Sequence[str]) -> Result:
     settings, records = task.settings, collected.records
     if not records:
         raise InputError("the dataloader gave no images; an iterator is used up after one epoch")
-    truth = None
-    if settings.saves_predictions:  # only files need the images' keys
+    if scorer is None:
         keys = image_keys([record.sample.path for record in records])
         samples = (dataclasses.replace(record.sample, key=key) for record, key in zip(records, keys, strict=True))
         records = [dataclasses.replace(record, sample=sample) for record, sample in zip(records, samples, strict=True)]
-        truth = _truth(task, records, names) if settings.save_json else None
+        scorer = task.scorer(_truth(task, records, names) if settings.save_json else None)
     seen = np.concatenate([side.classes for record in records for side in (record.labels, record.detections)])
-    result = task.scorer(truth).result(records, padded_names(names, 1 + int(seen.max(initial=0))))
+    result = scorer.result(records, padded_names(names, 1 + int(seen.max(initial=0))))
     shape = (int(settings.batch_size), 3, int(settings.imgsz), int(settings.imgsz))
     return dataclasses.replace(result, speed=collected.speed(shape, 1))
 

@@ -41,7 +41,7 @@ class CudaGraphs:
         with torch.cuda.device(inputs.device):
             self._recording.input.copy_(inputs)
             self._recording.graph.replay()
-        return self._recording.outputs
+        return [output.clone() for output in self._recording.outputs]  # the next replay may start before they are read
 
     def _record(self, inputs: torch.Tensor) -> _Recording:
         graph = torch.cuda.CUDAGraph()

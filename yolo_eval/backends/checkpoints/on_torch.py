@@ -1,5 +1,9 @@
 """Runs a checkpoint's graph on torch, with CUDA, MPS or the CPU."""
 
+import threading
+from contextlib import AbstractContextManager
+from typing import Any
+
 import torch
 
 from yolo_eval.backends.checkpoints.cuda_graphs import CudaGraphs
@@ -17,9 +21,10 @@ from yolo_eval.ops.heads import Prediction
 class CheckpointOnTorch(TorchBackend):
     """Runs whole batches and leaves the outputs on the device. It is meant for a GPU, but works anywhere."""
 
-    def __init__(self, network: Network, device: str, precision: str) -> None:
+    def __init__(self, network: Network, device: str, precision: str, followers: int = 0) -> None:
         super().__init__(describe(network, "torch", device, precision, TORCH_VERSIONS))
-        self.images_per_call = WHOLE_BATCH
+        self.images_per_call, self.followers = WHOLE_BATCH, followers
+        self._threads = threading.local()
         self._network = network
         self._anchors = [torch.tensor(level.anchors, device=self.device) for level in network.levels]
         self._run = CudaGraphs(self.placed(to_torch(network.graph)))
@@ -27,6 +32,14 @@ class CheckpointOnTorch(TorchBackend):
     def infer(self, inputs: torch.Tensor) -> Prediction:
         with torch.no_grad(), without_tf32():
             return read_outputs(self._network, self._run(inputs), self._anchors, sparse=False)
+
+    def beside_model(self) -> AbstractContextManager[Any]:
+        """Each thread has its own CUDA stream. The outputs are complete, and stay referenced, while it reads them."""
+        if not (self.followers and self.device.type == "cuda"):
+            return super().beside_model()
+        if not hasattr(self._threads, "stream"):
+            self._threads.stream = torch.cuda.Stream(self.device, priority=-1)
+        return torch.cuda.stream(self._threads.stream)
 
 
 class CheckpointOnTorchCpu(TorchBackend):

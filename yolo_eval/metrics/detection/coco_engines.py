@@ -171,7 +171,7 @@ class _Streaming(CocoEngine):
 
 
 def _within_limit(batch: CocoBatch, limit: int) -> Table:
-    """The detections, less those of dense images that rank past `limit` in their class. Hotcoco drops them only late."""
+    """The detections without those of dense images that rank past `limit` in their class, which hotcoco drops late."""
     detections = batch.detections
     is_dense = detections.counts * batch.labels.counts > _DENSE
     if not is_dense.any():
