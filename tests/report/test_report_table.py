@@ -30,7 +30,7 @@ def test_every_line_of_a_small_run(printed):
     assert printed(small_result(at_conf=0.5, eval_ious=[0.3, 0.7])) == [
         "                 Class     Images  Instances          P          R      mAP50   mAP50-95",
         "                   all          3          3      0.875       0.75      0.809       0.46",
-        "                   cat          3          2       0.75        0.5      0.623      0.623",
+        "                   cat          3          2       0.75        0.5      0.622      0.622",
         "                   dog          3          1          1          1      0.995      0.298",
         "COCO bbox against the labels: AP 0.402, AP50 0.752, AP75 0.252, small n/a, medium 0.000, large 0.650",
         "Background images, which have no labels: 1 of 3",

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -214,6 +214,7 @@ class Result:
     gates: Sequence[Gate] = ()
     findings: Sequence[Finding] = ()
     save_dir: Path | None = None
+    encoded_json: IO[bytes] | None = None  # the saved JSON's entries, between the loop and the writing of the files
 
     @cached_property
     def metrics(self) -> dict[str, float]:

@@ -21,9 +21,9 @@ def publish(result: Result, folder: Path | None = None, *, save: bool = True) ->
         result = dataclasses.replace(result, save_dir=folder or create_run_folder(result.settings))
         save_result(result)
     print_saved(result)
-    return result
+    return dataclasses.replace(result, encoded_json=None)
 
 
 def run_once(settings: Settings, ranks: Ranks, *, save: bool = True) -> list[Result]:
     """Validate and publish. The list holds the one result on rank 0, and is empty on the other ranks."""
-    return [publish(result, save=save) for result in validate_sizes(settings, (), ranks)]
+    return [publish(result, save=save) for result in validate_sizes(settings, (), ranks, will_save=save)]

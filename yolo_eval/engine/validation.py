@@ -19,6 +19,7 @@ from yolo_eval.core.findings import Finding, collecting_findings, record_finding
 from yolo_eval.core.result import Result
 from yolo_eval.core.settings import Default, Settings
 from yolo_eval.datasets.batches.plans import BatchPlan
+from yolo_eval.datasets.coco.truth import CocoTruth
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.files.images import read_image
 from yolo_eval.engine.applicability import for_validation
@@ -31,7 +32,8 @@ from yolo_eval.engine.planned_batches import PlannedBatches, without_opencv_thre
 from yolo_eval.engine.ranks import Ranks
 from yolo_eval.engine.step import Stepper
 from yolo_eval.metrics.detection.cut_curves import warn_of_conf_thres
-from yolo_eval.report.files.output_checks import check_planned_outputs
+from yolo_eval.report.files.output_checks import check_planned_outputs, planned_place
+from yolo_eval.report.files.predictions import EarlyJson
 from yolo_eval.report.gates import validate_gates
 from yolo_eval.tasks.base import Scorer, Task
 from yolo_eval.tasks.dense_scenes import with_caps_for
@@ -55,7 +57,7 @@ def validate(settings: Settings, backend: Backend | None = None) -> Result:
 
 
 def validate_sizes(
-    settings: Settings, sizes: Sequence[int], ranks: Ranks, backend: Backend | None = None
+    settings: Settings, sizes: Sequence[int], ranks: Ranks, backend: Backend | None = None, will_save: bool = False
 ) -> list[Result]:
     """A result for each image size (for `settings.imgsz` if there are none) on rank 0, and no result on the others."""
     with collecting_findings() as findings, ExitStack() as stack:
@@ -65,7 +67,7 @@ def validate_sizes(
             ranks.from_all(lambda: opened.append(stack.enter_context(closing(open_model(settings)))))
             backend = opened[0]
         try:
-            results = _validate(settings, sizes, ranks, backend, stack)
+            results = _validate(settings, sizes, ranks, backend, stack, will_save)
         except FloatingPointError as error:
             model = ", ".join(settings.weights)
             raise InputError(f"{model}: {error}, so it has no score; did training diverge?") from None
@@ -74,7 +76,7 @@ def validate_sizes(
 
 
 def _validate(
-    settings: Settings, sizes: Sequence[int], ranks: Ranks, backend: Backend, stack: ExitStack
+    settings: Settings, sizes: Sequence[int], ranks: Ranks, backend: Backend, stack: ExitStack, will_save: bool
 ) -> list[Result]:
     info, task_class = backend.info, task_for(backend.info)
     settings = task_class.with_defaults(for_validation(settings, [info]))
@@ -82,8 +84,7 @@ def _validate(
         raise InputError("--task study plots mAP, which this model does not have; time it with --task speed")
     if len(sizes) > 1 and info.input_size:
         raise InputError(f"{settings.weights[0]} takes only {info.input_size} pixels; time it with --task speed")
-    datasets: list[Dataset] = []  # these two stay on rank 0
-    scorers: list[Scorer] = []
+    opened: list[tuple[Dataset, CocoTruth | None]] = []  # this stays on rank 0
 
     def plan() -> list[_Job]:
         dataset, class_map, truth = task_class.open_dataset(settings, info)
@@ -94,8 +95,7 @@ def _validate(
         capped = with_caps_for(dataset.samples, settings)
         each = [capped.replace(imgsz=_fitted_size(size, info)) for size in sizes or [settings.imgsz]]
         tasks = [task_class(sized, info, class_map) for sized in each]
-        datasets.append(dataset)
-        scorers.extend(task.scorer(truth) for task in tasks)
+        opened.append((dataset, truth))
         return [_Job(task, task.plan(dataset)) for task in tasks]
 
     jobs = ranks.from_leader(plan)
@@ -109,17 +109,23 @@ def _validate(
         return exact
 
     steppers = [Stepper(backend, job.task, open_in_fp32) for job in jobs]
-    # Only one rank at one size makes its records in the order of the plan, in which they must be scored.
-    scoring = [lambda step: scorers[0].add(step.records)] if len(jobs) == ranks.communicator.size == 1 else []
-    shares, findings = zip(*ranks.from_all(lambda: _run_share(jobs, steppers, ranks, scoring)), strict=True)
     if not ranks.leads:
+        ranks.from_all(lambda: _run_share(jobs, steppers, ranks, []))
         return []
+    dataset, truth = opened[0]
+    scorers = [job.task.scorer(truth) for job in jobs]
+    early_json = EarlyJson(planned_place(settings), truth.ids if truth else None, scored_names(dataset.names, settings))
+    consumers: list[Consumer] = []
+    if len(jobs) == ranks.communicator.size == 1:  # otherwise the records do not arrive in the order of the plan
+        consumers.append(lambda step: scorers[0].add(step.records))
+        if will_save and settings.save_json and truth:
+            consumers.append(lambda step: early_json.add(step.records))
+    shares, findings = zip(*ranks.from_all(lambda: _run_share(jobs, steppers, ranks, consumers)), strict=True)
     for finding in itertools.chain(*findings):
         record_finding(finding)
-    return [
-        _score(job, scorer, parts, datasets[0], backend)
-        for job, scorer, *parts in zip(jobs, scorers, *shares, strict=True)
-    ]
+    each = zip(jobs, scorers, *shares, strict=True)
+    results = [_score(job, scorer, parts, dataset, backend) for job, scorer, *parts in each]
+    return [dataclasses.replace(result, encoded_json=early_json.finish()) for result in results]
 
 
 def _fitted_size(size: int, info: ModelInfo) -> int:

@@ -29,8 +29,13 @@ def best_overlaps(
     boxes: Floats, groups: Ints, label_boxes: Floats, label_groups: Ints, iou: PairIou | None = None
 ) -> BestLabels:
     """For each box, the label that it overlaps most. Unlike all pairs, these always fit in memory."""
-    best = Overlaps.join([best_pairs(part) for part in _overlapping(boxes, groups, label_boxes, label_groups, iou, 0)])
-    found = BestLabels(np.full(len(boxes), -1, np.int64), np.zeros(len(boxes), boxes.dtype))
+    parts = _overlapping(boxes, groups, label_boxes, label_groups, iou, 0)
+    return best_labels(Overlaps.join([best_pairs(part) for part in parts]), len(boxes))
+
+
+def best_labels(overlaps: Overlaps, detection_count: int) -> BestLabels:
+    best = best_pairs(overlaps)
+    found = BestLabels(np.full(detection_count, -1, np.int64), np.zeros(detection_count, best.ious.dtype))
     found.labels[best.detections], found.ious[best.detections] = best.labels, best.ious
     return found
 

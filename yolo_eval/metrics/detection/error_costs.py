@@ -8,14 +8,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from yolo_eval.core.records import Bools, Floats, Ints
+from yolo_eval.core.records import Bools, Floats, Instances, Ints, Overlaps
 from yolo_eval.metrics.detection.inputs import Images, by_falling_score, read_boxes
 from yolo_eval.metrics.detection.ranking import envelope, rank_by_class
-from yolo_eval.metrics.table import Table
 from yolo_eval.ops.boxes import box_iou
-from yolo_eval.ops.matching import neighbours, run_starts
+from yolo_eval.ops.matching import best_labels, overlapping
 
 MATCH_IOU, BACKGROUND_IOU = 0.5, 0.1
+KINDS = ("class", "location", "both", "duplicate", "background", "missed")
+_AS_FOUND = (*KINDS[:-1], "hit")
+_OUTCOMES = (*_AS_FOUND, "mended class", "mended location")  # the last three are hits
+_IMAGES_AT_ONCE = 256
 _RECALLS = np.arange(101) / 100
 
 
@@ -28,84 +31,81 @@ class ErrorCosts:
     counts: dict[str, int]  # at any confidence
 
 
-@dataclass(frozen=True)
-class _Pairs:
-    """Detections and labels that overlap, ordered by detection, then by falling IoU."""
-
-    detections: Ints
-    labels: Ints
-    ious: Floats
-
-    def __getitem__(self, kept: Bools | Ints) -> "_Pairs":
-        return _Pairs(self.detections[kept], self.labels[kept], self.ious[kept])
-
-    def best(self, detection_count: int) -> tuple[Ints, Floats]:
-        """Each detection's best label (-1 without one) and their IoU."""
-        labels, ious = np.full(detection_count, -1), np.zeros(detection_count)
-        first = self[run_starts(self.detections)]
-        labels[first.detections], ious[first.detections] = first.labels, first.ious
-        return labels, ious
-
-
 def error_costs(predictions: Images, labels: Images) -> ErrorCosts:
     """Sort every false positive and miss into a kind, and score each kind's mending."""
+    spans = [slice(start, start + _IMAGES_AT_ONCE) for start in range(0, len(labels), _IMAGES_AT_ONCE)]
+    found, truth = map(Instances.join, zip(*(_judged(predictions[span], labels[span]) for span in spans), strict=True))
+    outcomes, is_missed = found.columns["outcomes"], truth.columns["missed"]
+    classes = np.union1d(np.unique(found.classes), truth.classes)
+    label_counts = np.bincount(truth.classes, minlength=classes.max(initial=0) + 1)
+    missed_counts = np.bincount(truth.classes[is_missed], minlength=len(label_counts))
+    rows_by_class = rank_by_class(np.arange(len(found), dtype=np.int32), found.classes, classes)
+
+    aps: dict[str, list[float]] = {kind: [] for kind in ("nothing", *KINDS)}
+    for index, rows in zip(classes, rows_by_class, strict=True):
+        ranked = outcomes[rows[np.argsort(-found.columns["scores"][rows], kind="stable")]]
+        for mended, each in aps.items():
+            counted = np.array([name != mended and name in (*_AS_FOUND, f"mended {mended}") for name in _OUTCOMES])
+            kept = ranked[counted.take(ranked)]
+            label_count = label_counts[index] - (missed_counts[index] if mended == "missed" else 0)
+            if label_count or len(kept):
+                each.append(_average_precision(np.flatnonzero(kept >= _OUTCOMES.index("hit")), label_count))
+    mean_ap = {kind: float(np.mean(each)) if each else 0.0 for kind, each in aps.items()}
+    counts = {
+        kind: np.count_nonzero(is_missed if kind == "missed" else outcomes == KINDS.index(kind)) for kind in KINDS
+    }
+    costs = {kind: max(mean_ap[kind] - mean_ap["nothing"], 0.0) for kind in KINDS}
+    return ErrorCosts(mean_ap["nothing"], costs, {kind: int(count) for kind, count in counts.items()})
+
+
+def _judged(predictions: Images, labels: Images) -> tuple[Instances, Instances]:
+    """Some images' detections with their `outcomes`, and their labels with whether each is `missed`.
+
+    A detection that mending would turn into a hit is followed by that hit, as one more row.
+    """
     detections, targets = read_boxes(predictions, labels, dtype=np.float64)
     detections = by_falling_score(detections)
-    classes, label_classes = detections.columns["classes"], targets.columns["classes"]
-    pairs = _overlapping(detections, targets)
-    alike = classes[pairs.detections] == label_classes[pairs.labels]
-    hits, taken = _match(pairs[alike & (pairs.ious >= MATCH_IOU)], len(classes), len(label_classes))
-    own_label, own_iou = pairs[alike].best(len(classes))
-    other_label, other_iou = pairs[~alike].best(len(classes))
+    found, truth = detections.objects, targets.objects
 
-    kinds, unexplained = {}, ~hits
-    for kind, fits in (
-        ("location", (own_iou >= BACKGROUND_IOU) & (own_iou <= MATCH_IOU)),
-        ("class", other_iou >= MATCH_IOU),
-        ("duplicate", own_iou >= MATCH_IOU),
-        ("background", np.maximum(own_iou, other_iou) <= BACKGROUND_IOU),
-        ("both", True),
-    ):
-        kinds[kind] = unexplained & fits
-        unexplained = unexplained & ~kinds[kind]
+    def iou(rows: Ints, label_rows: Ints) -> Floats:
+        return box_iou(found.boxes.take(rows, 0), truth.boxes.take(label_rows, 0), epsilon=0)
+
+    pairs = overlapping(found.boxes, detections.owners, truth.boxes, targets.owners, iou, BACKGROUND_IOU)
+    alike = found.classes[pairs.detections] == truth.classes[pairs.labels]
+    close = pairs[alike & (pairs.ious >= MATCH_IOU)]
+    hits, taken = _match(close[np.lexsort((close.labels, -close.ious, close.detections))], len(found), len(truth))
+    own, other = best_labels(pairs[alike], len(found)), best_labels(pairs[~alike], len(found))
+    tests = {
+        "hit": hits,
+        "location": (own.ious >= BACKGROUND_IOU) & (own.ious <= MATCH_IOU),
+        "class": other.ious >= MATCH_IOU,
+        "duplicate": own.ious >= MATCH_IOU,
+        "background": np.maximum(own.ious, other.ious) <= BACKGROUND_IOU,
+    }
+    outcomes = np.select(list(tests.values()), list(map(_OUTCOMES.index, tests)), _OUTCOMES.index("both"))
 
     # Of the detections that could be mended into a hit on a free label, the most confident is; the others go.
-    aims = np.where(kinds["location"], own_label, other_label)
-    menders = np.flatnonzero(kinds["location"] | kinds["class"])
+    is_location = outcomes == _OUTCOMES.index("location")
+    aims = np.where(is_location, own.labels, other.labels)
+    menders = np.flatnonzero(is_location | (outcomes == _OUTCOMES.index("class")))
     menders = menders[~taken[aims[menders]]]
     menders = menders[np.unique(aims[menders], return_index=True)[1]]
     missed = ~taken
     missed[aims[menders]] = False
-
-    ranking = np.argsort(-detections.columns["scores"], kind="stable")
-    ap50 = _mean_ap(ranking, classes, hits, label_classes)
-    mended_ap = {"missed": _mean_ap(ranking, classes, hits, label_classes[~missed])}
-    for kind, members in kinds.items():
-        mended = menders[members[menders]]
-        kept, new_classes, new_hits = ~members, classes.copy(), hits.copy()
-        kept[mended], new_classes[mended], new_hits[mended] = True, label_classes[aims[mended]], True
-        mended_ap[kind] = _mean_ap(ranking[kept[ranking]], new_classes, new_hits, label_classes)
-    order, members_by_kind = (
-        ("class", "location", "both", "duplicate", "background", "missed"),
-        kinds | {"missed": missed},
+    mended = np.where(is_location[menders], _OUTCOMES.index("mended location"), _OUTCOMES.index("mended class"))
+    scores = found.columns["scores"]
+    scores = narrow if np.array_equal(narrow := scores.astype(np.float32), scores) else scores
+    classes = np.insert(found.classes, menders + 1, truth.classes[aims[menders]])
+    judged = Instances(
+        classes=classes.astype(np.min_scalar_type(int(classes.max(initial=0)))),
+        scores=np.insert(scores, menders + 1, scores[menders]),
+        outcomes=np.insert(outcomes, menders + 1, mended).astype(np.int8),
     )
-    costs = {kind: max(mended_ap[kind] - ap50, 0.0) for kind in order}
-    return ErrorCosts(ap50, costs, {kind: int(members_by_kind[kind].sum()) for kind in order})
+    return judged, Instances(classes=truth.classes, missed=missed)
 
 
-def _overlapping(detections: Table, targets: Table) -> _Pairs:
-    boxes, label_boxes = detections.columns["boxes"], targets.columns["boxes"]
-    parts = [(np.zeros(0, int), np.zeros(0, int), np.zeros(0))]
-    for rows, labels in neighbours(boxes, detections.owners, label_boxes, targets.owners):
-        ious = box_iou(boxes[rows], label_boxes[labels], epsilon=0)
-        near = np.flatnonzero(ious >= BACKGROUND_IOU)
-        near = near[np.lexsort((labels[near], -ious[near], rows[near]))]
-        parts.append((rows[near], labels[near], ious[near]))
-    return _Pairs(*(np.concatenate(column) for column in zip(*parts, strict=True)))
-
-
-def _match(pairs: _Pairs, detection_count: int, label_count: int) -> tuple[Bools, Bools]:
-    """Which detections are hits, and which labels are taken."""
+def _match(pairs: Overlaps, detection_count: int, label_count: int) -> tuple[Bools, Bools]:
+    """Which detections are hits, and which labels are taken. A detection's pairs come by falling IoU."""
     hits, taken = bytearray(detection_count), bytearray(label_count)
     for detection, label in zip(pairs.detections.tolist(), pairs.labels.tolist(), strict=True):
         if not (hits[detection] or taken[label]):
@@ -113,13 +113,7 @@ def _match(pairs: _Pairs, detection_count: int, label_count: int) -> tuple[Bools
     return np.array(hits, bool), np.array(taken, bool)
 
 
-def _mean_ap(ranking: Ints, classes: Ints, hits: Bools, label_classes: Ints) -> float:
-    present = np.union1d(np.flatnonzero(np.bincount(classes[ranking])), label_classes)
-    label_counts = np.bincount(label_classes, minlength=present.max(initial=0) + 1)[present]
-    total = 0.0
-    for ranked, label_count in zip(rank_by_class(ranking, classes, present), label_counts, strict=True):
-        ranks = np.flatnonzero(hits[ranked])
-        found = np.arange(1, len(ranks) + 1)
-        precision = np.append(envelope(found / (ranks + 1)), 0)
-        total += precision[np.searchsorted(found / max(label_count, 1), _RECALLS)].mean()
-    return float(total / max(len(present), 1))
+def _average_precision(hit_ranks: Ints, label_count: int) -> float:
+    found = np.arange(1, len(hit_ranks) + 1)
+    precision = np.append(envelope(found / (hit_ranks + 1)), 0)
+    return float(precision[np.searchsorted(found / max(label_count, 1), _RECALLS)].mean())

@@ -1,16 +1,21 @@
 """Detections on disk as COCO's JSON."""
 
 import json
+import os
+import shutil
+import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import orjson
 
 from yolo_eval.core.files import replacing
-from yolo_eval.core.records import Instances, Sample, Segmentation
-from yolo_eval.core.result import Result
+from yolo_eval.core.records import ImageRecord, Instances, Sample, Segmentation
+from yolo_eval.core.result import CocoIds, Result
+from yolo_eval.core.threads import Worker
 from yolo_eval.datasets.files.locate import parts_of
 from yolo_eval.metrics.detection.coco_inputs import coco_boxes
 
@@ -57,17 +62,64 @@ def _file_name(sample: Sample) -> str:
     return "/".join(parts[-(_FOLDERS_NAMED + len(sample.key.split("/"))) :])
 
 
+class JsonEntries:
+    """Encodes records one after another. Ids mean nothing without their truth, so entries also give the names."""
+
+    def __init__(self, file: IO[bytes], ids: CocoIds | None, names: Sequence[str]) -> None:
+        self._file, self._ids, self._is_first = file, ids, True
+        classes = zip(ids.categories if ids else range(len(names)), names, strict=False)
+        self._categories = [_json_members(category_id=identifier, category_name=name) for identifier, name in classes]
+
+    def add(self, records: Sequence[ImageRecord]) -> None:
+        for record in (record for record in records if len(record.detections)):
+            key = record.sample.key
+            image_id = self._ids.images[key] if self._ids else int(key) if key.isdecimal() else key
+            image = _json_members(image_id=image_id, file_name=_file_name(record.sample))
+            entries = _json_detections(image, self._categories, record.detections)
+            self._file.write(entries[1:] if self._is_first else entries)
+            self._is_first = False
+
+
+class EarlyJson:
+    """Encodes the records while the model runs, into a nameless file on the disk where `place` will be."""
+
+    def __init__(self, place: Path, ids: CocoIds | None, names: Sequence[str]) -> None:
+        self._worker, self._place, self._ids, self._names = Worker(), place, ids, names
+        self._file: IO[bytes] | None = None
+        self._failed = False  # the JSON is then encoded at the end, and any error is reported there
+
+    def add(self, records: Sequence[ImageRecord]) -> None:
+        self._worker.submit(self._encode, records)
+
+    def _encode(self, records: Sequence[ImageRecord]) -> None:
+        if self._failed:
+            return
+        try:
+            if self._file is None:
+                folder = next(filter(os.path.isdir, (self._place, *self._place.absolute().parents)))
+                self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 - `finish` hands it on
+                self._entries = JsonEntries(self._file, self._ids, self._names)
+            self._entries.add(records)
+            self._file.flush()
+        except OSError:
+            self._failed = True
+
+    def finish(self) -> IO[bytes] | None:
+        """The file, which the caller must close."""
+        self._worker.wait()
+        if self._failed and self._file:
+            with suppress(OSError):
+                self._file.close()
+        return None if self._failed else self._file
+
+
 def save_coco_json(result: Result, path: Path) -> None:
-    """Ids mean nothing without the truth that they came from, so each entry also names its image and its class."""
-    ids = result.coco_ids
-    classes = zip(ids.categories if ids else range(len(result.names)), result.names, strict=False)
-    categories = [_json_members(category_id=identifier, category_name=name) for identifier, name in classes]
     with replacing(path) as partial, partial.open("wb") as file:
         file.write(b"[")
-        for position, record in enumerate(record for record in result.records if len(record.detections)):
-            key = record.sample.key
-            image_id = ids.images[key] if ids else int(key) if key.isdecimal() else key
-            image = _json_members(image_id=image_id, file_name=_file_name(record.sample))
-            entries = _json_detections(image, categories, record.detections)
-            file.write(entries if position else entries[1:])
+        if result.encoded_json:
+            with result.encoded_json as entries:
+                entries.seek(0)
+                shutil.copyfileobj(entries, file, 1 << 20)
+        else:
+            JsonEntries(file, result.coco_ids, result.names).add(result.records)
         file.write(b"\n]\n")

@@ -9,17 +9,12 @@ import orjson
 
 from yolo_eval.core.records import Floats, ImageRecord, Ints, Sample
 from yolo_eval.core.result import Result
-from yolo_eval.report.html.verdicts import Verdicts
+from yolo_eval.report.html.verdicts import Verdicts, lowest_step
 from yolo_eval.report.outlines import detection_outline, label_outline
 from yolo_eval.report.text import printable
 
 WORST_IMAGES, SUSPECT_IMAGES, MOST_IMAGES = 48, 24, 1200
-_LOWEST_CONFIDENCE = 0.05  # less confident detections are too many to store or to draw
 _EXAMPLES_PER_CELL = 3
-
-
-def lowest_step(verdicts: Verdicts) -> int:
-    return min(int(np.searchsorted(verdicts.confidences, _LOWEST_CONFIDENCE)), verdicts.start)
 
 
 def choose_images(verdicts: Verdicts) -> list[int]:

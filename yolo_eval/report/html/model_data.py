@@ -12,8 +12,7 @@ from yolo_eval.core.result import ClassAP, Result
 from yolo_eval.metrics.bootstrap import score_intervals
 from yolo_eval.metrics.detection.error_costs import error_costs
 from yolo_eval.report.figures import class_rows, matrix_names, most_confused
-from yolo_eval.report.html.gallery import lowest_step
-from yolo_eval.report.html.verdicts import Verdicts, judge
+from yolo_eval.report.html.verdicts import Verdicts, judge, lowest_step
 from yolo_eval.report.table import gate_line, qualifying_lines
 from yolo_eval.report.text import printable
 
@@ -80,10 +79,9 @@ def _curves(scores: ClassAP) -> dict[str, Any]:
 
 
 def _slider_data(verdicts: Verdicts) -> dict[str, Any]:
-    changes = {view: verdicts.count_changes(view) for view in verdicts.hits}
     return {
         "confidences": verdicts.confidences.tolist(),
         "start": verdicts.start,
         "lowestGalleryStep": lowest_step(verdicts),
-        "changes": changes | {"matrix": verdicts.matrix_changes()},
+        "changes": {name: changes.tolist() for name, changes in verdicts.changes.items()},
     }

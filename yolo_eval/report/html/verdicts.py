@@ -4,17 +4,20 @@ Each step has a confidence, and a detection counts at the steps below its level.
 confident detections, so a hit is a hit at every step where it counts.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from yolo_eval.core.records import Bools, Floats, Ints
+from yolo_eval.core.records import Bools, Floats, ImageRecord, Ints
 from yolo_eval.core.result import Result
 from yolo_eval.metrics.detection.counts import pair_regardless_of_class
 from yolo_eval.metrics.table import Table
-from yolo_eval.ops.matching import best_overlaps
+from yolo_eval.ops.matching import best_overlaps, bounded_slices
 
 _THOUSANDTHS = np.arange(1001) / 1000
+_DETECTIONS_AT_ONCE = 1 << 17
+_LOWEST_DRAWN = 0.05  # less confident detections are too many to store or to draw
 SUSPECT_ABOVE = 0.5  # the confidence at which a disagreement is more likely the label's fault
 _UNLABELLED_BELOW = 0.3  # IoU with any label
 NO_LABEL, OTHER_CLASS = 1, 2
@@ -22,7 +25,7 @@ NO_LABEL, OTHER_CLASS = 1, 2
 
 @dataclass(frozen=True)
 class Verdicts:
-    """Arrays hold a value for each detection. A classifier's image has one detection, and one label."""
+    """Arrays hold a value for each detection that the gallery may draw. A classifier's image has one, and one label."""
 
     detections: Table  # classes and scores
     labels: Table  # classes
@@ -35,20 +38,28 @@ class Verdicts:
     partners: Ints  # the row of the label that the confusion matrix pairs it with, or -1
     displaced: Ints  # the level of the detection that takes that label over; 0 if none does
     suspects: Ints  # 0, NO_LABEL or OTHER_CLASS
+    # For each shape and for "matrix", what all detections add to the counts: (3, N) keys, levels and amounts.
+    changes: dict[str, Ints]
 
     def coarsened(self, thousandths: int) -> "Verdicts":
         """The same verdicts at steps that far apart, and at the first step shown."""
         kept = np.union1d(np.searchsorted(self.confidences, _THOUSANDTHS[::thousandths]), [self.start])
         levels, displaced = np.searchsorted(kept, self.levels), np.searchsorted(kept, self.displaced)
         start = int(np.searchsorted(kept, self.start))
-        return replace(self, confidences=self.confidences[kept], start=start, levels=levels, displaced=displaced)
+        changes = {
+            name: _changes(keys, np.searchsorted(kept, at), amounts)
+            for name, (keys, at, amounts) in self.changes.items()
+        }
+        return replace(
+            self, confidences=self.confidences[kept], start=start, levels=levels, displaced=displaced, changes=changes
+        )
 
-    def count_changes(self, view: str) -> list[list[int]]:
+    def count_changes(self, view: str) -> Ints:
         """Changes to class * 2 (its true positives) and class * 2 + 1 (its false positives)."""
         keys = self.detections.columns["classes"] * 2 + (self.hits[view] < 0)
         return _changes(keys, self.levels, np.ones(len(keys), int))
 
-    def matrix_changes(self) -> list[list[int]]:
+    def matrix_changes(self) -> Ints:
         """Changes to the matrix's flattened cells. Its background row is what the others leave of each class."""
         paired, lost = self.partners >= 0, self.displaced > 0
         cells, background = self._cells(paired), self._cells(np.zeros_like(paired))
@@ -71,11 +82,11 @@ class Verdicts:
         return self.detections.columns["classes"] * self.side + true_classes
 
 
-def _changes(keys: Ints, levels: Ints, amounts: Ints) -> list[list[int]]:
+def _changes(keys: Ints, levels: Ints, amounts: Ints) -> Ints:
     """Keys, levels and amounts, merged where the first two are equal. A count is the sum over levels above a step."""
     span = levels.max(initial=0) + 1
     merged, groups = np.unique(keys * span + levels, return_inverse=True)
-    return [column.tolist() for column in (*np.divmod(merged, span), np.bincount(groups, amounts).astype(int))]
+    return np.stack([*np.divmod(merged, span), np.bincount(groups, amounts).astype(np.int64)])
 
 
 def _levels(scores: Floats, confidences: Floats) -> Ints:
@@ -84,16 +95,50 @@ def _levels(scores: Floats, confidences: Floats) -> Ints:
 
 
 def judge(result: Result) -> Verdicts:
+    """Judges a few images at a time, and keeps no more than the counts of their many unconfident detections."""
+    parts, first_label, first_detection = [], 0, 0
+    counts = np.array([len(record.detections) for record in result.records])
+    for images in bounded_slices(counts, _DETECTIONS_AT_ONCE):
+        part = _judge_images(result, result.records[images], first_label, first_detection)
+        changes = {view: part.count_changes(view) for view in part.hits} | {"matrix": part.matrix_changes()}
+        drawn = np.flatnonzero(part.levels > lowest_step(part))
+        columns = {"levels": part.levels, "displaced": part.displaced, "suspects": part.suspects}
+        label_rows = {"partners": part.partners} | {f"hit_{view}": rows for view, rows in part.hits.items()}
+        columns |= {name: np.where(rows < 0, -1, rows + first_label) for name, rows in label_rows.items()}
+        objects = part.detections.objects.replace(boxes=None, **columns)[drawn]
+        table = Table(np.bincount(part.detections.owners[drawn], minlength=len(part.labels)), objects)
+        parts.append((table, part.labels, changes))
+        first_label += len(part.labels.objects)
+        first_detection += len(part.detections.objects)
+    tables, labels, all_changes = zip(*parts, strict=True)
+    detections = Table.join(tables)
+    return replace(
+        part,
+        detections=detections,
+        labels=Table.join(labels),
+        hits={view: detections.columns[f"hit_{view}"] for view in part.hits},
+        changes={name: _changes(*np.hstack([each[name] for each in all_changes])) for name in changes},
+        **{name: detections.columns[name] for name in ("levels", "partners", "displaced", "suspects")},  # type: ignore[arg-type]
+    )
+
+
+def lowest_step(verdicts: Verdicts) -> int:
+    """The step below which the gallery draws nothing more."""
+    return min(int(np.searchsorted(verdicts.confidences, _LOWEST_DRAWN)), verdicts.start)
+
+
+def _judge_images(result: Result, records: Sequence[ImageRecord], first_label: int, first_detection: int) -> Verdicts:
     columns = ("classes", "boxes") if result.located else ("classes",)
-    detections = Table.of([record.detections for record in result.records], "scores", *columns)
-    labels = Table.of([record.labels for record in result.records], *columns)
+    detections = Table.of([record.detections for record in records], "scores", *columns)
+    labels = Table.of([record.labels for record in records], *columns)
     for table in (detections, labels):
         table.objects.classes = table.objects.classes.astype(np.int64)  # a cell's key is the product of two
     scores, counts = detections.columns["scores"], result.counts
     hits = {name: np.full(len(scores), -1) for name in result.shapes}
     for name, scored in result.shapes.items():
-        found = np.flatnonzero(scored.found_by >= 0)
-        hits[name][scored.found_by[found]] = found
+        found_by = scored.found_by[first_label : first_label + len(labels.objects)]
+        found = np.flatnonzero(found_by >= 0)
+        hits[name][found_by[found] - first_detection] = found
 
     conf, iou = (counts.conf, counts.iou) if counts else (0, None)
     confidences = np.union1d(_THOUSANDTHS, [conf])
@@ -111,4 +156,4 @@ def judge(result: Result) -> Verdicts:
         suspects = np.select(doubts, [NO_LABEL, OTHER_CLASS])
     suspects[(scores <= SUSPECT_ABOVE) | (hits[result.main.shape.name] >= 0)] = 0
     side, start = len(result.names) + 1, int(np.searchsorted(confidences, conf))
-    return Verdicts(detections, labels, side, iou, confidences, start, levels, hits, partners, displaced, suspects)
+    return Verdicts(detections, labels, side, iou, confidences, start, levels, hits, partners, displaced, suspects, {})
