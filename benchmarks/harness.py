@@ -30,6 +30,7 @@ class Cost:
     seconds: float
     peak_mb: float
     output: str
+    cpu_seconds: float = 0
 
 
 def parser_with_rounds(description: str | None, rounds: int = 3) -> argparse.ArgumentParser:
@@ -49,7 +50,7 @@ def measure(command: Command, cwd: Path) -> Cost:
         output = log.read()
     if status:
         raise SystemExit(f"{command} failed:\n{output[-3000:]}")
-    return Cost(seconds, usage.ru_maxrss / 1024, output)
+    return Cost(seconds, usage.ru_maxrss / 1024, output, usage.ru_utime + usage.ru_stime)
 
 
 def alternate(commands: Mapping[str, Command], cwd: Path, rounds: int) -> dict[str, Cost]:

@@ -55,7 +55,7 @@ def report(work: str, units: int, data: Path, flags: Command) -> None:
         [*OURS, "--data", data, "--weights", DEMO.with_suffix(".pt"), "--project", data.parent.parent, *flags], ROOT
     )
     print(
-        f"{work:<28} {cost.seconds:7.1f} s {cost.peak_mb:6.0f} MB   "
+        f"{work:<28} {cost.seconds:7.1f} s {cost.cpu_seconds:7.1f} s of CPU {cost.peak_mb:6.0f} MB   "
         f"per thousand: {1000 * cost.seconds / units:6.2f} s {1000 * cost.peak_mb / units:6.1f} MB",
         flush=True,
     )
@@ -63,7 +63,9 @@ def report(work: str, units: int, data: Path, flags: Command) -> None:
 
 def main(most_images: int, scratch: Path) -> None:
     for count in (most_images // 25, most_images // 5, most_images):
-        report(f"{count} images", count, many_images(scratch / f"images{count}", count), ["--imgsz", 256])
+        data = many_images(scratch / f"images{count}", count)
+        report(f"{count} images", count, data, ["--imgsz", 256])
+    report(f"{count} images, --report", count, data, ["--imgsz", 256, "--report"])
     for objects in (250, 500, 1000, 2000):
         data = dense_scenes(scratch / f"objects{objects}", objects)
         report(f"{objects} objects per image", objects, data, ["--imgsz", 1280, "--max-det", 3000])

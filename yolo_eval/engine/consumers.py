@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import mmap
 import tempfile
 from collections import Counter
 from collections.abc import Callable
@@ -17,7 +18,7 @@ from yolo_eval.engine.step import Seconds, Step
 from yolo_eval.ops.arrays import to_host
 from yolo_eval.report.plots.mosaics import PREVIEW_BATCHES, PREVIEW_IMAGES, make_preview
 
-BOXES_PER_FILE = 1 << 21  # COCO's validation has fewer, and never touches the disk
+DETECTIONS_PER_FILE = 1 << 21  # COCO's validation has fewer, and never touches the disk
 
 Consumer = Callable[[Step], object]
 
@@ -41,28 +42,35 @@ class Collector:
         return Speed(preprocess, inference, nms, load, images / self.seconds["wall"], shape, streams)
 
 
-class BoxesOnDisk:
-    """Moves the detections' boxes, which are two thirds of a long run's records, into temporary files.
-
-    The arrays stay usable: the system reads a part back when it is used.
-    """
+class DetectionsOnDisk:
+    """Moves the arrays of a long run's detections into temporary files. The system reads back what is used."""
 
     def __init__(self) -> None:
         self._waiting: list[Instances] = []
         self._count = 0
 
     def __call__(self, step: Step) -> None:
-        located = [record.detections for record in step.records if "boxes" in record.detections.columns]
-        self._waiting += located
-        self._count += sum(map(len, located))
-        if self._count >= BOXES_PER_FILE:
-            with suppress(OSError), tempfile.TemporaryFile() as file:  # without room on the disk they stay in memory
-                file.writelines(np.ascontiguousarray(each.boxes, np.float32).data for each in self._waiting)
-                file.flush()
-                boxes, start = np.asarray(np.memmap(file, np.float32, "c", shape=(self._count, 4))), 0
-                for each in self._waiting:
-                    each.boxes, start = boxes[start : start + len(each)], start + len(each)
+        self._waiting += [record.detections for record in step.records]
+        self._count += sum(len(record.detections) for record in step.records)
+        if self._count >= DETECTIONS_PER_FILE:
+            with suppress(OSError):  # without room on the disk they stay in memory
+                self._move()
             self._waiting, self._count = [], 0
+
+    def _move(self) -> None:
+        arrays = [
+            (each, name, column)
+            for each in self._waiting
+            for name, column in each.columns.items()
+            if isinstance(column, np.ndarray) and column.size and not column.dtype.hasobject
+        ]
+        with tempfile.TemporaryFile() as file:
+            file.writelines(column.tobytes() for _, _, column in arrays)
+            file.flush()
+            content, offset = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), 0
+        for each, name, column in arrays:
+            setattr(each, name, np.ndarray(column.shape, column.dtype, content, offset))
+            offset += column.nbytes
 
 
 class Previews:

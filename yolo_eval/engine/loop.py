@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 
 from yolo_eval.core.threads import ordered_map
-from yolo_eval.engine.consumers import BoxesOnDisk, Collector, Consumer, Previews
+from yolo_eval.engine.consumers import Collector, Consumer, DetectionsOnDisk, Previews
 from yolo_eval.engine.step import Step, Stepper
 
 # Finishes loading a batch. The thread that will run the model calls it, so the pixels are still in that core's cache.
@@ -37,7 +37,7 @@ def run_loop(stepper: Stepper, source: Source, consumers: Sequence[Consumer] = (
     for _ in ordered_map(run, source.warm_up_batches(), source.threads):
         pass
     collector = Collector()
-    consumers = [*([Previews()] if stepper.task.settings.plots else []), collector.add, BoxesOnDisk(), *consumers]
+    consumers = [*([Previews()] if stepper.task.settings.plots else []), collector.add, DetectionsOnDisk(), *consumers]
     with (
         collector.seconds.timing("wall"),
         closing(source.batches()) as batches,

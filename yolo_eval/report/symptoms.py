@@ -19,7 +19,7 @@ FEW_SCORES = 16  # different ones; an 8-bit sigmoid still leaves hundreds
 NEAR_ZERO = 0.025  # mAP50 or top-1
 ENOUGH = 10  # labels, images or detections to tell a pattern from chance
 
-_IMAGES_SAMPLED = 2000  # a fault of the whole model shows in these, and the cost of looking stays flat
+_IMAGES_SAMPLED = 500  # a fault of the whole model shows in these, and the cost of looking stays flat
 _EMPTY_SHARE = 0.2
 _DOMINANT, _PAIRS_PER_CLASS = 0.7, 5
 _LONG_LIST = 10  # detections an image; a source with such lists hardly ever finds nothing in a labelled image

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from yolo_eval.core.console import warn
-from yolo_eval.core.records import Floats, ImageRecord, Ints, Overlaps
+from yolo_eval.core.records import Floats, ImageRecord, Instances, Ints, Overlaps
 from yolo_eval.core.result import Confusion, Result
 from yolo_eval.core.settings import Settings
 from yolo_eval.core.threads import Worker
@@ -64,6 +64,7 @@ class ObjectScorer(Scorer):
         self._waiting: list[ImageRecord] = []
         self._image_count = self._detection_count = 0
         self._matches: dict[str, list[Ints]] = {shape.name: [] for shape in shapes}
+        self._ranked_columns: list[Table] = []  # all that the ranking needs, so that it leaves the records on the disk
         self._confused: list[Ints] = []
         # With --at-iou alone, the matrix is read at the confidence where F1 peaks, which is known only at the end.
         chosen = None if settings.at_conf is None else (settings.at_conf, float(self._ious[-1]))
@@ -94,12 +95,16 @@ class ObjectScorer(Scorer):
         if self._matrix_point:
             self._confused.append(confused_classes(detections, labels, *self._matrix_point))
         self._detection_count += len(detections.objects)
+        classes = detections.objects.classes
+        narrow = classes.astype(np.min_scalar_type(int(classes.max(initial=0))))
+        self._ranked_columns.append(
+            Table(detections.counts, Instances(classes=narrow, scores=detections.objects.scores))
+        )
 
     def result(self, records: Sequence[ImageRecord], names: Sequence[str]) -> Result:
         settings, names, cut = self._settings, scored_names(names, self._settings), self._cut
         self._waiting += records[self._image_count :]
         self._start_waiting()
-        coco_scores = self._coco and self._coco_worker.submit(self._coco.scores, len(names))
         if not any(len(record.labels) for record in records):
             warn("the scored images have no labels, so every score is zero", code="no-labels")
         warn_of_cap(records, settings.max_det)
@@ -109,10 +114,12 @@ class ObjectScorer(Scorer):
         if cut is None and settings.conf_thres < LOWEST_CUT:
             finding = limit_finding(records, settings.max_det)
         self._table_worker.wait()
+        is_cut = cut is not None and not settings.credit_cut_curves
+        shapes_done = self._table_worker.submit(self._score_shapes, records, len(names), is_cut)
         if self._detection_count > _DETECTIONS_SIDE_BY_SIDE:
-            self._coco_worker.wait()
-        shapes = self._score_shapes(records, len(names), cut is not None and not settings.credit_cut_curves)
+            self._table_worker.wait()
         self._coco_worker.wait()
+        coco, shapes = self._coco.scores(len(names)) if self._coco else {}, shapes_done.result()
         counts = shapes[self._shapes[0].name].counts
         point = self._matrix_point or (counts.conf, counts.iou)
         confused = self._confused or [confused_classes(*_tables(part), *point) for part in _in_parts(records)]
@@ -123,13 +130,13 @@ class ObjectScorer(Scorer):
             shapes,
             Confusion.of_pairs(np.hstack(confused), len(names), *point),
             records,
-            coco=coco_scores.result() if coco_scores else {},
+            coco=coco,
             coco_ids=self._coco.truth.ids if self._coco else None,
             findings=[finding] if finding else [],
         )
 
     def _score_shapes(self, records: Sequence[ImageRecord], class_count: int, cut: bool) -> dict[str, ScoredObjects]:
-        detections = Table.of([record.detections for record in records], "scores", "classes")
+        detections, self._ranked_columns = Table.join(self._ranked_columns), []
         labels = Table.of([record.labels for record in records], "classes")
         usual, other, scored = slice(len(YOLO_IOUS)), slice(len(YOLO_IOUS), -1), {}
         for shape in self._shapes:

@@ -10,7 +10,8 @@ import numpy as np
 
 from yolo_eval.core.records import Bools, Floats, Instances, Ints, Overlaps
 from yolo_eval.metrics.detection.inputs import Images, by_falling_score, read_boxes
-from yolo_eval.metrics.detection.ranking import envelope, rank_by_class
+from yolo_eval.metrics.detection.protocols.base import envelope
+from yolo_eval.metrics.detection.ranking import rank_by_class
 from yolo_eval.ops.boxes import box_iou
 from yolo_eval.ops.matching import best_labels, overlapping
 

@@ -84,9 +84,10 @@ class Ranking:
         def of_class(row: int) -> Floats:
             scores, ranks, own_hits = self._of_class(row, hits)
             label_counts = weights[:, label_images[row]].sum(axis=1, dtype=int)
-            figures, own_images = np.zeros((5, len(weights))), images[self._ranked[row]]
+            figures, own_images = np.zeros((5, len(weights))), images[self._ranked[row]].astype(np.intp)
             figures[4] = label_counts > 0
-            is_hit = np.isin(np.arange(len(scores)), ranks[own_hits[0]])
+            is_hit = np.zeros(len(scores), bool)
+            is_hit[ranks[own_hits[0]]] = True
             step = max(_CELLS_AT_ONCE // max(len(scores), 1), 1)
             for part in (slice(start, start + step) for start in range(0, len(weights) if len(scores) else 0, step)):
                 copies, counts = weights[part].take(own_images, axis=1), np.maximum(label_counts[part], 1)
@@ -105,23 +106,23 @@ class Ranking:
 def _curves(found: Ints, seen: Ints, total: Ints | int, label_counts: Ints, cut: bool) -> Curves:
     """From how many hits were `found`, and how many detections were `seen`, up to each step and in `total`."""
     last_precision = np.zeros(len(found)) if cut else _ratio(found[:, -1], np.asarray(total))
-    return Curves(found / np.reshape(label_counts, (-1, 1)), envelope(found / seen), last_precision)
+    return Curves(found / np.reshape(label_counts, (-1, 1)), found / seen, last_precision)
 
 
 def _weighted_curves(
     copies: Ints, ranks: Ints, hits: Bools, label_counts: Ints, cut: bool
 ) -> Iterator[tuple[int, Curves]]:
     """For each threshold with hits, the resamples' curves. `copies` is how often each holds each detection."""
-    hit_copies = copies[:, ranks]
+    hit_copies = copies.take(ranks, axis=1)
     ahead = np.add.reduceat(copies, np.r_[0, ranks], axis=1, dtype=np.int32)
     if len(ranks) and ranks[0] == 0:
         ahead[:, 0] = 0  # reduceat gives an empty stretch its first element
     ahead = ahead.cumsum(axis=1)
     seen, total = np.maximum(ahead[:, :-1] + hit_copies, 1), ahead[:, -1]
-    for column, is_hit in enumerate(hits):
-        if is_hit.any():
-            found = hit_copies[:, is_hit].cumsum(axis=1, dtype=np.int32)
-            yield column, _curves(found, seen[:, is_hit], total, label_counts, cut)
+    for column, own in enumerate(map(np.flatnonzero, hits)):
+        if len(own):
+            found = hit_copies.take(own, axis=1).cumsum(axis=1, dtype=np.int32)
+            yield column, _curves(found, seen.take(own, axis=1), total, label_counts, cut)
 
 
 def _precision_and_recall(copies: Ints, hits: Bools, scores: Floats, confidence: float, label_counts: Ints) -> Floats:
@@ -165,8 +166,3 @@ def rank_by_class(ranking: Ints, classes: Ints, wanted: Ints) -> list[Ints]:
         grouped[joined_ranges(filled, own_counts)] = part[np.argsort(classes[part], kind="stable")]
         filled += own_counts
     return [grouped[starts[index] : filled[index]] for index in wanted]
-
-
-def envelope(precision: Floats) -> Floats:
-    """The best precision at each rank or any later one, along the last axis."""
-    return np.maximum.accumulate(precision[..., ::-1], axis=-1)[..., ::-1]

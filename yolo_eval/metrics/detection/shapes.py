@@ -110,5 +110,7 @@ class ScoredObjects(ScoredShape):
         ranking = Ranking(detections.columns["scores"], detections.objects.classes, labels.objects.classes, hit_rows)
         by_class = rank_by_class(np.arange(len(labels.owners)), labels.objects.classes, ranking.classes)
         label_images = [labels.owners[rows] for rows in by_class]
-        figures = ranking.resampled(hits, self.scores, self.protocol, detections.owners, label_images, weights)
+        images = np.repeat(np.arange(len(records), dtype=np.int32), detections.counts)
+        del detections
+        figures = ranking.resampled(hits, self.scores, self.protocol, images, label_images, weights)
         return dict(zip(self.shape.table, figures, strict=True))

@@ -12,7 +12,8 @@ from yolo_eval.metrics.base import Metric
 from yolo_eval.metrics.checks import check_choice, check_thresholds
 from yolo_eval.metrics.detection.inputs import BatchReader, Images, by_falling_score, class_groups, read_boxes
 from yolo_eval.metrics.detection.overlaps import enclosing_boxes, rotated_iou
-from yolo_eval.metrics.detection.ranking import envelope, rank_by_class
+from yolo_eval.metrics.detection.protocols.base import envelope
+from yolo_eval.metrics.detection.ranking import rank_by_class
 from yolo_eval.metrics.state import Rows
 from yolo_eval.metrics.table import Table
 from yolo_eval.ops.boxes import box_iou

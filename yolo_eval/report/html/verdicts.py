@@ -85,8 +85,14 @@ class Verdicts:
 def _changes(keys: Ints, levels: Ints, amounts: Ints) -> Ints:
     """Keys, levels and amounts, merged where the first two are equal. A count is the sum over levels above a step."""
     span = levels.max(initial=0) + 1
-    merged, groups = np.unique(keys * span + levels, return_inverse=True)
-    return np.stack([*np.divmod(merged, span), np.bincount(groups, amounts).astype(np.int64)])
+    keys = keys * span + levels
+    if keys.max(initial=0) < 4 * len(keys):  # counting is then faster than sorting
+        merged = np.flatnonzero(np.bincount(keys))
+        sums = np.bincount(keys, amounts)[merged]
+    else:
+        merged, groups = np.unique(keys, return_inverse=True)
+        sums = np.bincount(groups, amounts)
+    return np.stack([*np.divmod(merged, span), sums.astype(np.int64)])
 
 
 def _levels(scores: Floats, confidences: Floats) -> Ints:

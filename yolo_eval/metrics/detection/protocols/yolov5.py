@@ -26,11 +26,8 @@ class Yolov5(Protocol):
         return (np.diff(_RECALLS) * (sampled[:, 1:] + sampled[:, :-1]) / 2).sum(axis=1)
 
     def precision_at(self, curves: Curves, recalls: Floats) -> Floats:
-        samples_passed = np.searchsorted(recalls, curves.recall)
-        on_a_step = np.arange(len(recalls)) < samples_passed[:, -1:]
         reached, last = curves.recall[:, -1:], curves.last_precision[:, None]
-        sampled = np.divide(-last, 1 - reached, out=np.zeros_like(reached), where=reached < 1) * (recalls - reached)
-        sampled += last
-        sampled[on_a_step] = np.repeat(curves.precision, np.diff(samples_passed, axis=1, prepend=0).ravel())
+        slope = np.divide(-last, 1 - reached, out=np.zeros_like(reached), where=reached < 1)
+        sampled = np.where(recalls < reached, curves.best_precision_past(recalls), slope * (recalls - reached) + last)
         sampled[:, -1] = 0
         return sampled
