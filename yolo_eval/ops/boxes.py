@@ -1,8 +1,10 @@
 """Box formats and overlaps, for NumPy arrays and torch tensors alike."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from yolo_eval.core.records import Array, Floats, Placement
+from yolo_eval.core.records import Array, Floats, Ints, Placement
 from yolo_eval.ops.arrays import namespace
 
 IOU_EPSILON = 1e-7  # what YOLOv5 adds to the union
@@ -53,19 +55,22 @@ def iou_from_areas(shared: Array, both_areas: Array, epsilon: float = IOU_EPSILO
     return shared / (union + epsilon if epsilon else union)
 
 
-def _gain_and_pad(placement: Placement) -> tuple[Floats, Floats]:
-    gain = np.array([placement.gain_x, placement.gain_y] * 2, np.float32)
-    return gain, np.array([placement.pad_x, placement.pad_y] * 2, np.float32)
+def _per_box(placements: Sequence[Placement], counts: Ints | int) -> Floats:
+    """(3, N, 4): the gain, the padding and the image's size, for each coordinate of each image's `counts` boxes."""
+    values = [
+        [(each.gain_x, each.gain_y) * 2, (each.pad_x, each.pad_y) * 2, (each.width, each.height) * 2]
+        for each in placements
+    ]
+    return np.repeat(np.array(values, np.float32).swapaxes(0, 1), counts, axis=1)
 
 
-def canvas_to_image(boxes: Floats, placement: Placement) -> Floats:
-    """(N, 4) float32 corners on the canvas to the original image, clipped to it."""
-    gain, pad = _gain_and_pad(placement)
-    limit = np.array([placement.width, placement.height] * 2, np.float32)
-    return np.minimum(np.maximum((boxes - pad) / gain, 0), limit)
+def canvas_to_image(boxes: Floats, placements: Sequence[Placement], counts: Ints) -> Floats:
+    """(N, 4) float32 corners on the canvas to the original images, clipped to them. Each image has `counts` boxes."""
+    gain, pad, size = _per_box(placements, counts)
+    return np.minimum(np.maximum((boxes - pad) / gain, 0), size)
 
 
 def image_to_canvas(boxes: Floats, placement: Placement) -> Floats:
     """(N, 4) corners on the original image to the canvas."""
-    gain, pad = _gain_and_pad(placement)
+    gain, pad, _ = _per_box([placement], 1)
     return boxes * gain + pad

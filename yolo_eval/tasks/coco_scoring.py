@@ -12,6 +12,7 @@ from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.coco.truth import CocoTruth
 from yolo_eval.metrics.detection.coco_ap import PERSON_SIGMAS, CocoAP, CocoEvaluation
 from yolo_eval.metrics.detection.coco_inputs import coco_boxes
+from yolo_eval.metrics.table import Table
 
 
 class CocoScorer:
@@ -41,9 +42,7 @@ class CocoScorer:
 
     def add(self, records: Sequence[ImageRecord]) -> None:
         samples = [record.sample for record in records]
-        predictions = [
-            self._saved[each.sample.key] if self._saved else _as_in_json(each.detections) for each in records
-        ]
+        predictions = [self._saved[sample.key] for sample in samples] if self._saved else _as_in_json(records)
         labels = [self.truth.instances[sample.key] for sample in samples]
         ids = np.array([self._places[sample.key] for sample in samples]) + 1
         for metric, evaluation in self._evaluations:
@@ -53,6 +52,7 @@ class CocoScorer:
         return {metric.iou_type: evaluation.scores(class_count) for metric, evaluation in self._evaluations}
 
 
-def _as_in_json(detections: Instances) -> Instances:
-    boxes, scores = coco_boxes(detections)
-    return detections.replace(boxes=boxes, scores=scores)
+def _as_in_json(records: Sequence[ImageRecord]) -> list[Instances]:
+    table = Table.of([record.detections for record in records])
+    boxes, scores = coco_boxes(table.objects)
+    return table.objects.replace(boxes=boxes, scores=scores).split(table.counts)

@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from yolo_eval.backends.protocol import ModelInfo
-from yolo_eval.core.records import Floats, ImageRecord, Instances, Ints, Listing, Placement
+from yolo_eval.core.records import Floats, ImageRecord, Instances, Ints, Listing
 from yolo_eval.core.settings import Kind, Settings
 from yolo_eval.datasets.batches.batch import Batch
 from yolo_eval.datasets.classes import map_classes
@@ -19,6 +19,7 @@ from yolo_eval.datasets.load import load_dataset
 from yolo_eval.datasets.options import DataOptions
 from yolo_eval.metrics.detection.cut_curves import LOWEST_CUT, listing_of
 from yolo_eval.metrics.detection.shapes import BOXES, ObjectShape
+from yolo_eval.metrics.table import Table
 from yolo_eval.ops.arrays import to_host
 from yolo_eval.ops.boxes import canvas_to_image, centres_to_corners
 from yolo_eval.ops.heads import OBJECTNESS, ListedRows, Prediction, join_rows
@@ -74,25 +75,33 @@ class DetectionTask(Task):
         return list(map(Selection, kept, hybrid, listings))
 
     def record(self, batch: Batch, selected: Sequence[Selection]) -> list[ImageRecord]:
-        records = []
-        for index, (sample, placement) in enumerate(zip(batch.samples, batch.placements, strict=True)):
-            corners = centres_to_corners(label_pixels(batch, index))
-            labels = Instances(canvas_to_image(corners, placement), sample.labels.classes)
-            detections, hybrid = selected[index].detections, selected[index].hybrid
-            hybrid_on_image = None if hybrid is None else self._on_image(hybrid, placement)
-            found = self._on_image(detections, placement)
-            records.append(ImageRecord(sample, found, labels, hybrid=hybrid_on_image, listing=selected[index].listing))
-        return records
+        counts = np.array([len(sample.labels) for sample in batch.samples])
+        corners = canvas_to_image(
+            centres_to_corners(_on_canvas(np.concatenate(batch.targets), batch)), batch.placements, counts
+        )
+        labels = Instances(corners, np.concatenate([sample.labels.classes for sample in batch.samples])).split(counts)
+        found = self._on_images([each.detections for each in selected], batch)
+        hybrids = [each.hybrid for each in selected if each.hybrid is not None]
+        hybrids = self._on_images(hybrids, batch) if hybrids else []
+        return [
+            ImageRecord(
+                sample, found[at], labels[at], hybrid=hybrids[at] if hybrids else None, listing=selected[at].listing
+            )
+            for at, sample in enumerate(batch.samples)
+        ]
 
     def scorer(self, truth: CocoTruth | None) -> Scorer:
         iou_types = [shape.iou_type for shape in self.shapes if shape.iou_type]
         coco = CocoScorer(truth, iou_types, self.settings) if truth else None
         return ObjectScorer(self.name, self.shapes, self.settings, coco)
 
-    def _on_image(self, detections: Instances, placement: Placement) -> Instances:
-        classes = detections.classes if self.class_map is None else self.class_map[detections.classes]
+    def _on_images(self, detections: Sequence[Instances], batch: Batch) -> list[Instances]:
+        """Each image's detections in its own pixels and in the dataset's classes."""
+        table = Table.of(detections, "boxes", "classes", "scores")
+        classes = table.objects.classes if self.class_map is None else self.class_map[table.objects.classes]
         classes = np.zeros(len(classes), np.int32) if self.settings.single_cls else classes.astype(np.int32)
-        return Instances(canvas_to_image(detections.boxes, placement), classes, detections.scores)
+        boxes = canvas_to_image(table.objects.boxes, batch.placements, table.counts)
+        return table.objects.replace(boxes=boxes, classes=classes).split(table.counts)
 
     def _with_labels(self, prediction: Prediction, batch: Batch) -> Prediction:
         """The model's rows, and a row of confidence 1 for each label."""
@@ -104,7 +113,7 @@ class DetectionTask(Task):
                 scored_as = np.minimum(self.class_map, 0) if self.settings.single_cls else self.class_map
                 model_classes = (scored_as == sample.labels.classes[:, None]).argmax(axis=1)
             labels = np.zeros((len(model_classes), rows.shape[1]), np.float32)
-            labels[:, :4], labels[:, OBJECTNESS] = label_pixels(batch, index), 1
+            labels[:, :4], labels[:, OBJECTNESS] = _on_canvas(batch.targets[index], batch), 1
             labels[np.arange(len(labels)), OBJECTNESS + 1 + model_classes] = 1
             heads.append(ListedRows(np.full(len(labels), index), labels))
         return dataclasses.replace(prediction, heads=heads)
@@ -119,7 +128,7 @@ def _listings(prediction: Prediction, kept: Sequence[Instances], class_count: in
     return [listing_of(scores[images == index]) for index in range(len(kept))]
 
 
-def label_pixels(batch: Batch, index: int) -> Floats:
-    """One image's labels as (L, 4) float32 cx, cy, w, h in canvas pixels."""
+def _on_canvas(targets: Floats, batch: Batch) -> Floats:
+    """Labels that are normalised to the batch's canvas, in its pixels."""
     height, width = batch.images.shape[1:3]
-    return batch.targets[index] * np.array([width, height, width, height], np.float32)
+    return targets * np.array([width, height, width, height], np.float32)

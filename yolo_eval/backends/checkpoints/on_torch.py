@@ -4,6 +4,7 @@ import threading
 from contextlib import AbstractContextManager
 from typing import Any
 
+import numpy as np
 import torch
 
 from yolo_eval.backends.checkpoints.cuda_graphs import CudaGraphs
@@ -12,10 +13,13 @@ from yolo_eval.backends.options import ModelOptions
 from yolo_eval.backends.protocol import Streams
 from yolo_eval.backends.torch_backend import TORCH_VERSIONS, WHOLE_BATCH, TorchBackend, without_tf32
 from yolo_eval.core.records import Array
+from yolo_eval.core.threads import Worker
 from yolo_eval.network.graph import Network
 from yolo_eval.network.optimise import for_cpu
 from yolo_eval.network.to_torch import to_torch
 from yolo_eval.ops.heads import Prediction
+
+_SMALL_CANVAS = (128, 128)
 
 
 class CheckpointOnTorch(TorchBackend):
@@ -27,9 +31,18 @@ class CheckpointOnTorch(TorchBackend):
         self._threads = threading.local()
         self._network = network
         self._anchors = [torch.tensor(level.anchors, device=self.device) for level in network.levels]
-        self._run = CudaGraphs(self.placed(to_torch(network.graph)))
+        module = self.placed(to_torch(network.graph))
+        self._run = CudaGraphs(module)
+        # The first call loads cuDNN, for a second or more. It need not wait for the dataset and its first images.
+        self._first_call = Worker()
+        if followers and self.device.type == "cuda":
+            self._first_call.submit(torch.no_grad()(module), self.prepare(np.zeros((1, *_SMALL_CANVAS, 3), np.uint8)))
+
+    def close(self) -> None:
+        self._first_call.wait()
 
     def infer(self, inputs: torch.Tensor) -> Prediction:
+        self._first_call.wait()
         with torch.no_grad(), without_tf32():
             return read_outputs(self._network, self._run(inputs), self._anchors, sparse=False)
 

@@ -56,7 +56,7 @@ def _letterbox(bgr: Pixels, out: Pixels, imgsz: int, fit: Fit) -> Layout:
     inner_h, inner_w = canvas_h - round(2 * layout.pad_y), canvas_w - round(2 * layout.pad_x)
     top, left = int(layout.pad_y), int(layout.pad_x)
     rows = out[top : top + inner_h]
-    out[:top] = out[top + inner_h :] = rows[:, :left] = rows[:, left + inner_w :] = fit.pad_value
+    out.fill(fit.pad_value)  # one call for all four borders, since each gives up the interpreter lock
 
     shrinks = imgsz < max(original_h, original_w) or canvas_h < original_h or canvas_w < original_w
     interpolation = "area" if shrinks and fit.interpolation == "linear" else fit.interpolation
