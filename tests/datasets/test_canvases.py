@@ -75,14 +75,14 @@ def test_a_label_stays_on_its_object_and_comes_back(height, width, imgsz, rect, 
     (plan,) = plan_batches([labelled], imgsz, 1, 32, *rect)
     canvas = np.full((*plan.canvas, 3), 7, np.uint8)
     layout = fit_image(image, canvas, imgsz, Fit(rule))
-    placed = centres_to_corners(place_labels(labelled, layout, plan.canvas)) * (plan.canvas[::-1] * 2)
+    placed = centres_to_corners(place_labels([labelled], [layout], plan.canvas)[0]) * (plan.canvas[::-1] * 2)
 
     assert set(np.unique(canvas[..., 0])) <= {0, 114}  # blue went to the last channel, and all was painted
     rows, columns = np.nonzero(canvas[..., 2] > 127)
     assert np.abs(placed[0] - [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]).max() <= 1.5
     # Each side is rounded up by under a pixel, and the height's gain stands for both.
     slack = max(height, width) / min(layout.extent_x, layout.extent_y) * 2 + 0.01
-    error = np.abs(canvas_to_image(placed.astype(np.float32), layout)[0] - box)
+    error = np.abs(canvas_to_image(placed.astype(np.float32), [layout], [1])[0] - box)
     assert error.max() <= slack
     assert error[1::2].max() <= 0.02 + height / layout.extent_y * (layout.extent_y != height * layout.gain_y)
 

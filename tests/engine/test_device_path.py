@@ -44,6 +44,32 @@ def test_small_work_leaves_the_device_for_the_host(batch_size, monkeypatch):
     assert validate(settings, ShortOfMemory(4)).metrics == pytest.approx(validate(settings).metrics, abs=1e-5)
 
 
+def detections_of(result):
+    return [[column.tolist() for column in record.detections.columns.values()] for record in result.records]
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=needs_gpu, id="gpu")])
+def test_finishing_a_batch_beside_the_next_changes_no_detection(device):
+    settings, network = demo_settings(batch_size=4, rect="square"), load_network(DEMO_WEIGHTS)
+    in_turn, overlapped = (validate(settings, CheckpointOnTorch(network, device, "fp32", more)) for more in (0, 2))
+    assert detections_of(overlapped) == detections_of(in_turn)
+
+
+@needs_gpu
+def test_an_overflow_on_a_gpu_runs_those_images_again_in_fp32():
+    class OverflowsNowAndThen(CheckpointOnTorch):
+        calls = 0
+
+        def infer(self, inputs):
+            self.calls += 1
+            return super().infer(inputs * (6e4 if self.calls % 2 else 1))
+
+    settings = demo_settings(batch_size=2, rect="square", device="0", half=True)
+    result = validate(settings, OverflowsNowAndThen(load_network(DEMO_WEIGHTS), "cuda:0", "fp16", 1))
+    assert [finding.code for finding in result.findings] == ["overflow"]
+    assert result.metrics["map50_95"] == pytest.approx(validate(settings).metrics["map50_95"], abs=0.003)
+
+
 def test_augmentation_on_tensors():
     settings = demo_settings(augment=True, count=16)
     on_tensors = validate(settings, Augmented(ShortOfMemory(32), 32, 0.001))

@@ -14,7 +14,7 @@ from yolo_eval.core.threads import usable_cores
 # More streams than these only queue for the interpreter lock, which torch takes between any two layers.
 MAX_STREAMS = 8
 MAX_TORCH_STREAMS = 4
-GPU_FOLLOWERS = 2  # while a GPU runs one batch, one thread does the NMS of the last, and one makes records and masks
+GPU_FOLLOWERS = 1  # threads that finish a batch while a GPU runs the next; more only queue for the interpreter lock
 
 
 def parse_devices(text: str) -> list[str]:

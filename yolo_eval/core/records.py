@@ -62,7 +62,7 @@ class Instances:
         return vars(self)
 
     def __len__(self) -> int:
-        return len(next(iter(self.columns.values())))
+        return len(next(iter(self.__dict__.values())))
 
     def __getitem__(self, rows: slice | Ints | Bools | list[int]) -> Instances:
         return Instances(**{name: _rows_of(column, rows) for name, column in self.columns.items()})

@@ -8,7 +8,7 @@ from yolo_eval.core.records import Array
 from yolo_eval.ops.arrays import to_host
 from yolo_eval.ops.boxes import box_iou
 
-BLOCK = 768  # boxes per image and step; memory is images x (block + limit) squared
+BLOCK = 1024  # boxes per image and step; memory is images x (block + limit) squared
 ROUNDS = 4  # between looks at the result, each of which waits for the device
 
 

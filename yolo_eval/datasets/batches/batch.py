@@ -36,7 +36,7 @@ def load_batch(
     """Safe to call from several threads. `read` gives BGR pixels, which stay unchanged, so it may cache them."""
     images = allocate((len(plan.samples), *plan.canvas, 3), np.uint8)
     samples: list[Sample] = []
-    layouts, targets, skipped = [], [], []
+    layouts, skipped = [], []
     for sample in plan.samples:
         try:
             pixels = read(sample.path)
@@ -48,5 +48,5 @@ def load_batch(
             sample = dataclasses.replace(sample, height=layout.height, width=layout.width)
         samples.append(sample)
         layouts.append(layout)
-        targets.append(place_labels(sample, layout, plan.canvas))
+    targets = place_labels(samples, layouts, plan.canvas) if samples else []
     return Batch(plan.number, samples, images[: len(samples)], layouts, targets, skipped)

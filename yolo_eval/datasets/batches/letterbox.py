@@ -1,5 +1,8 @@
 """Putting an image, and its labels, on the network's canvas."""
 
+import itertools
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 
@@ -106,12 +109,15 @@ def place_points(points: Floats, layout: Layout) -> Floats:
     return points * extent + np.array([layout.pad_x, layout.pad_y], np.float32)
 
 
-def place_labels(sample: Sample, layout: Layout, canvas: Canvas) -> Floats:
-    """(L, 4) float32 cx, cy, w, h normalised to the canvas: exactly the targets of YOLOv5's loader."""
-    height, width = canvas
-    corners = place_points(centres_to_corners(sample.labels.boxes).reshape(-1, 2), layout)
-    corners = np.minimum(np.maximum(corners, 0), np.array([width - _EDGE, height - _EDGE], np.float32))
-    return corners_to_centres(corners.reshape(-1, 4)) / np.array([width, height] * 2, np.float32)
+def place_labels(samples: Sequence[Sample], layouts: Sequence[Layout], canvas: Canvas) -> list[Floats]:
+    """For each sample, (L, 4) float32 cx, cy, w, h normalised to the canvas: exactly the targets of YOLOv5's loader."""
+    (height, width), counts = canvas, [len(sample.labels) for sample in samples]
+    values = [[(each.extent_x, each.extent_y) * 2, (each.pad_x, each.pad_y) * 2] for each in layouts]
+    extent, pad = np.repeat(np.array(values, np.float32).swapaxes(0, 1), counts, axis=1)
+    corners = centres_to_corners(np.concatenate([sample.labels.boxes for sample in samples])) * extent + pad
+    corners = np.minimum(np.maximum(corners, 0), np.array([width - _EDGE, height - _EDGE] * 2, np.float32))
+    targets = corners_to_centres(corners) / np.array([width, height] * 2, np.float32)
+    return [targets[end - count : end] for count, end in zip(counts, itertools.accumulate(counts), strict=True)]
 
 
 def place_outline(outline: Floats | list[list[float]], layout: Layout) -> list[Floats]:

@@ -31,16 +31,18 @@ def read_bytes(path: str | os.PathLike[str], limit: int) -> bytes:
         descriptor = os.open(path, READ_FLAGS)
         try:
             content = os.read(descriptor, _FIRST_READ)
-            if len(content) < _FIRST_READ and not os.read(descriptor, 1):  # a network drive may read short
-                return content
+            if len(content) < _FIRST_READ:  # a network drive may read short, so this need not be all
+                if not (more := os.read(descriptor, 1)):
+                    return content
+                content += more
             status = os.fstat(descriptor)
             if not stat.S_ISREG(status.st_mode):
                 raise BadFile(f"{path}: not a regular file")
             if status.st_size > limit:
                 raise BadFile(f"{path}: larger than the limit of {limit // MIB} MiB")
-            os.lseek(descriptor, 0, os.SEEK_SET)
-            with open(descriptor, "rb", closefd=False) as file:
-                return file.read(status.st_size)
+            while len(content) < status.st_size and (more := os.read(descriptor, status.st_size - len(content))):
+                content += more
+            return content
         finally:
             os.close(descriptor)
     except (OSError, ValueError) as error:
