@@ -82,7 +82,7 @@ def main() -> None:
             "--no-first-run",
             *(f"--{flag}" for flag in QUIET_FLAGS),
         ]
-        browser += ["--no-sandbox"] * (os.geteuid() == 0) + [f"--user-data-dir={scratch / 'profile'}"]
+        browser += (["--no-sandbox"] if os.geteuid() == 0 else []) + [f"--user-data-dir={scratch / 'profile'}"]
         browser += ["--window-size=1280,2000", f"--screenshot={scratch / 'page.png'}"]
         costs = alternate(
             {"blank": [*browser, "about:blank"], "page": [*browser, page.as_uri()]}, scratch, options.rounds

@@ -39,7 +39,7 @@ def test_the_sliders_counts_are_those_of_at_conf(iou):
         result = detection_result(records, masks=True, at_conf=step / 1000, at_iou=iou)
         for view, counts in (("boxes", result.counts), ("masks", result.mask_counts)):
             assert counts_at(verdicts.count_changes(view), step, 8).tolist() == counts.per_class[:, :2].ravel().tolist()
-        assert counts_at(verdicts.matrix_changes(), step, 20).tolist() == result.confusion.matrix[:4].ravel().tolist()
+        assert counts_at(verdicts.changes["matrix"], step, 20).tolist() == result.confusion.matrix[:4].ravel().tolist()
         cells, _ = dataclasses.replace(verdicts, start=step).cells_at_start()
         assert np.bincount(cells, minlength=25).tolist() == result.confusion.matrix.ravel().tolist()
 
@@ -51,9 +51,9 @@ def test_a_slider_of_any_step_opens_at_the_runs_own_counts_and_stays_exact(thous
     assert (len(verdicts.confidences), verdicts.confidences[verdicts.start]) == (1000 // thousandths + 2, 0.3337)
     for step in (0, 1, verdicts.start, verdicts.start + 1, len(verdicts.confidences) - 1):
         result = detection_result(records, at_conf=verdicts.confidences[step])
-        counts = counts_at(verdicts.count_changes("boxes"), step, 8)
+        counts = counts_at(verdicts.changes["boxes"], step, 8)
         assert counts.tolist() == result.counts.per_class[:, :2].ravel().tolist()
-        assert counts_at(verdicts.matrix_changes(), step, 20).tolist() == result.confusion.matrix[:4].ravel().tolist()
+        assert counts_at(verdicts.changes["matrix"], step, 20).tolist() == result.confusion.matrix[:4].ravel().tolist()
 
 
 def test_the_printed_confidence_repeats_the_counts():

@@ -144,6 +144,23 @@ def test_names_come_from_a_yaml_and_single_cls_merges_any_loaders_labels(loader,
     )
 
 
+def test_hooks_are_skipped_only_where_the_callbacks_show_that_nobody_listens(loader):
+    class Callbacks(list):
+        def get_registered_actions(self, hook):
+            return [print] if hook == "on_val_batch_end" else []
+
+        def run(self, name, *arguments):
+            self.append(name)
+
+    class Logging(Callbacks):
+        def run(self, name, *arguments):
+            super().run(name, *arguments)
+
+    for callbacks, hears_images in ((Callbacks(), False), (Logging(), True)):
+        run(Detector(), loader, callbacks=callbacks)
+        assert (callbacks.count("on_val_batch_end"), "on_val_image_end" in callbacks) == (2, hears_images)
+
+
 def test_what_a_hook_keeps_is_never_overwritten(loader):
     class Keeper(list):
         def run(self, name, *arguments):

@@ -19,7 +19,7 @@ _SECTIONS = {
     "printing and pictures": ("verbose", "report", "plots"),
     "files": ("project", "name", "exist_ok", "save_txt", "save_hybrid", "save_conf", "save_json"),
     "hardware": ("device", "workers", "half", "precision", "engine", "providers", "dnn", "dnn_backend", "dnn_target"),
-    "formats, where a file does not state its own": (*CONVERTED_MODEL_FLAGS, *SCORE_FLAGS),
+    "how to read a file that does not state its own format": (*CONVERTED_MODEL_FLAGS, *SCORE_FLAGS),
 }
 
 

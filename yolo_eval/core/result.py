@@ -286,9 +286,9 @@ class Result:
         return dataclasses.replace(self, findings=list(dict.fromkeys([*earlier, *self.findings])))
 
     def __repr__(self) -> str:
-        figures = ", ".join(f"{name}={value:.3g}" for name, value in self.metrics.items())
+        figures = ", ".join(f"{name!r}: {value:.3g}" for name, value in self.metrics.items())
         findings = f", findings={[finding.code for finding in self.findings]}" if self.findings else ""
-        return f"Result({self.kind}, {len(self.records)} images, {figures}{findings})"
+        return f"Result({self.kind}, {len(self.records)} images, metrics={{{figures}}}{findings})"
 
     def _repr_html_(self) -> str:
         """The table and the findings, as a notebook shows them."""

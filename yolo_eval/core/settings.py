@@ -83,7 +83,7 @@ class Settings:
     weights: tuple[str, ...] = _several(
         "the model; several .pt files form an ensemble", "FILE", default=(DEFAULT_WEIGHTS["detect"],)
     )
-    batch_size: int = _number(DefaultInt(32), "pad this many images to a shared canvas; classifiers use 128")
+    batch_size: int = _number(DefaultInt(32), "put this many images in a batch; classifiers use 128")
     imgsz: int = _number(
         DefaultInt(640), "the image size; classifiers use 224", metavar="PIXELS", aliases=("--img", "--img-size")
     )
@@ -114,7 +114,9 @@ class Settings:
     classes: tuple[str, ...] = _several("score only these classes of --data, given by name or index", "CLASS")
     match_classes: str | None = _choice("name index", "say how the predicted classes map to those of the dataset")
     strict: bool = _flag(False, "stop at a bad image or label in --data instead of leaving it out")
-    rect: str = _choice("batch image square", "choose the canvas of a .pt detector or segmenter", "batch")
+    rect: str = _choice(
+        "batch image square", "pad a .pt model's images to fit their batch, each alone, or a square", "batch"
+    )
     mask_resolution: str | None = _choice(
         "proto input", "choose the size at which a segmenter's masks are scored (default: proto; --save-json: input)"
     )

@@ -39,7 +39,8 @@ def evaluate(data: Data, weights: Weights = None, *, quiet: bool = False, save: 
 def settings_of_call(given: Mapping[str, Any], known: Collection[str] = _ALL_SETTINGS) -> Settings:
     """The settings for a function's keyword arguments, which must all be `known`."""
     for name in given.keys() - set(known):
-        hint = "".join(f"; did you mean {close!r}?" for close in difflib.get_close_matches(name, known, 1))
+        close = [each for each in known if each.startswith(name)] or difflib.get_close_matches(name, known, 1)
+        hint = f"; did you mean {close[0]!r}?" if close else ""
         raise TypeError(f"unexpected keyword argument {name!r}{hint}")
     settings = Settings(**given)
     return settings.replace(drop_unused=True) if given.keys() >= _ONLY_IN_A_REPLAY else settings

@@ -80,6 +80,10 @@ def _validate(
 ) -> list[Result]:
     info, task_class = backend.info, task_for(backend.info)
     settings = task_class.with_defaults(for_validation(settings, [info]))
+    if info.task not in (None, task_class.name):
+        notice(
+            f"The model's metadata names the task {info.task!r}, which is unknown: it is scored as {task_class.name}"
+        )
     if sizes and "study_sizes" not in task_class.options:
         raise InputError("--task study plots mAP, which this model does not have; time it with --task speed")
     if len(sizes) > 1 and info.input_size:

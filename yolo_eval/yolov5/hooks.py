@@ -69,6 +69,7 @@ class Hooks:
 
     def _rows(self, placed: Sequence[Instances], found: Sequence[Instances]) -> list[torch.Tensor]:
         """For each image, x1, y1, x2, y2 of `placed`, and confidence and class of `found`. One copy serves a batch."""
-        columns = Instances.join(placed, "boxes").boxes, *Instances.join(found, "scores", "classes").columns.values()
+        joined = Instances.join(found, "scores", "classes").columns
+        columns = Instances.join(placed, "boxes").boxes, joined["scores"], joined["classes"]
         rows = torch.from_numpy(np.column_stack(columns).astype(np.float32)).to(self._device)
         return list(rows.split(list(map(len, found))))

@@ -79,3 +79,39 @@ def test_only_verbose_prints_the_table(model, loader, capsys):
     assert not capsys.readouterr().out
     yolo_eval.classify.run(model=model, dataloader=loader, verbose=True)
     assert "kind 8" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("options", [{"classes": [0]}, {"count": 3}, {"fail_under": "top11=0.5"}])
+def test_what_a_live_detector_refuses_is_refused_before_the_first_batch(model, options):
+    def loader():
+        raise AssertionError
+        yield
+
+    with pytest.raises(yolo_eval.InputError, match=r"live model|unknown metric"):
+        yolo_eval.classify.run(model=model, dataloader=loader(), **options)
+    with pytest.raises(yolo_eval.InputError, match=r"live model|unknown metric"):
+        yolo_eval.run({"nc": 2}, model=model, dataloader=loader(), **options)
+
+
+def test_a_gate_is_printed_and_ends_nothing(model, loader, capsys):
+    assert yolo_eval.classify.run(model=model, dataloader=loader, fail_under="top1=0.99")[0] < 0.99
+    assert "Gate FAILED: top1" in capsys.readouterr().out
+
+
+def test_images_that_overflow_run_again_in_fp32(loader, capsys):
+    class Brittle(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gain = torch.nn.Parameter(torch.ones(1))
+
+        def forward(self, images):
+            return images.flatten(1)[:, :CLASSES] * (self.gain if images.dtype == torch.float32 else math.inf)
+
+    scores = [
+        yolo_eval.classify.run(
+            model=Brittle(), dataloader=loader, criterion=torch.nn.CrossEntropyLoss(), precision=each
+        )
+        for each in ("fp32", "bf16")
+    ]
+    assert scores[1] == pytest.approx(scores[0], abs=1e-3)
+    assert capsys.readouterr().err.count("again in FP32") == 1

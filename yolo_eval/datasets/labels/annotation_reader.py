@@ -76,7 +76,7 @@ class AnnotationReader(LabelReader):
         annotations, paths = self.annotations, self.request.images
         self.entries = annotations.match_images(paths)
         if not self.entries:
-            listed = some((image.file_name for image in annotations.images), 3)
+            listed = some((image.file_name for image in annotations.images), 3) or "it lists none"
             raise BadFile(
                 f"{annotations.path}: none of its images ({listed}) is among the dataset's ({some(paths, 3)})"
             )

@@ -68,6 +68,7 @@ def warn_of_empty_boxes(counts: Mapping[str, int]) -> None:
     """`counts` holds the number of boxes that were dropped from each file."""
     if counts:
         warn(
-            f"{sum(counts.values())} label(s) have no width or no height, and are left out: {some(sorted(counts), 3)}",
+            f"{sum(counts.values())} label(s) have no width or no height inside their image, and are left out: "
+            f"{some(sorted(counts), 3)}",
             code="empty-labels",
         )

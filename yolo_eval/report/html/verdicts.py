@@ -54,12 +54,12 @@ class Verdicts:
             self, confidences=self.confidences[kept], start=start, levels=levels, displaced=displaced, changes=changes
         )
 
-    def count_changes(self, view: str) -> Ints:
+    def _count_changes(self, view: str) -> Ints:
         """Changes to class * 2 (its true positives) and class * 2 + 1 (its false positives)."""
         keys = self.detections.columns["classes"] * 2 + (self.hits[view] < 0)
         return _changes(keys, self.levels, np.ones(len(keys), int))
 
-    def matrix_changes(self) -> Ints:
+    def _matrix_changes(self) -> Ints:
         """Changes to the matrix's flattened cells. Its background row is what the others leave of each class."""
         paired, lost = self.partners >= 0, self.displaced > 0
         cells, background = self._cells(paired), self._cells(np.zeros_like(paired))
@@ -106,7 +106,7 @@ def judge(result: Result) -> Verdicts:
     counts = np.array([len(record.detections) for record in result.records])
     for images in bounded_slices(counts, _DETECTIONS_AT_ONCE):
         part = _judge_images(result, result.records[images], first_label, first_detection)
-        changes = {view: part.count_changes(view) for view in part.hits} | {"matrix": part.matrix_changes()}
+        changes = {view: part._count_changes(view) for view in part.hits} | {"matrix": part._matrix_changes()}
         drawn = np.flatnonzero(part.levels > lowest_step(part))
         columns = {"levels": part.levels, "displaced": part.displaced, "suspects": part.suspects}
         label_rows = {"partners": part.partners} | {f"hit_{view}": rows for view, rows in part.hits.items()}

@@ -1,0 +1,61 @@
+"""What a long run does to save time and memory changes none of its results."""
+
+import json
+
+import numpy as np
+import pytest
+from support import DEMO_DATA, DEMO_WEIGHTS, demo_settings
+
+import yolo_eval
+from yolo_eval.engine.validation import validate
+from yolo_eval.report.files.results_json import result_as_data
+from yolo_eval.report.html.model_data import model_data
+
+SMALL_LIMITS = {
+    "engine.consumers.DETECTIONS_PER_FILE": 3000,
+    "tasks.scoring._IMAGES_AT_ONCE": 5,
+    "tasks.scoring._DETECTIONS_SIDE_BY_SIDE": 100,
+    "metrics.detection.coco_engines._IMAGES_PER_GROUP": 16,
+    "metrics.detection.coco_engines._DETECTIONS_UNPACKED": 2000,
+    "metrics.detection.ranking._RANKED_AT_ONCE": 1000,
+    "metrics.detection.error_costs._IMAGES_AT_ONCE": 7,
+    "report.html.verdicts._DETECTIONS_AT_ONCE": 1500,
+}
+
+
+def everything(result):
+    boxes = np.concatenate([record.detections.boxes for record in result.records]).tolist()
+    return result_as_data(result) | {"speed": None}, model_data("", result, 1 << 30)[0] | {"notes": None}, boxes
+
+
+@pytest.mark.parametrize("has_room", [True, False])
+def test_working_in_parts_and_on_the_disk_changes_nothing(monkeypatch, tmp_path, has_room):
+    expected = everything(validate(demo_settings()))
+    for name, value in SMALL_LIMITS.items():
+        monkeypatch.setattr(f"yolo_eval.{name}", value)
+    if not has_room:
+        monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
+    result = validate(demo_settings())
+    assert (type(result.records[0].detections.boxes.base).__name__ == "mmap") == has_room
+    assert everything(result) == expected
+
+
+def test_the_json_is_the_same_whether_it_is_encoded_early_or_at_the_end(monkeypatch, tmp_path):
+    def saved_json():
+        result = yolo_eval.evaluate(DEMO_DATA, DEMO_WEIGHTS, imgsz=256, save_json=True, plots=False, project=tmp_path)
+        assert result.encoded_json is None
+        return (result.save_dir / "demo_predictions.json").read_bytes()
+
+    def full_disk(**_):
+        raise OSError("No space left on device")
+
+    early = saved_json()
+    monkeypatch.setattr("tempfile.TemporaryFile", full_disk)
+    assert saved_json() == early
+    assert len({entry["image_id"] for entry in json.loads(early)}) == 48
+
+
+def test_a_result_prints_as_one_line_and_shows_as_a_table():
+    result = validate(demo_settings(count=4))
+    assert repr(result).startswith("Result(detect, 4 images, metrics={'precision': 0.")
+    assert result._repr_html_().count("<tr>") == len(result.table()) == 2 + len(result.boxes.classes)
