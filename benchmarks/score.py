@@ -1,6 +1,8 @@
 """`yolo-eval score` against pycocotools on 5,000 images and 1.2 million boxes, as whole processes.
 
-python benchmarks/score.py
+python benchmarks/score.py [--many-classes]
+
+With --many-classes it measures only our memory, on 2,000 images whose objects are spread over 1,203 classes.
 """
 
 import json
@@ -12,6 +14,7 @@ from pathlib import Path
 from harness import OURS, SHARED, alternate, measure, print_ratio
 
 IMAGES = 5000
+MANY_CLASSES, MANY_CLASSES_MB = (2000, 1203), 300
 ROUNDS = 5  # of ours; pycocotools takes over a minute, and runs once
 _ID_STEP = 1_000_000  # above every COCO image id
 
@@ -26,38 +29,50 @@ print(json.dumps(evaluation.stats.tolist()))
 """
 
 
-def write_inputs(truth_file: Path, predictions_file: Path) -> int:
+def write_inputs(truth_file: Path, predictions_file: Path, image_count: int, class_count: int | None) -> int:
     """yolov5n's detections on 80 COCO images, repeated under new ids. Returns how many there are."""
     truth = json.loads((SHARED / "datasets/coco/annotations/instances_val2017.json").read_text())
     found = json.loads((SHARED / "expected/coco-yolov5n-predictions.json").read_text())
-    offsets = range(0, -(-IMAGES // len(truth["images"])) * _ID_STEP, _ID_STEP)
+    offsets = range(0, -(-image_count // len(truth["images"])) * _ID_STEP, _ID_STEP)
     images = [
         image | {"id": image["id"] + offset, "file_name": f"{image['id'] + offset:012d}.jpg"}
         for offset in offsets
         for image in truth["images"]
-    ][:IMAGES]
+    ][:image_count]
     known = {image["id"] for image in images}
 
     def repeated(entries: list[dict]) -> list[dict]:
         moved = (entry | {"image_id": entry["image_id"] + offset} for offset in offsets for entry in entries)
+        if class_count:  # each copy of the images has classes of its own
+            moved = (
+                each | {"category_id": (each["category_id"] + 90 * (each["image_id"] // _ID_STEP)) % class_count + 1}
+                for each in moved
+            )
         return [entry for entry in moved if entry["image_id"] in known]
 
     annotations = [entry | {"id": number} for number, entry in enumerate(repeated(truth["annotations"]), 1)]
+    if class_count:
+        truth["categories"] = [{"id": index + 1, "name": f"class {index}"} for index in range(class_count)]
     truth_file.write_text(json.dumps(truth | {"images": images, "annotations": annotations}))
     predictions = repeated(found)
     predictions_file.write_text(json.dumps(predictions))
     return len(predictions)
 
 
-def main() -> None:
+def main(many_classes: bool) -> None:
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         truth, predictions = scratch / "truth.json", scratch / "predictions.json"
         # In a process of its own: a child's peak memory starts at its parent's.
         with ProcessPoolExecutor(1) as pool:
-            boxes = pool.submit(write_inputs, truth, predictions).result()
+            boxes = pool.submit(
+                write_inputs, truth, predictions, *(MANY_CLASSES if many_classes else (IMAGES, None))
+            ).result()
         flags = ["--annotations", truth, "--predictions", predictions, "--no-plots", "--project", scratch, "--exist-ok"]
         ours = alternate({"ours": [*OURS, "score", *flags]}, scratch, ROUNDS)["ours"]
+        if many_classes:
+            print(f"score, {boxes:,} boxes: {ours.seconds:.1f} s, {ours.peak_mb:.0f} MB; target {MANY_CLASSES_MB} MB")
+            return
         peer = measure([sys.executable, "-c", PYCOCOTOOLS, truth, predictions], scratch)
         figures = json.loads((scratch / "exp" / "results.json").read_text())["coco"]["bbox"].values()
     expected = json.loads(peer.output.splitlines()[-1])
@@ -66,4 +81,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main("--many-classes" in sys.argv)

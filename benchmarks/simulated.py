@@ -126,7 +126,7 @@ def simulated_command(file: Path, delay_ms: float) -> None:
 
         setattr(owner, name, timed)
 
-    clocked("letterbox", planned_batches.PlannedBatches, "_load")
+    clocked("letterbox, on all loaders", planned_batches.PlannedBatches, "_load")
     clocked("selection", detection.DetectionTask, "select")
     clocked("records", detection.DetectionTask, "record")
     clocked("YOLOv5's matching", scoring.ObjectScorer, "_match")

@@ -38,7 +38,7 @@ def test_the_sliders_counts_are_those_of_at_conf(iou):
     for step in (0, 99, 100, 300, 301, 699, 700, 999, 1000):
         result = detection_result(records, masks=True, at_conf=step / 1000, at_iou=iou)
         for view, counts in (("boxes", result.counts), ("masks", result.mask_counts)):
-            assert counts_at(verdicts.count_changes(view), step, 8).tolist() == counts.per_class[:, :2].ravel().tolist()
+            assert counts_at(verdicts.changes[view], step, 8).tolist() == counts.per_class[:, :2].ravel().tolist()
         assert counts_at(verdicts.changes["matrix"], step, 20).tolist() == result.confusion.matrix[:4].ravel().tolist()
         cells, _ = dataclasses.replace(verdicts, start=step).cells_at_start()
         assert np.bincount(cells, minlength=25).tolist() == result.confusion.matrix.ravel().tolist()
