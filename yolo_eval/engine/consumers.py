@@ -18,7 +18,7 @@ from yolo_eval.engine.step import Seconds, Step
 from yolo_eval.ops.arrays import to_host
 from yolo_eval.report.plots.mosaics import PREVIEW_BATCHES, PREVIEW_IMAGES, make_preview
 
-DETECTIONS_PER_FILE = 1 << 21  # COCO's validation has fewer, and never touches the disk
+DETECTIONS_PER_FILE = 1_600_000  # COCO's validation has fewer, and never touches the disk
 
 Consumer = Callable[[Step], object]
 

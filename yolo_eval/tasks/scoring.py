@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import platform
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -115,11 +117,18 @@ class ObjectScorer(Scorer):
             finding = limit_finding(records, settings.max_det)
         self._table_worker.wait()
         is_cut = cut is not None and not settings.credit_cut_curves
+        is_long = self._detection_count > _DETECTIONS_SIDE_BY_SIDE
+        if is_long:
+            self._coco_worker.wait()
+            _release_free_memory()
         shapes_done = self._table_worker.submit(self._score_shapes, records, len(names), is_cut)
-        if self._detection_count > _DETECTIONS_SIDE_BY_SIDE:
+        if is_long:
             self._table_worker.wait()
+            _release_free_memory()
         self._coco_worker.wait()
         coco, shapes = self._coco.scores(len(names)) if self._coco else {}, shapes_done.result()
+        if is_long:
+            _release_free_memory()
         counts = shapes[self._shapes[0].name].counts
         point = self._matrix_point or (counts.conf, counts.iou)
         confused = self._confused or [confused_classes(*_tables(part), *point) for part in _in_parts(records)]
@@ -159,6 +168,12 @@ class ObjectScorer(Scorer):
                 shape, self._protocol, table, matches[:, usual], matches[:, -1], counts, extra
             )
         return scored
+
+
+def _release_free_memory() -> None:
+    """glibc keeps what one thread has freed for that thread alone, so each phase would add to the last one's peak."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _in_parts(records: Sequence[ImageRecord]) -> Iterator[Sequence[ImageRecord]]:

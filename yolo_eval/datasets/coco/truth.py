@@ -4,7 +4,7 @@ import itertools
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,8 +32,32 @@ _COCO_SPLIT = re.compile(r"(val|test|test-dev)201[457](\.txt)?|train201[47]\.txt
 class CocoTruth:
     """Boxes are float64 x, y, w, h in pixels, with areas and crowd flags. Classes are the ones being scored."""
 
-    instances: dict[str, Instances]  # by `Sample.key`
+    instances: Mapping[str, Instances]  # by `Sample.key`
     ids: CocoIds
+
+    def classes(self) -> Ints:
+        """Those that have labels, ascending."""
+        labels = self.instances.labels() if isinstance(self.instances, _FromLabels) else self.instances.values()
+        return np.unique(np.concatenate([each.classes for each in labels])).astype(np.int64)
+
+
+class _FromLabels(Mapping[str, Instances]):
+    """Makes an image's truth from its labels when it is scored, which spares the start of a run, and its memory."""
+
+    def __init__(self, samples: Sequence[Sample], masks: bool) -> None:
+        self._samples, self._masks = {sample.key: sample for sample in samples}, masks
+
+    def __getitem__(self, key: str) -> Instances:
+        return _from_labels(self._samples[key], self._masks)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._samples)
+
+    def __len__(self) -> int:
+        return len(self._samples)
+
+    def labels(self) -> list[Instances]:
+        return [sample.labels for sample in self._samples.values()]
 
 
 def coco_truth(dataset: Dataset, options: DataOptions, *, masks: bool = False, keypoints: bool = False) -> CocoTruth:
@@ -46,7 +70,7 @@ def coco_truth(dataset: Dataset, options: DataOptions, *, masks: bool = False, k
             return truth
         if keypoints:
             raise InputError("keypoints are scored against a COCO JSON; give it as --annotations")
-        instances = {sample.key: _from_labels(sample, masks) for sample in dataset.samples}
+    instances = _FromLabels(dataset.samples, masks)
     return CocoTruth(instances, CocoIds(_image_ids(list(instances)), _default_category_ids(dataset), None))
 
 

@@ -23,7 +23,7 @@ _PAIRS_PER_DETECTION = 50
 _DENSE = 1 << 15  # pairs in one image
 # To accumulate, it needs 0.4 MB for each class and 80 bytes for each detection. So it gets the classes in groups.
 _CLASSES_PER_GROUP, _IMAGES_PER_GROUP = 80, 6000
-_DETECTIONS_UNPACKED = 1 << 21  # its matches of any more are kept compressed, in a third of the memory
+_DETECTIONS_UNPACKED = 1_600_000  # its matches of any more are kept compressed, in a third of the memory
 
 
 @dataclass(frozen=True)
