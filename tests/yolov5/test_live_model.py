@@ -161,6 +161,16 @@ def test_hooks_are_skipped_only_where_the_callbacks_show_that_nobody_listens(loa
         assert (callbacks.count("on_val_batch_end"), "on_val_image_end" in callbacks) == (2, hears_images)
 
 
+def test_a_loader_that_merged_the_classes_needs_a_run_that_does_too():
+    with pytest.raises(yolo_eval.InputError, match="single_cls=True"):
+        run(Detector(), yolo_eval.Loader(DEMO_DATA, imgsz=64, single_cls=True))
+
+
+def test_a_high_threshold_draws_its_warning(loader, capsys):
+    run(Detector(), loader, conf_thres=0.8)
+    assert "changes mAP" in capsys.readouterr().err
+
+
 def test_what_a_hook_keeps_is_never_overwritten(loader):
     class Keeper(list):
         def run(self, name, *arguments):

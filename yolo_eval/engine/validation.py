@@ -31,7 +31,7 @@ from yolo_eval.engine.open_model import open_model
 from yolo_eval.engine.planned_batches import PlannedBatches, without_opencv_threads
 from yolo_eval.engine.ranks import Ranks
 from yolo_eval.engine.step import Stepper
-from yolo_eval.metrics.detection.cut_curves import warn_of_conf_thres
+from yolo_eval.metrics.detection.cut_curves import check_conf_thres
 from yolo_eval.report.files.output_checks import check_planned_outputs, planned_place
 from yolo_eval.report.files.predictions import EarlyJson
 from yolo_eval.report.gates import validate_gates
@@ -61,7 +61,7 @@ def validate_sizes(
 ) -> list[Result]:
     """A result for each image size (for `settings.imgsz` if there are none) on rank 0, and no result on the others."""
     with collecting_findings() as findings, ExitStack() as stack:
-        warn_of_conf_thres(settings)
+        check_conf_thres(settings)
         if backend is None:
             opened: list[Backend] = []
             ranks.from_all(lambda: opened.append(stack.enter_context(closing(open_model(settings)))))

@@ -58,7 +58,7 @@ class Loader:
         )
         self.dataset = load_dataset(settings.part(DataOptions))
         self.names = list(self.dataset.names)
-        self.batch_size = settings.batch_size
+        self.batch_size, self.single_cls = settings.batch_size, settings.single_cls
         self.imgsz = whole_strides(settings.imgsz, int(stride))
         self.plans = plan_batches(self.dataset.samples, self.imgsz, self.batch_size, int(stride), settings.rect)
         self._skipped = dict.fromkeys(self.dataset.skipped)

@@ -29,6 +29,7 @@ from yolo_eval.engine.consumers import Collector, Consumer
 from yolo_eval.engine.diagnosis.conclusion import concluded
 from yolo_eval.engine.loop import Load, Source, run_loop
 from yolo_eval.engine.step import Step, Stepper
+from yolo_eval.metrics.detection.cut_curves import check_conf_thres
 from yolo_eval.report.files.save import save_result
 from yolo_eval.report.gates import validate_gates
 from yolo_eval.report.table import print_result
@@ -55,6 +56,9 @@ def validate_live(
     task_class, loader_format = task_named(task_name), LOADER_FORMATS[task_name]
     names = loader_format.class_names(settings, names_of(model))
     validate_gates(settings.fail_under, task_class.shapes, scored_names(names, settings), settings.eval_ious)
+    check_conf_thres(settings)
+    if isinstance(dataloader, Loader) and dataloader.single_cls and not settings.single_cls and len(names) > 1:
+        raise InputError("the Loader has merged all classes, so `run` needs single_cls=True too")
     # YOLOv5 takes the loss from a plain pass, so it does not augment when there is one.
     settings = settings.replace(augment=settings.augment and compute_loss is None)
     memory, losses = HostMemory(), []

@@ -151,7 +151,7 @@ def test_no_predictions_score_zero(tmp_path, flags):
         (["--classes", "sea lion"], (2, 1, 0)),
         (["--single-cls"], (3, 2, 0)),
         (["--single-cls", "--classes", "cat"], (1, 1, 0)),
-        (["--conf-thres", 0.9], (0, 1, 3)),
+        (["--conf-thres", 0.9, "--at-conf", 0.9], (0, 1, 3)),
         (["--max-det", 1], (1, 2, 2)),
     ],
 )

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from saved_support import save, score
+from saved_support import make_truth, save, score
 from support import DEMO_DATA, DEMO_WEIGHTS
 
 import yolo_eval
@@ -66,7 +66,40 @@ def test_boxes_that_were_left_on_the_networks_input_are_refused(run, entries, tm
 @pytest.mark.parametrize("subset", [{"classes": ["star", "cross"]}, {"count": 44}, {"single_cls": True}])
 def test_a_runs_folder_is_scored_on_that_runs_subset(tmp_path, subset):
     live = saved_run(tmp_path, **subset)
-    assert outcome(score(tmp_path, live.save_dir, *DATA)) == (pytest.approx(live.metrics["map50_95"], abs=1e-3), [])
+    assert outcome(score(tmp_path, live.save_dir, *DATA)) == (
+        pytest.approx(live.metrics["map50_95"], abs=1e-3),
+        ["subset-of-run"],
+    )
+
+
+def test_another_tools_file_in_a_runs_folder_is_scored_whole(entries, tmp_path):
+    file = save(saved_run(tmp_path, count=4).save_dir / "other.json", entries)
+    assert score(tmp_path, file, *DATA)["images"]["scored"] == 48
+
+
+@pytest.mark.parametrize("hiding", ["a placeholder", "an image's best box", "a class that is not cut"])
+def test_some_weak_rows_do_not_hide_a_cut(run, entries, tmp_path, hiding):
+    kept = [entry for entry in entries if entry["score"] > 0.6]
+    weak = next(entry for entry in entries if entry["image_id"] not in {each["image_id"] for each in kept})
+    kept += {
+        "a placeholder": [weak | {"bbox": [0, 0, 1, 1], "score": 0}],
+        "an image's best box": [weak | {"score": 0.01}],
+        "a class that is not cut": [each for each in entries if each["category_id"] == 0 and each["score"] <= 0.6],
+    }[hiding]
+    figure, findings = outcome(score(tmp_path, save(tmp_path / "p.json", kept), *DATA))
+    assert findings == ["cut-curves"]
+    assert figure < run.metrics["map50_95"]
+
+
+def test_a_point_below_the_threshold_cannot_be_counted(tmp_path):
+    with pytest.raises(InputError, match="lower --conf-thres"):
+        saved_run(tmp_path, conf_thres=0.5, at_conf=0.1, fail_under="precision=0.9")
+
+
+@pytest.mark.parametrize("area", [0, 0.08])
+def test_areas_that_are_not_in_pixels_are_a_finding(tmp_path, area):
+    truth, predictions = make_truth(tmp_path, area=area)
+    assert "doubtful-areas" in outcome(score(tmp_path, save(tmp_path / "p.json", predictions), *truth))[1]
 
 
 def test_files_without_confidences_have_no_operating_point_to_choose(tmp_path):

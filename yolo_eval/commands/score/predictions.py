@@ -26,7 +26,7 @@ from yolo_eval.datasets.files.listing import is_image, visible_entries, walk_ima
 from yolo_eval.datasets.files.locate import native
 from yolo_eval.datasets.files.reading import MIB, BadFile, read_text, some
 from yolo_eval.datasets.outlines import box_polygon
-from yolo_eval.metrics.detection.cut_curves import find_cut
+from yolo_eval.metrics.detection.cut_curves import find_cut, find_partial_cut
 from yolo_eval.ops.masks import rle
 
 
@@ -108,12 +108,13 @@ def join_predictions(
 
 def _cut(saved: SavedColumns, sample_indices: Ints, image_count: int, conf_thres: float) -> float | None:
     """The confidence at which the whole file is cut. Empty rows that only pad a list to a fixed length do not count."""
-    scores, images = saved.scores, saved.images.codes
+    scores, images, classes = saved.scores, saved.images.codes, saved.classes.codes
     if (scores <= 0).any():
-        listed = (scores > 0) | (saved.objects.boxes[:, 2:] > 0).all(axis=1)
-        scores, images = scores[listed], images[listed]
+        listed = (scores > 0) | (saved.objects.boxes[:, 2:] > 1).all(axis=1)
+        scores, images, classes = scores[listed], images[listed], classes[listed]
     absent = image_count - len(np.unique(sample_indices[sample_indices != NOT_SCORED]))
-    return find_cut(scores, np.bincount(images, minlength=len(sample_indices) + absent), conf_thres)
+    counts = np.bincount(images, minlength=len(sample_indices) + absent)
+    return find_cut(scores, counts, conf_thres) or find_partial_cut(scores, images, classes, counts, conf_thres)
 
 
 def _by_image(rows: Ints, owners: Ints, scores: Floats, image_count: int, limit: int) -> tuple[Ints, Ints, Ints]:

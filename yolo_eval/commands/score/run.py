@@ -26,7 +26,7 @@ from yolo_eval.datasets.options import DataOptions
 from yolo_eval.engine.applicability import refuse_options
 from yolo_eval.engine.diagnosis.conclusion import concluded
 from yolo_eval.metrics.detection.coco_ap import PERSON_SIGMAS
-from yolo_eval.metrics.detection.cut_curves import warn_of_conf_thres
+from yolo_eval.metrics.detection.cut_curves import check_conf_thres
 from yolo_eval.metrics.detection.shapes import BOXES, MASKS
 from yolo_eval.report.files.output_checks import check_planned_outputs, planned_place, refuse_searched_folder
 from yolo_eval.report.files.run_folder import LABELS
@@ -41,7 +41,7 @@ _BEYOND_ANY_BOX = 1 << 20  # pixels a side for an image of unknown size; a power
 def score_saved(settings: Settings) -> Result:
     """Score the predictions that `settings.weights` names, printing and writing nothing."""
     with collector_paused(), collecting_findings() as findings:
-        warn_of_conf_thres(settings)
+        check_conf_thres(settings)
         result = _score(settings)
     return concluded(result.after_findings(findings))
 

@@ -36,6 +36,7 @@ def following_its_run(saved: SavedColumns, settings: Settings) -> Settings:
         run, is_live = results["settings"], bool(results["speed"])
         saved_txt, saved_json = run["save_txt"] or run["save_hybrid"], run["save_json"]
         subset = {name: run[name] for name in ("classes", "count", "single_cls") if run[name]}
+        is_its_own = saved.source.name in (LABELS, f"{Path(run['weights'][0]).stem}_predictions.json")
         letterboxed = run["resize"] in (None, "letterbox")
     except (InputError, LookupError, TypeError):  # there is no such file, or it is another tool's
         return settings
@@ -58,9 +59,10 @@ def following_its_run(saved: SavedColumns, settings: Settings) -> Settings:
         )
     if is_live:
         protect([file])
-        if subset := {name: value for name, value in subset.items() if not getattr(settings, name)}:
+        if subset := {name: value for name, value in subset.items() if is_its_own and not getattr(settings, name)}:
             settings = settings.replace(**subset)
-            notice(f"Scoring what the run that saved these predictions did, with its {some(map(flag_name, subset))}")
+            flags = some(map(flag_name, subset))
+            notice(f"The run that saved these predictions had {flags}, which applies here too", code="subset-of-run")
     if isinstance(settings.imgsz, Default) and is_live and letterboxed:
         settings = settings.replace(imgsz=run["imgsz"])
         notice(f"Placing the labels as the run that saved these predictions did: --imgsz {settings.imgsz}")

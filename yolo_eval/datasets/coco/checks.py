@@ -77,6 +77,13 @@ def report_odd_objects(
             "as in pycocotools. Mark them `iscrowd: 1` to have them ignored",
             code="ignore-flag",
         )
+    sized = [each for each in objects.values() if len(each) and each.areas is not None]
+    if sized and all(each.columns["areas"].max() <= 1 for each in sized):
+        warn(
+            f"{coco.path}: no `area` is above 1, so the COCO figures count every object as small, as pycocotools does. "
+            "Give areas in pixels, or leave them out",
+            code="doubtful-areas",
+        )
     empty = {}
     for sample in dataset.samples:
         found = objects[sample.key]

@@ -7,12 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from yolo_eval.core.console import warn
+from yolo_eval.core.errors import InputError
 from yolo_eval.core.findings import Finding
 from yolo_eval.core.records import Floats, ImageRecord, Ints, Listing
 from yolo_eval.core.sampling import spread
 from yolo_eval.core.settings import Settings
 
 LOWEST_CUT = 0.05
+_CLEARLY_CUT, _ROWS_TO_TELL = 0.25, 20  # a class of a whole model never has so many detections, all so confident
 _CONFIDENT_END, _IMAGES_SAMPLED = 0.1, 200
 _SCORES_KEPT = 10  # their spread says how far below the lowest score the threshold may have been
 _ROUND_THRESHOLD, _ROUND_LIMIT, _LONG_LIST = 0.05, 50, 10
@@ -22,7 +24,10 @@ def listing_of(scores: Floats) -> Listing:
     return Listing(len(scores), np.unique(scores)[:_SCORES_KEPT].copy())
 
 
-def warn_of_conf_thres(settings: Settings) -> None:
+def check_conf_thres(settings: Settings) -> None:
+    if settings.at_conf is not None and settings.conf_thres > max(settings.at_conf, Settings.conf_thres):
+        kept = f"only detections above {settings.conf_thres:g} are kept"
+        raise InputError(f"--at-conf {settings.at_conf:g} cannot be counted, since {kept}: lower --conf-thres")
     if settings.conf_thres > Settings.conf_thres and settings.task != "speed":
         message = f"--conf-thres {settings.conf_thres:g} is above 0.001, which cuts the curves short and so changes mAP"
         warn(message, code="high-conf-thres")
@@ -42,6 +47,19 @@ def find_cut(scores: Floats, counts: Ints, conf_thres: float) -> float | None:
         return None
     lowest = listing_of(scores).lowest_scores
     return None if conf_thres >= _least_threshold(lowest) - 1e-6 else float(lowest[0])
+
+
+def find_partial_cut(scores: Floats, images: Ints, classes: Ints, counts: Ints, conf_thres: float) -> float | None:
+    """A cut that some weak rows would hide: one for an image that had no other, or those of a class that is not cut."""
+    if np.count_nonzero(counts == counts.max(initial=0)) > len(counts) / 10 and counts.max(initial=0) >= _LONG_LIST:
+        return None  # a limit on the number of detections would explain either
+    is_weak = scores < _CLEARLY_CUT
+    has_company = counts[images] > 1
+    if np.count_nonzero(has_company) >= _ROWS_TO_TELL and scores[has_company].min() >= LOWEST_CUT:
+        return find_cut(scores[has_company], counts, conf_thres)
+    sizes = np.bincount(classes)
+    is_cut = (sizes >= _ROWS_TO_TELL) & (np.bincount(classes[is_weak], minlength=len(sizes)) == 0)
+    return find_cut(scores[is_cut[classes]], counts, conf_thres) if is_cut.any() else None
 
 
 def _least_threshold(lowest: Floats) -> float:
@@ -81,7 +99,7 @@ def limit_finding(records: Sequence[ImageRecord], max_det: int) -> Finding | Non
 
 
 def cut_finding(cut: float, credited: bool) -> Finding:
-    seen = f"The detections are cut: none has a confidence below {cut:.3g}."
+    seen = f"The detections are cut: they end at a confidence of {cut:.3g}, in all classes or in some."
     cure = "Export or save them with a threshold of 0.001 to score the whole model"
     if credited:
         effect = "This command keeps YOLOv5's mAP, which credits recall that was never reached; trust the COCO figures."
