@@ -12,6 +12,7 @@ from support import demo_settings, need, run_command
 
 from yolo_eval.core.records import Skipped
 from yolo_eval.core.result import Gate
+from yolo_eval.engine.diagnosis.conclusion import concluded
 from yolo_eval.engine.validation import validate
 from yolo_eval.metrics.bootstrap import paired_difference, score_intervals
 from yolo_eval.metrics.detection.error_costs import error_costs
@@ -264,7 +265,8 @@ def test_one_of_hundreds_of_classes_has_a_curve(page):
 def test_what_qualifies_the_score_stands_above_it(page):
     gates = [Gate("map50", 0.1, 0.5), Gate("recall", 0.9, 0.5)]
     result = detection_result([record("1", [(0, 0, 50, 50, 0)])])
-    page.open(dataclasses.replace(result, skipped=[Skipped("a.jpg", "a.jpg: damaged")], gates=gates))
+    result = concluded(dataclasses.replace(result, skipped=[Skipped("a.jpg", "a.jpg: damaged")]))
+    page.open(dataclasses.replace(result, gates=gates))
     assert page.each(".alert") == [
         "Left out of the score: 1 of 2 images (--strict makes this an error)",
         "Gate FAILED: recall is 0.5, below 0.9",
