@@ -24,16 +24,24 @@ _OFFICIAL_WEIGHTS = re.compile(r"yolov5[nsmlx](6|-seg|-cls)?\.pt")
 def open_model(settings: Settings) -> Backend:
     """Open `settings.weights`, which the caller must close. Missing official weights are downloaded first."""
     paths = [find_weights(name, settings.root) for name in settings.weights]
+    if len(settings.anchors) == 1 and settings.anchors[0].endswith(".pt"):
+        settings = settings.replace(anchors=_existing(settings.anchors[0], settings.root) or settings.anchors)
     return open_backend(paths, settings.part(ModelOptions), lambda: len(load_dataset(settings.part(DataOptions)).names))
+
+
+def _existing(name: str, root: Path) -> Path | None:
+    """A model's file, as it was typed, or under `root`, or among the bundled ones."""
+    given = Path(native(name))
+    places = [Path(name), given, root / given]
+    if given.parent in (Path(), Path("data")):
+        places.append(BUNDLED_DATA / given.name)
+    return next((place for place in places if os.path.exists(place)), None)
 
 
 def find_weights(name: str, root: Path) -> Path:
     """The file or folder that `--weights` names. An official YOLOv5 checkpoint is fetched if it is missing."""
     given = Path(native(name))
-    places = [Path(name), given, root / given]
-    if given.parent in (Path(), Path("data")):
-        places.append(BUNDLED_DATA / given.name)
-    if found := next((place for place in places if os.path.exists(place)), None):
+    if found := _existing(name, root):
         return found
     destination = root / given if given.parent == Path() else given
     # At most one missing folder, such as weights/, is created. More suggest a mistyped path to the user's own model.

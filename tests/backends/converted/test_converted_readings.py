@@ -200,6 +200,7 @@ def test_joined_raw_heads_need_their_anchors(demo, tmp_path, form):
         with pytest.raises(InputError, match=r"raw heads joined into one tensor.*--anchors"):
             examined(path, **options)
     assert score(path, anchors=DEMO_WEIGHTS) == (EVERY_CLASS, [])
+    assert score(path, anchors="demo.pt") == (EVERY_CLASS, [])  # found where --weights finds it
 
 
 @pytest.mark.parametrize("options", [{}, {"output_layout": "rows"}, {"anchors": "yolov5"}])
