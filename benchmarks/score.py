@@ -5,6 +5,7 @@ python benchmarks/score.py [--many-classes]
 With --many-classes it measures only our memory, on 2,000 images whose objects are spread over 1,203 classes.
 """
 
+import argparse
 import json
 import sys
 import tempfile
@@ -81,4 +82,6 @@ def main(many_classes: bool) -> None:
 
 
 if __name__ == "__main__":
-    main("--many-classes" in sys.argv)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--many-classes", action="store_true")
+    main(parser.parse_args().many_classes)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Generator, Iterable, Sequence, Sized
 from contextlib import ExitStack, closing
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +56,7 @@ def validate_live(
     task_class, loader_format = task_named(task_name), LOADER_FORMATS[task_name]
     names = loader_format.class_names(settings, names_of(model))
     validate_gates(settings.fail_under, task_class.shapes, scored_names(names, settings), settings.eval_ious)
-    check_conf_thres(settings)
+    _check_thresholds_once(settings.conf_thres, settings.at_conf)
     if isinstance(dataloader, Loader) and dataloader.single_cls and not settings.single_cls and len(names) > 1:
         raise InputError("the Loader has merged all classes, so `run` needs single_cls=True too")
     # YOLOv5 takes the loss from a plain pass, so it does not augment when there is one.
@@ -110,6 +110,12 @@ def validate_live(
     if settings.plots:
         hooks.validation_ended(result)
     return result
+
+
+@cache
+def _check_thresholds_once(conf_thres: float, at_conf: float | None) -> None:
+    """A training needs the warning of a high threshold at its first epoch only."""
+    check_conf_thres(Settings(conf_thres=conf_thres, at_conf=at_conf))
 
 
 @dataclasses.dataclass
