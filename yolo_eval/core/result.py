@@ -228,6 +228,11 @@ class Result:
         return next(iter(self.shapes.values()))
 
     @property
+    def shape_definitions(self) -> list[Shape]:
+        """What was scored, without the scores."""
+        return [scored.shape for scored in self.shapes.values()]
+
+    @property
     def located(self) -> bool:
         """Whether objects have a place in the image, as they do for every model but a classifier."""
         return self.main.shape.located

@@ -87,7 +87,7 @@ class Stepper:
 
     def _call(self, step: Step, images: slice) -> None:
         backend, batch = self.backend, _part_of(step.batch, images)
-        prediction, (start, prepared, end) = self._on_model_thread(self._launch, batch.images)
+        prediction, (start, prepared, end) = self._launch_in_turn(batch.images)
         step.seconds["inference"] += backend.seconds_between(prepared, end)
         step.seconds["preprocess"] += backend.seconds_between(start, prepared)
         with backend.beside_model(), step.seconds.timing("nms"):
@@ -105,9 +105,9 @@ class Stepper:
         marks.append(self.backend.mark())
         return self.backend.infer(inputs), [*marks, self.backend.mark()]
 
-    def _on_model_thread(self, launch: Callable[[Array], Any], images: Array) -> Any:
+    def _launch_in_turn(self, images: Array) -> tuple[Prediction, list[Any]]:
         """Several threads take turns at a GPU. One makes all its calls, because cuDNN's plans belong to a thread."""
-        return self._model_thread.submit(launch, images).result() if self._model_thread else launch(images)
+        return self._model_thread.submit(self._launch, images).result() if self._model_thread else self._launch(images)
 
     def _fp32_stepper(self, open_in_fp32: Callable[[], Backend]) -> Stepper:
         if self._in_fp32 is None:

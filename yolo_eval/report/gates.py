@@ -108,7 +108,7 @@ def _values(condition: _Condition, result: Result, rows: dict[int, Row]) -> Iter
 def check_gates(result: Result) -> list[Gate]:
     """How each gate came out. A score without a value, such as that of a class with no labels, fails its gate."""
     settings = result.settings
-    shapes = [scored.shape for scored in result.shapes.values()]
+    shapes = result.shape_definitions
     conditions = [_parse(text, shapes, result.names, settings.eval_ious) for text in settings.fail_under]
     rows = {row["class"]: row for row in class_rows(result)} if conditions else {}
     return [

@@ -33,11 +33,12 @@ class CocoScorer:
             key: at for at, key in enumerate(sorted(ids, key=lambda key: (isinstance(ids[key], str), ids[key])))
         }
         self._evaluations: list[tuple[CocoAP, CocoEvaluation]] = []
+        classes = truth.classes()
         for iou_type in iou_types:
             max_det = None if iou_type == "keypoints" else settings.coco_max_det
             metric = CocoAP(iou_type, box_format="xywh", max_det=max_det, engine=settings.coco_engine, sigmas=sigmas)
             states_areas = iou_type == "bbox" and any(each.areas is not None for each in (saved or {}).values())
-            self._evaluations.append((metric, CocoEvaluation(metric, truth.classes(), len(ids), states_areas)))
+            self._evaluations.append((metric, CocoEvaluation(metric, classes, len(ids), states_areas)))
 
     def add(self, records: Sequence[ImageRecord]) -> None:
         samples = [record.sample for record in records]

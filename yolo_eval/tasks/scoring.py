@@ -16,7 +16,7 @@ from yolo_eval.core.threads import Worker
 from yolo_eval.metrics.detection.counts import confused_classes, count_outcomes
 from yolo_eval.metrics.detection.cut_curves import LOWEST_CUT, cut_finding, cut_of_listings, limit_finding
 from yolo_eval.metrics.detection.protocols import PROTOCOLS
-from yolo_eval.metrics.detection.ranking import Ranking
+from yolo_eval.metrics.detection.ranking import Ranking, narrowed
 from yolo_eval.metrics.detection.shapes import ObjectShape, ScoredObjects, hits_of
 from yolo_eval.metrics.detection.yolo_ap import YOLO_IOUS
 from yolo_eval.metrics.table import Table
@@ -97,11 +97,8 @@ class ObjectScorer(Scorer):
         if self._matrix_point:
             self._confused.append(confused_classes(detections, labels, *self._matrix_point))
         self._detection_count += len(detections.objects)
-        classes = detections.objects.classes
-        narrow = classes.astype(np.min_scalar_type(int(classes.max(initial=0))))
-        self._ranked_columns.append(
-            Table(detections.counts, Instances(classes=narrow, scores=detections.objects.scores))
-        )
+        columns = Instances(classes=narrowed(detections.objects.classes), scores=detections.objects.scores)
+        self._ranked_columns.append(Table(detections.counts, columns))
 
     def result(self, records: Sequence[ImageRecord], names: Sequence[str]) -> Result:
         settings, names, cut = self._settings, scored_names(names, self._settings), self._cut
@@ -182,10 +179,11 @@ def _in_parts(records: Sequence[ImageRecord]) -> Iterator[Sequence[ImageRecord]]
 
 def _tables(records: Sequence[ImageRecord]) -> tuple[Table, Table]:
     """The detections and the labels, in every column but the masks, which only some records keep."""
-    names = (records[0].detections.columns.keys() - {"masks"}, records[0].labels.columns.keys() - {"masks"})
-    return Table.of([each.detections for each in records], *names[0]), Table.of(
-        [each.labels for each in records], *names[1]
-    )
+
+    def table(images: list[Instances]) -> Table:
+        return Table.of(images, *images[0].columns.keys() - {"masks"})
+
+    return table([each.detections for each in records]), table([each.labels for each in records])
 
 
 def _overlaps(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Generator, Iterable, Sequence, Sized
 from contextlib import ExitStack, closing
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from yolo_eval.backends.load import choose_precision
 from yolo_eval.backends.options import ModelOptions
 from yolo_eval.core.console import progress, warn
 from yolo_eval.core.errors import InputError, OutputError
+from yolo_eval.core.notices import first_time, showing_notices
 from yolo_eval.core.records import ImageRecord
 from yolo_eval.core.result import Result
 from yolo_eval.core.settings import Settings
@@ -42,6 +43,8 @@ from yolo_eval.yolov5.loader import Loader
 from yolo_eval.yolov5.loader_formats import LOADER_FORMATS, LoaderFormat
 from yolo_eval.yolov5.tuples import DivergedError
 
+_IN_THE_FIRST_EPOCH = first_time()
+
 
 def validate_live(
     task_name: str,
@@ -56,7 +59,8 @@ def validate_live(
     task_class, loader_format = task_named(task_name), LOADER_FORMATS[task_name]
     names = loader_format.class_names(settings, names_of(model))
     validate_gates(settings.fail_under, task_class.shapes, scored_names(names, settings), settings.eval_ious)
-    _check_thresholds_once(settings.conf_thres, settings.at_conf)
+    with showing_notices(_IN_THE_FIRST_EPOCH):
+        check_conf_thres(settings.replace(task="val"))  # here, `task="speed"` sets no threshold of its own
     if isinstance(dataloader, Loader) and dataloader.single_cls and not settings.single_cls and len(names) > 1:
         raise InputError("the Loader has merged all classes, so `run` needs single_cls=True too")
     # YOLOv5 takes the loss from a plain pass, so it does not augment when there is one.
@@ -110,12 +114,6 @@ def validate_live(
     if settings.plots:
         hooks.validation_ended(result)
     return result
-
-
-@cache
-def _check_thresholds_once(conf_thres: float, at_conf: float | None) -> None:
-    """A training needs the warning of a high threshold at its first epoch only."""
-    check_conf_thres(Settings(conf_thres=conf_thres, at_conf=at_conf))
 
 
 @dataclasses.dataclass

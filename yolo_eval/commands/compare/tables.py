@@ -145,7 +145,7 @@ def findings(comparison: Comparison) -> Iterator[str]:
             yield f"{name}: {_layer_finding(difference.layers)}"
         yield from (f"{name}: {cause.evidence} {cause.remedy}" for cause in difference.causes)
         yield from (own := list(_own_findings(difference.entry, difference.causes)))
-        headlines = [each.shape.prefix + each.shape.headline[0] for each in difference.entry.result.shapes.values()]
+        headlines = [shape.prefix + shape.headline[0] for shape in difference.entry.result.shape_definitions]
         lower = any(_direction(difference.metrics[score]) == "lower" for score in headlines)
         if lower and not (difference.causes or own):
             hint = "" if difference.layers else "; --layers shows where the tensors part"
@@ -175,13 +175,13 @@ def _layer_finding(layers: Layers) -> str:
 
 def _titles(result: Result) -> dict[str, str]:
     """The title of each figure in the table, by its name."""
-    shapes = [scored.shape for scored in result.shapes.values()]
+    shapes = result.shape_definitions
     return {shape.prefix + name: figure_title(shape, name) for shape in shapes for name in shape.table}
 
 
 def _class_headlines(result: Result) -> dict[str, str]:
     """The title of each shape's main column in the table of classes, by its name."""
-    shapes = [scored.shape for scored in result.shapes.values()]
+    shapes = result.shape_definitions
     return {shape.prefix + shape.headline[1]: figure_title(shape, shape.headline[1]) for shape in shapes}
 
 

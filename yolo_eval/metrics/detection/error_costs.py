@@ -11,7 +11,7 @@ import numpy as np
 from yolo_eval.core.records import Bools, Floats, Instances, Ints, Overlaps
 from yolo_eval.metrics.detection.inputs import Images, by_falling_score, read_boxes
 from yolo_eval.metrics.detection.protocols.base import envelope
-from yolo_eval.metrics.detection.ranking import rank_by_class
+from yolo_eval.metrics.detection.ranking import narrowed, rank_by_class
 from yolo_eval.ops.boxes import box_iou
 from yolo_eval.ops.matching import best_labels, overlapping
 
@@ -98,7 +98,7 @@ def _judged(predictions: Images, labels: Images) -> tuple[Instances, Instances]:
     scores = narrow if np.array_equal(narrow := scores.astype(np.float32), scores) else scores
     classes = np.insert(found.classes, menders + 1, truth.classes[aims[menders]])
     judged = Instances(
-        classes=classes.astype(np.min_scalar_type(int(classes.max(initial=0)))),
+        classes=narrowed(classes),
         scores=np.insert(scores, menders + 1, scores[menders]),
         outcomes=np.insert(outcomes, menders + 1, mended).astype(np.int8),
     )

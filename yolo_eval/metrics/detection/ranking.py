@@ -152,10 +152,14 @@ def _smoothed_peak(curve: Floats) -> int:
     return int(np.convolve(padded, np.full(_SMOOTHING, 1 / _SMOOTHING), mode="valid").argmax())
 
 
+def narrowed(classes: Ints) -> Ints:
+    """`classes` in the smallest integer type that holds them."""
+    return classes.astype(np.min_scalar_type(int(classes.max(initial=0))), copy=False)
+
+
 def rank_by_class(ranking: Ints, classes: Ints, wanted: Ints) -> list[Ints]:
     """Split a ranking of all detections into one for each wanted class."""
-    narrow = np.min_scalar_type(int(classes.max(initial=0)))  # NumPy sorts small integers in linear time
-    classes = classes.astype(narrow, copy=False)
+    classes = narrowed(classes)  # NumPy sorts small integers in linear time
     class_count = int(max(wanted.max(initial=0), classes.max(initial=0))) + 1
     parts = np.array_split(ranking, len(ranking) // _RANKED_AT_ONCE + 1)  # which keeps the temporaries small
     part_counts = [np.bincount(classes[part], minlength=class_count) for part in parts]

@@ -30,11 +30,8 @@ Writer = Callable[[Path], None]
 def save_result(result: Result, *, training: bool = False) -> None:
     """Write into `result.save_dir`. A training loop's folder gets only what YOLOv5 puts there: txt, JSON and plots."""
     assert result.save_dir is not None
-    shapes = [scored.shape for scored in result.shapes.values()]
-    names, images = (
-        output_names(result.settings, shapes, training=training),
-        [each.sample.path for each in result.records],
-    )
+    shapes, images = result.shape_definitions, [record.sample.path for record in result.records]
+    names = output_names(result.settings, shapes, training=training)
     (_save_epoch if training else _save_run)(result, result.save_dir, names, picture_names(shapes), images)
 
 
