@@ -39,7 +39,7 @@ class Instances:
     classes: Ints  # (N,)
     scores: Floats | None = None  # (N,), detections only
     masks: Sequence[Any] | None = None  # each a `Segmentation`, or a label file's (n, 2) normalised polygon
-    coefficients: Floats  # (N, M) of a segmenter's prototypes, until its masks have been made
+    extras: Floats  # (N, M) what follows the scores in a model's row: mask coefficients, keypoints or an angle
     keypoints: Floats | None = None  # (N, K, 3) x, y, visibility; (N, K, 2) from a model that predicts no visibility
     rotated: Floats | None = None  # (N, 5) cx, cy, w, h, radians; `boxes` then enclose these
     # The boxes, or the rotated ones, as they lie on the canvas and unclipped, for a protocol that compares them there.

@@ -33,7 +33,7 @@ class NmsRules:
 def non_max_suppression(prediction: Prediction, image_count: int, rules: NmsRules) -> list[Instances]:
     """Each image's survivors by falling score: float32 corners on the canvas, in the model's own classes.
 
-    Their column `coefficients` holds a segmenter's mask coefficients, multiplied by objectness. A device is waited for
+    Their column `extras` holds what follows the scores in a row, multiplied by objectness. A device is waited for
     a few times per batch, never per image.
     """
     # Launching a device's hundred small kernels pays only for a batch with many rows.
@@ -45,7 +45,7 @@ def non_max_suppression(prediction: Prediction, image_count: int, rules: NmsRule
     weighted = rows[:, OBJECTNESS + 1 :] * rows[:, OBJECTNESS : OBJECTNESS + 1]
     trailing = prediction.extra_columns if prediction.prototypes is None else prediction.prototypes.shape[1]
     class_count = weighted.shape[1] - trailing
-    class_scores, coefficients = weighted[:, :class_count], weighted[:, class_count:]
+    class_scores, extras = weighted[:, :class_count], weighted[:, class_count:]
     passing = class_scores > rules.confidence
     if rules.allowed is not None:
         passing &= _beside(rows, rules.allowed)
@@ -68,7 +68,7 @@ def non_max_suppression(prediction: Prediction, image_count: int, rules: NmsRule
     def survivors(limit: int) -> Any:
         offsets = xp.astype(classes, xp.float32)[:, None] * (0 if rules.across_classes else CLASS_OFFSET)
         if rules.rotated:
-            moved = xp.concat([rows[row, :2] + offsets, rows[row, 2:4], coefficients[row, :1]], axis=1)
+            moved = xp.concat([rows[row, :2] + offsets, rows[row, 2:4], extras[row, :1]], axis=1)
             return nms_host.rotated_survivors(to_host(moved), counts, rules.iou, limit)
         return kernels.survivors(corners[row] + offsets, counts, _float32_at_most(rules.iou), limit)
 
@@ -85,7 +85,7 @@ def non_max_suppression(prediction: Prediction, image_count: int, rules: NmsRule
     row = row[kept]
     boxes, classes, scores = (to_host(column) for column in (corners[row], classes[kept], scores[kept]))
     ends = np.searchsorted(to_host(kept), np.cumsum(counts))
-    return Instances(boxes, classes, scores, coefficients=to_host(coefficients[row])).split(np.diff(ends, prepend=0))
+    return Instances(boxes, classes, scores, extras=to_host(extras[row])).split(np.diff(ends, prepend=0))
 
 
 def _beside(rows: Any, table: Any) -> Any:

@@ -154,7 +154,7 @@ class DetectionTask(Task):
         labels[:, :4], labels[:, OBJECTNESS] = corners_to_centres(placed.objects.boxes), 1
         labels[np.arange(len(labels)), OBJECTNESS + 1 + model_classes] = 1
         if prediction.extra_columns:
-            labels[:, -prediction.extra_columns :] = placed.objects.coefficients
+            labels[:, -prediction.extra_columns :] = placed.objects.extras
         return dataclasses.replace(prediction, heads=[ListedRows(images, rows), ListedRows(placed.owners, labels)])
 
 

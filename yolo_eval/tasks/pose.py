@@ -58,7 +58,7 @@ class PoseTask(DetectionTask):
             parts.append(np.concatenate([place_points(points[..., :2], layout), points[..., 2:]], axis=2))
         keypoints, (count, values) = np.concatenate(parts), self.info.keypoint_shape or (0, 0)
         as_predicted = keypoints[..., :values].reshape(len(keypoints), count * values)
-        return Table(placed.counts, placed.objects.replace(keypoints=keypoints, coefficients=as_predicted))
+        return Table(placed.counts, placed.objects.replace(keypoints=keypoints, extras=as_predicted))
 
     def on_images(self, objects: Table, batch: Batch) -> Instances:
         keypoints = self._points(objects.objects).copy()
@@ -69,7 +69,7 @@ class PoseTask(DetectionTask):
         """The keypoints on the canvas: a label's own, or the extra columns of a detection's row."""
         if objects.keypoints is not None:
             return objects.keypoints
-        return objects.coefficients.reshape(len(objects), *self.info.keypoint_shape or ())
+        return objects.extras.reshape(len(objects), *self.info.keypoint_shape or ())
 
 
 def with_sigmas(settings: Settings, dataset: Dataset, *, assume: bool = True) -> Settings:

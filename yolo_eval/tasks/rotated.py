@@ -35,7 +35,7 @@ class RotatedTask(DetectionTask):
     def place_labels(self, batch: Batch) -> Table:
         rotated = rotated_labels(batch.samples, batch.placements)
         classes = Table.of([sample.labels for sample in batch.samples], "classes")
-        columns = {"boxes": centres_to_corners(rotated[:, :4]), "coefficients": rotated[:, 4:]}
+        columns = {"boxes": centres_to_corners(rotated[:, :4]), "extras": rotated[:, 4:]}
         return Table(classes.counts, classes.objects.replace(**columns))
 
     def on_images(self, objects: Table, batch: Batch) -> Instances:
@@ -43,8 +43,7 @@ class RotatedTask(DetectionTask):
         given = objects.objects
         corners = points_to_image(given.boxes.reshape(-1, 2, 2), batch.placements, objects.counts, clip=False)
         on_canvas, rotated = (
-            np.hstack([corners_to_centres(boxes), given.coefficients])
-            for boxes in (given.boxes, corners.reshape(-1, 4))
+            np.hstack([corners_to_centres(boxes), given.extras]) for boxes in (given.boxes, corners.reshape(-1, 4))
         )
         boxes = enclosing_boxes(rotated).astype(np.float32)
         return Instances(boxes, given.classes, given.scores, rotated=rotated, on_canvas=on_canvas)

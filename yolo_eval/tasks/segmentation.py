@@ -92,7 +92,7 @@ class SegmentationTask(DetectionTask):
             at_input = self.settings.mask_resolution == "input"
             scored_size = canvas if at_input else selected.prototypes.shape[1:]
             true_masks = TrueMasks(resized(truth, scored_size, Above()), labels.classes)
-            coefficients, boxes = selected.detections.coefficients[needed], selected.detections.boxes[needed]
+            coefficients, boxes = selected.detections.extras[needed], selected.detections.boxes[needed]
             growth = 1 / placement.gain_y if keeps_masks else 1
             for group, masks in predicted_masks(selected.prototypes, coefficients, boxes, canvas, growth, self._rules):
                 own, scored = needed[group], masks.on_canvas if at_input else masks.on_prototypes

@@ -62,7 +62,7 @@ def test_objectness_weighs_the_scores_but_not_the_keypoints(demo, image, plain, 
     path = model.save(tmp_path / "m.onnx", [model.join(model.rows, model.centre)], names=NAMES, kpt_shape=[1, 2])
     (found,) = non_max_suppression(predict(open_model(path), image), 1, NmsRules())
     assert found.scores.max() == pytest.approx(plain[1].max())
-    np.testing.assert_allclose(found.coefficients, (found.boxes[:, :2] + found.boxes[:, 2:]) / 2, atol=1e-3)
+    np.testing.assert_allclose(found.extras, (found.boxes[:, :2] + found.boxes[:, 2:]) / 2, atol=1e-3)
 
 
 @pytest.mark.parametrize("units", [1, SIDE])
