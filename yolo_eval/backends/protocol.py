@@ -59,6 +59,11 @@ class ModelInfo:
     keypoint_shape: tuple[int, int] | None = None  # a pose model's number of points, and 2 or 3 values for each
     trained_with: Mapping[str, Any] = field(default_factory=dict)  # its training's `imgsz`, `data` and `single_cls`
 
+    @property
+    def is_checkpoint(self) -> bool:
+        """Whether this is a .pt file or a live module, whose network is as it was trained and takes any canvas."""
+        return self.format == "pt"
+
 
 @dataclass(frozen=True)
 class Streams:

@@ -71,7 +71,7 @@ class Task(ABC):
     @staticmethod
     def has_free_canvas(settings: Settings, info: ModelInfo) -> bool:
         """Whether `--rect` chooses the canvas. Otherwise it is square, or the size that the model fixes."""
-        return (info.format == "pt" or info.rectangular) and info.fit.rule == "letterbox" and settings.task != "speed"
+        return (info.is_checkpoint or info.rectangular) and info.fit.rule == "letterbox" and settings.task != "speed"
 
     def plan(self, dataset: Dataset) -> list[BatchPlan]:
         settings, info = self.settings, self.info

@@ -75,7 +75,7 @@ def compare_layers(baseline: Model, model: Model, tolerance: Tolerance | None) -
     images = [baseline.canvas_of(record.sample) for record in spread(baseline.result.records, LAYER_IMAGES)]
     with ExitStack() as stack:
         sides = [_open_side(each, images[0].shape[1:3], stack) for each in (baseline, model)]
-        has_checkpoint = any(each.backend.info.format == "pt" for each in (baseline, model))
+        has_checkpoint = any(each.backend.info.is_checkpoint for each in (baseline, model))
         inner = list(_inner_tensors(sides, images, layers_only=has_checkpoint))
         tensors = [*inner, *_outputs(sides, images)]
     if not tensors:
@@ -87,7 +87,7 @@ def compare_layers(baseline: Model, model: Model, tolerance: Tolerance | None) -
 
 
 def _open_side(model: Model, canvas: Sequence[int], stack: ExitStack) -> _Side:
-    if model.backend.info.format != "pt":
+    if not model.backend.info.is_checkpoint:
         return _Side(model.backend, Inspected(onnx.load(model.path)) if format_of(model.path).shows_layers else None)
     network = load_network(model.path, model.result.settings.one_to_one)
     exported = export_model(network, InputShape(1, canvas[0], canvas[1]))

@@ -61,7 +61,7 @@ class OpenModels:
         require_one_task(kinds | {name: task.name for name, task in tasks.items()})
         self.name, self.task = next(iter(tasks.items()))
         self._always_square = "rect" not in self.task.options
-        converted = any(backend.info.format != "pt" for backend in self._backends)
+        converted = any(not backend.info.is_checkpoint for backend in self._backends)
         # An option has to apply to only one of the models. Each of the others is then scored without it.
         settings = for_validation(settings, [backend.info for backend in self._backends]).replace(drop_unused=True)
         settings = self._with_one_protocol(settings)
@@ -69,7 +69,7 @@ class OpenModels:
             raise InputError("--rect does not apply beside a converted model, which gives all models a square canvas")
         self._settings = settings.replace(rect="square") if converted else settings
         self._share_preprocessing()
-        if converted and not self._always_square and any(backend.info.format == "pt" for backend in self._backends):
+        if converted and not self._always_square and any(backend.info.is_checkpoint for backend in self._backends):
             notice("The .pt runs on the converted model's canvas; alone, on rectangular batches, it scores otherwise")
 
     @property
@@ -95,7 +95,7 @@ class OpenModels:
     def _share_preprocessing(self) -> None:
         """The first converted model's resize rule and the first fixed input size apply wherever they can."""
         infos = [backend.info for backend in self._backends]
-        fit = next((info for info in infos if info.format != "pt"), infos[0]).fit
+        fit = next((info for info in infos if not info.is_checkpoint), infos[0]).fit
         size = next((info.input_size for info in infos if info.input_size and not any(self._sizes)), None)
         stride = max(info.stride for info in infos)
         for name, backend, info in zip(self._names, self._backends, infos, strict=True):
