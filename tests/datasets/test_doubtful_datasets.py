@@ -251,7 +251,7 @@ def test_an_ignore_flag_that_has_no_effect_is_a_finding(tmp_path, marks, options
     document["annotations"][0].update(marks)
     settings = Settings(annotations=put_json(tmp_path / "t.json", document), **options)
     with collecting_findings() as findings:
-        truth = coco_truth(load_annotations(settings.part(DataOptions)), settings.part(DataOptions))
+        truth = coco_truth(load_annotations(settings.part(DataOptions)))
     assert [finding.code for finding in findings] == expected
     assert truth.instances["a"].crowd.sum() == marks.get("iscrowd", 0)
 
@@ -352,7 +352,7 @@ def test_lists_that_divide_nothing_are_no_obstacle(tmp_path):
 def test_real_datasets_get_no_finding(shared, name):
     settings = Settings(data=shared / f"datasets/{name}.yaml", strict=True)
     with collecting_findings() as findings:
-        coco_truth(load_dataset(settings.part(DataOptions)), settings.part(DataOptions))
+        coco_truth(load_dataset(settings.part(DataOptions)))
     assert findings == []
 
 

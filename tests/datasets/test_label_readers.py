@@ -154,5 +154,5 @@ def test_a_readers_own_columns_and_masks_reach_the_labels_and_the_truth(images):
     assert rows_of(load(images)) == CLEAN
     dataset = load(images, classes="dog", outlines=True)
     assert [sample.labels.tracks.tolist() for sample in dataset.samples] == [[6], [7], []]
-    truth = coco_truth(dataset, Settings().part(DataOptions), masks=True).instances["a"]
+    truth = coco_truth(dataset, masks=True).instances["a"]
     assert (truth.tracks.tolist(), truth.masks, truth.areas.tolist()) == ([6], [[[12, 20, 20, 20, 12, 28]]], [32])

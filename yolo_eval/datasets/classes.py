@@ -1,4 +1,4 @@
-"""Matching classes by name: a model's classes to a dataset's, and those that the user typed to either."""
+"""Which of a dataset's classes are scored, and which of a model's classes stands for each."""
 
 import re
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import numpy as np
 
 from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.records import Ints
+from yolo_eval.core.records import Instances, Ints, Sample
 from yolo_eval.datasets.class_map import DROPPED, ClassMap, suggestion
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.files.reading import some
@@ -21,10 +21,31 @@ _GARBLED = re.compile("[\x80-\xff]{4}|^[\x80-\xff]{2,}$")
 
 
 def with_class_choices(dataset: Dataset, options: DataOptions) -> Dataset:
-    """A dataset that has only the names which its files state, with `--class-map` and then `--classes` applied."""
+    """Apply `--class-map` and then `--classes` to the names of a dataset that has no samples yet."""
     names, merges = ClassMap(options.class_map).applied(dataset.names)
     selected = select_classes(options.classes, names, merges)
     return replace(dataset, names=names, names_before_map=dataset.names, merges=merges, selected=selected)
+
+
+def with_samples(dataset: Dataset, samples: list[Sample], options: DataOptions) -> Dataset:
+    """Give `dataset` these samples, with `--class-map`, `--classes` and `--single-cls` applied to their labels."""
+
+    def as_scored(labels: Instances) -> Instances:
+        labels = labels.replace(classes=dataset.scored_classes(labels.classes, options.single_cls))
+        return labels if labels.classes.min(initial=0) >= 0 else labels[labels.classes >= 0]
+
+    if dataset.selected is not None or dataset.merges is not None or options.single_cls:
+        samples = [replace(sample, labels=as_scored(sample.labels)) for sample in samples]
+    return replace(dataset, samples=samples)
+
+
+def within_classes(dataset: Dataset, class_count: int, options: DataOptions) -> Dataset:
+    """Leave out the labels of the classes from `class_count` on, which a model with that many cannot predict."""
+    if max(dataset.labelled_classes(), default=0) < class_count:
+        return dataset
+    notice(f"The model has {class_count} classes; the labels of later ones are left out.", code="classes-not-in-model")
+    kept = frozenset(index for index in dataset.selected or range(class_count) if index < class_count)
+    return with_samples(replace(dataset, selected=kept), dataset.samples, options)
 
 
 def select_classes(wanted: Sequence[str], names: Sequence[str], merges: Ints | None = None) -> frozenset[int] | None:
@@ -62,11 +83,10 @@ def map_classes(
     if options.single_cls and dataset.selected is None and model_names and options.match_classes != "index":
         return np.array([-1 if name == DROPPED else 0 for name in class_map.renamed(model_names)])
     mapping = _match(model_names, model_class_count, dataset, options.match_classes, class_map)
-    if class_map and model_names:
+    if class_map and model_names and mapping != class_map.join(model_names, names):
         paired = [names[at] if at >= 0 else None for at in mapping]
-        if mapping != class_map.join(model_names, names):
-            class_map.require_followed(model_names, paired, dataset.known_names)
-    return dataset.as_scored(np.array(mapping, np.int64), options.single_cls)
+        class_map.require_followed(model_names, paired, dataset.known_names)
+    return dataset.scored_classes(np.array(mapping, np.int64), options.single_cls)
 
 
 def side_by_side(model_names: Sequence[str] | None, count: int, title: str, names: Sequence[str], shown: int) -> str:
@@ -84,6 +104,7 @@ def _match(
     if rule == "index":
         return by_index
     by_name = class_map.join(model_names, names) if model_names else [-1] * count
+    # The class that each is merged into. The last entry is what the index -1 finds.
     merged = [*(range(len(names)) if dataset.merges is None else dataset.merges.tolist()), -1]
     found = {merged[index] for index in by_name} - {-1}
     lacking = set(merged) - found - {-1}

@@ -26,7 +26,7 @@ class Dataset:
     relocated: Mapping[str, str] = field(default_factory=dict)  # where paths from another machine were found here
     selected: frozenset[int] | None = None  # the classes being scored; the labels of other classes have been removed
     sources: Sequence[Path] = ()  # the split's folders and image lists
-    searched: Sequence[Path] = ()  # the sources in which every image is scored, so that a new one would be too
+    searched: Sequence[Path] = ()  # the sources that are scored whole, so that an image written there would count
     reader: LabelReader | None = field(default=None, repr=False)  # it may keep a large annotation file in memory
     labels_name_classes: bool = False  # the labels give their classes by name, and not by index into `names`
     has_class_order: bool = True  # False where nothing numbers the classes, so that an index cannot be trusted
@@ -37,24 +37,24 @@ class Dataset:
 
     @property
     def stated_names(self) -> Sequence[str]:
-        """The names that the dataset's own files go by."""
+        """The class names as the dataset's own files state them, before `--class-map`."""
         return self.names_before_map or self.names
 
     @property
     def known_names(self) -> list[str]:
-        """Those, and the names in its annotations, which may be spelled otherwise."""
+        """The stated names, followed by the names in the annotations, which may be spelled differently."""
         return [*self.stated_names, *(self.reader.names if self.reader else ())]
 
     @property
-    def scored_as(self) -> list[int]:
-        """What `--classes` and `--class-map` make of each class: itself, another, or -1."""
-        return list(self.as_scored(np.arange(len(self.names)), single_cls=False).tolist())
+    def class_targets(self) -> list[int]:
+        """For each class, the one that it is scored as under `--classes` and `--class-map`, or -1 if it is not."""
+        return list(self.scored_classes(np.arange(len(self.names)), single_cls=False).tolist())
 
     def labelled_classes(self) -> set[int]:
         return {label for sample in self.samples for label in sample.labels.classes.tolist()}
 
-    def as_scored(self, classes: Ints, single_cls: bool) -> Ints:
-        """The class that each of `classes` is scored as under the options that choose classes, or -1 if it is not."""
+    def scored_classes(self, classes: Ints, single_cls: bool) -> Ints:
+        """`classes` after `--class-map`, `--classes` and `--single-cls`, with -1 for those that are not scored."""
         if self.merges is not None:  # under `--single-cls`, a class may be out of range
             is_known = (classes >= 0) & (classes < len(self.merges))
             classes = np.where(is_known, self.merges.take(classes, mode="clip"), classes).astype(classes.dtype)

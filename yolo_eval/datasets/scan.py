@@ -9,6 +9,7 @@ from yolo_eval.core.console import notice, progress
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Instances, Sample, Skipped
 from yolo_eval.core.threads import ordered_map
+from yolo_eval.datasets.classes import with_samples
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.files.images import inspect_image
 from yolo_eval.datasets.files.listing import image_keys
@@ -74,27 +75,6 @@ def _read_all(
                 found += chunk
                 bar.update(len(chunk))
     return found
-
-
-def with_samples(dataset: Dataset, samples: list[Sample], options: DataOptions) -> Dataset:
-    """Give `dataset` these samples, with `--class-map`, `--classes` and `--single-cls` applied to their labels."""
-
-    def as_scored(labels: Instances) -> Instances:
-        labels = labels.replace(classes=dataset.as_scored(labels.classes, options.single_cls))
-        return labels if labels.classes.min(initial=0) >= 0 else labels[labels.classes >= 0]
-
-    if dataset.selected is not None or dataset.merges is not None or options.single_cls:
-        samples = [replace(sample, labels=as_scored(sample.labels)) for sample in samples]
-    return replace(dataset, samples=samples)
-
-
-def within_classes(dataset: Dataset, class_count: int, options: DataOptions) -> Dataset:
-    """Leave out the labels of the classes from `class_count` on, which a model with that many cannot predict."""
-    if max(dataset.labelled_classes(), default=0) < class_count:
-        return dataset
-    notice(f"The model has {class_count} classes; the labels of later ones are left out.", code="classes-not-in-model")
-    kept = frozenset(index for index in dataset.selected or range(class_count) if index < class_count)
-    return with_samples(replace(dataset, selected=kept), dataset.samples, options)
 
 
 def reject_bad_files(skipped: Sequence[Skipped], options: DataOptions) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from yolo_eval.core.errors import InputError
 from yolo_eval.datasets.files.listing import is_clutter
 from yolo_eval.datasets.files.locate import loosely
-from yolo_eval.datasets.files.names import without_suffix
+from yolo_eval.datasets.files.names import base_name, loose_stem, without_suffix
 from yolo_eval.datasets.files.reading import MAX_LIST_BYTES, MIB, BadFile, read_text, some
 from yolo_eval.datasets.files.splits import SPLIT_WORD, split_named
 
@@ -20,7 +20,7 @@ _DARKNET_LIST = re.compile(r"^\s*(?:train|valid)\s*=\s*(?:.*[/\\])?(.*\S)", re.M
 
 def refuse_listed_splits(top: Path, images: Collection[str]) -> None:
     """Refuse to score `images` together if a split's list under `top` names only some of them."""
-    stems = set(map(without_suffix, map(_file_name, images)))
+    stems = {without_suffix(loosely(base_name(image).strip())) for image in images}
     files = sorted(_other_than_labels(top, stems))
     named_by_darknet = []
     for file in (file for file in files if file.suffix == ".data"):
@@ -40,7 +40,7 @@ def _other_than_labels(top: Path, stems: set[str]) -> Iterator[Path]:
         is_deepest = len(Path(above).relative_to(top).parts) == _DEPTH
         folders[:] = [] if is_deepest else [folder for folder in folders if not is_clutter(folder)]
         for name in names:
-            if name.lower().endswith(_SUFFIXES) and without_suffix(loosely(name)) not in stems and not is_clutter(name):
+            if name.lower().endswith(_SUFFIXES) and loose_stem(name) not in stems and not is_clutter(name):
                 yield Path(above, name)
 
 
@@ -51,9 +51,5 @@ def _mentions_split(file: Path) -> bool:
 def _count_listed(file: Path, stems: set[str]) -> int:
     """How many different entries of a list, a table or a COCO JSON name one of the images, with or without suffix."""
     entry = r'"file_name"\s*:\s*"([^"]+)' if file.suffix.lower() == ".json" else r'[^\r\n\t,;"]+'
-    names = map(_file_name, set(re.findall(entry, read_text(file, MAX_LIST_BYTES))))
+    names = (loosely(base_name(path).strip()) for path in set(re.findall(entry, read_text(file, MAX_LIST_BYTES))))
     return sum(name in stems or without_suffix(name) in stems for name in names)
-
-
-def _file_name(path: str) -> str:
-    return loosely(path.replace("\\", "/").rpartition("/")[2].strip())

@@ -101,7 +101,7 @@ def _validate(
         dataset, class_map, truth = task_class.open_dataset(settings, info)
         settled = task_class.for_dataset(settings, dataset)
         names = scored_names(dataset.names, settings)
-        settled = with_requests_checked(settled, task_class.shapes, names, dataset.samples, dataset.scored_as)
+        settled = with_requests_checked(settled, task_class.shapes, names, dataset.samples, dataset.class_targets)
         check_planned_outputs(settled, task_class.shapes, dataset)
         each = [settled.replace(imgsz=_fitted_size(size, info)) for size in sizes or [settings.imgsz]]
         tasks = [task_class(sized, info, class_map) for sized in each]

@@ -12,12 +12,11 @@ from yolo_eval.backends.protocol import ModelInfo
 from yolo_eval.core.records import ImageRecord, Instances, Ints, Layout, Listing, Sample
 from yolo_eval.core.settings import Kind, Settings
 from yolo_eval.datasets.batches.batch import Batch
-from yolo_eval.datasets.classes import map_classes
+from yolo_eval.datasets.classes import map_classes, within_classes
 from yolo_eval.datasets.coco.truth import CocoTruth, coco_truth
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.load import load_dataset
 from yolo_eval.datasets.options import DataOptions
-from yolo_eval.datasets.scan import within_classes
 from yolo_eval.metrics.detection.cut_curves import LOWEST_CUT, listing_of
 from yolo_eval.metrics.detection.protocols import protocol_named
 from yolo_eval.metrics.detection.shapes import BOXES, ObjectShape
@@ -74,7 +73,7 @@ class DetectionTask(Task):
         class_map = map_classes(info.names, info.class_count, predicted, options)
         if protocol_named(settings.protocol).skips_unknown_classes and settings.match_classes == "index":
             dataset = within_classes(dataset, info.class_count, options)
-        truth = coco_truth(dataset, options, masks="segm" in iou_types, keypoints="keypoints" in iou_types)
+        truth = coco_truth(dataset, masks="segm" in iou_types, keypoints="keypoints" in iou_types)
         return dataset, class_map, truth
 
     @classmethod

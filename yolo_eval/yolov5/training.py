@@ -161,7 +161,7 @@ def _truth(task: Task, records: Sequence[ImageRecord], names: Sequence[str]) -> 
         keys = {sample.key for sample in dataset.samples}
         if missing := [record.sample.path for record in records if record.sample.key not in keys]:
             raise InputError(f"{missing[0]} is not in the {settings.split} split of `data`")
-        return coco_truth(dataset, settings.part(DataOptions), masks=masks)
+        return coco_truth(dataset, masks=masks)
     except InputError as error:
         warn(f"no COCO figures, and the JSON's ids are file stems and class indices: {error}")
         return None

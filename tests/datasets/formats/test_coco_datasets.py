@@ -23,7 +23,7 @@ UNLABELLED = dict.fromkeys(LABELS)
 
 def truth_of(data, masks=False, **options):
     settings = Settings(data=data, **options)
-    return coco_truth(load_dataset(settings.part(DataOptions), outlines=masks), settings.part(DataOptions), masks=masks)
+    return coco_truth(load_dataset(settings.part(DataOptions), outlines=masks), masks=masks)
 
 
 def boxes_of(truth):
@@ -295,7 +295,7 @@ def test_a_json_alone_needs_no_images(tmp_path):
     document["annotations"][1]["num_keypoints"] = 0
     settings = Settings(annotations=put_json(tmp_path / "x.json", document))
     dataset = load_annotations(settings.part(DataOptions))
-    truth = coco_truth(dataset, settings.part(DataOptions), keypoints=True)
+    truth = coco_truth(dataset, keypoints=True)
     assert (rows_of(dataset), boxes_of(truth)) == (CLEAN, BOXES)
     assert truth.instances["a"].keypoints.tolist() == [[[1, 2, 2], [3, 4, 1]], [[0, 0, 0], [0, 0, 0]]]
     assert truth.instances["a"].difficult.tolist() == [False, True]

@@ -9,9 +9,7 @@ from label_writers import OBJECTS, cvat_image, labelme_shape, put_cvat, put_imag
 
 from yolo_eval import InputError
 from yolo_eval.core.findings import collecting_findings
-from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.coco.truth import coco_truth
-from yolo_eval.datasets.options import DataOptions
 from yolo_eval.ops.boxes import centres_to_corners
 from yolo_eval.ops.masks import rle
 
@@ -82,7 +80,7 @@ def test_a_painted_mask_keeps_its_pixels(tmp_path, shape):
     dataset, expected = drawn(tmp_path, [shape], outlines=True), np.zeros((HEIGHT, WIDTH))
     expected[6:8, 5:8] = STAIRS
     assert (rle.decode(dataset.samples[0].labels.masks[0]) == expected).all()
-    assert coco_truth(dataset, Settings().part(DataOptions), masks=True).instances["a"].areas.tolist() == [4]
+    assert coco_truth(dataset, masks=True).instances["a"].areas.tolist() == [4]
 
 
 def test_a_group_is_one_mask_and_a_box_among_polygons_is_a_rectangle(tmp_path):

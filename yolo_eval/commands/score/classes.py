@@ -84,7 +84,7 @@ class ClassJoin:
 
     def _as_scored(self, reading: Reading) -> Ints:
         classes = np.array([NOT_SCORED if index is None else index for index in reading], np.int32)
-        return self._dataset.as_scored(classes, self._options.single_cls)
+        return self._dataset.scored_classes(classes, self._options.single_cls)
 
     @cached_property
     def _usual(self) -> str:

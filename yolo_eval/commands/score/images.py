@@ -15,8 +15,7 @@ from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Ints
 from yolo_eval.datasets.coco.document import id_key
-from yolo_eval.datasets.files.listing import is_image
-from yolo_eval.datasets.files.names import ImageIndex, Parts, best, name_parts, spelling_rank, without_suffix
+from yolo_eval.datasets.files.names import ImageIndex, Parts, best, name_parts, spelling_rank, without_image_suffix
 from yolo_eval.datasets.files.reading import BadFile, some
 
 _FEWEST_HITS = 0.1  # the share of confident boxes that must hit a label before an image counts as merely moved
@@ -200,7 +199,7 @@ class ImageJoin:
 def _index_images(images: Iterable[KnownImage]) -> ImageIndex[KnownImage]:
     entries = []
     for image in images:
-        stem, folders = _stem(name_parts(image.path)[0]), _folders_of(image.path)
+        stem, folders = without_image_suffix(name_parts(image.path)[0]), _folders_of(image.path)
         number = (stem.lstrip("0") or "0") if stem.isdecimal() else stem  # YOLOv5 writes `007` as 7
         entries += [((spelling, *folders), image) for spelling in {stem, number}]
     return ImageIndex(entries)
@@ -209,8 +208,8 @@ def _index_images(images: Iterable[KnownImage]) -> ImageIndex[KnownImage]:
 def _find_image(index: ImageIndex[KnownImage], name: str) -> KnownImage | None:
     """The image with this file name or stem. It is None if there is no such image, or if several fit equally."""
     file_name, folders = name_parts(name)[0], _folders_of(name)
-    candidates = index.nearest((file_name, *folders)) or index.nearest((_stem(file_name), *folders))
-    closest = best(candidates, lambda image: spelling_rank(name, image.path, _stem(image.path)))
+    candidates = index.nearest((file_name, *folders)) or index.nearest((without_image_suffix(file_name), *folders))
+    closest = best(candidates, lambda image: spelling_rank(name, image.path, without_image_suffix(image.path)))
     return closest[0] if len({image.sample for image in closest}) == 1 else None
 
 
@@ -222,7 +221,3 @@ def _folders_of(path: str) -> Parts:
 def _in_other_folders(first: str, second: str) -> bool:
     """Whether both paths name a folder, and the nearest ones differ."""
     return len({*_folders_of(first)[:1], *_folders_of(second)[:1]}) == 2
-
-
-def _stem(name: str) -> str:
-    return without_suffix(name) if is_image(name) else name

@@ -75,7 +75,7 @@ def _score(settings: Settings, exact_labels: bool) -> Result:
         refuse_options(settings, ["sigmas"], "predictions that are scored without keypoints")
     settings = with_caps_for(dataset.samples, settings, coco=bool(coco_types))
     names = scored_names(dataset.names, settings)
-    settings = with_requests_checked(settings, shapes, names, dataset.samples, dataset.scored_as)
+    settings = with_requests_checked(settings, shapes, names, dataset.samples, dataset.class_targets)
     _check_outputs(saved, settings, shapes, dataset)
     options = settings.part(PredictionOptions)
     samples, counts, objects, cut = join_predictions(saved, dataset, truth.ids, options, iou_types)
@@ -129,7 +129,7 @@ def _open_truth(saved: SavedColumns, settings: Settings) -> tuple[Dataset, CocoT
             dataset = load_annotations(options, outlines=outlines, keypoints=bool(keypoints), unknown_side=unknown_side)
         else:
             dataset = load_dataset(options, outlines=outlines, keypoints=keypoints)
-        truth = coco_truth(dataset, options, masks="segm" in shapes, keypoints=bool(keypoints))
+        truth = coco_truth(dataset, masks="segm" in shapes, keypoints=bool(keypoints))
         return dataset, truth, ["bbox", *shapes]
 
     try:

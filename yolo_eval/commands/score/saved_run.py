@@ -8,7 +8,7 @@ from yolo_eval.core.console import notice, warn
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.inputs import protect, protecting_inputs
 from yolo_eval.core.settings import Default, Settings, flag_name
-from yolo_eval.datasets.coco.document import read_json
+from yolo_eval.datasets.files.json_file import read_json
 from yolo_eval.datasets.files.locate import native
 from yolo_eval.datasets.files.reading import some
 from yolo_eval.report.files.run_folder import LABELS, UNFINISHED, is_unfinished

@@ -1,7 +1,6 @@
 """A COCO annotation file, checked and indexed. It needs no image files."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -14,11 +13,10 @@ import numpy as np
 
 from yolo_eval.core.records import Instances, Segmentation
 from yolo_eval.datasets.drawn import shapes
-from yolo_eval.datasets.files.reading import MIB, BadFile, collector_paused, read_text, some
+from yolo_eval.datasets.files.json_file import read_json
+from yolo_eval.datasets.files.reading import BadFile, some
 from yolo_eval.datasets.labels.annotations import AnnotatedImage, Annotations
 from yolo_eval.datasets.outlines import box_polygon, checked_segmentation, segmentation_box
-
-MAX_JSON_BYTES = 2047 * MIB
 
 
 class Annotation(TypedDict, total=False):
@@ -54,12 +52,14 @@ class CocoFile(Annotations):
     def _category_index(self) -> dict[str, int]:
         return {id_key(identifier): index for index, identifier in enumerate(self.category_ids)}
 
-    def require(self, key: str) -> None:
-        """Refuse a file that has objects, but none with this key: `segmentation` or `keypoints`."""
-        annotations = [annotation for image in self.images for annotation in image.objects]
-        given = (self._outline(each) if key == "segmentation" else each.get(key) for each in annotations)
-        if annotations and not any(given):
-            raise BadFile(f"{self.path}: has only boxes; no annotation has `{key}`")
+    def require_shapes(self, masks: bool, keypoints: bool) -> None:
+        """Refuse a file that has objects, but none with the masks or keypoints that are to be scored."""
+        if not any(image.objects for image in self.images):
+            return
+        if masks and not any(map(self._outline, self.objects())):
+            raise BadFile(f"{self.path}: has only boxes; no annotation has `segmentation`")
+        if keypoints and not any(annotation.get("keypoints") for annotation in self.objects()):
+            raise BadFile(f"{self.path}: has only boxes; no annotation has `keypoints`")
 
     def instances(self, image: AnnotatedImage, *, masks: bool = False, keypoints: bool = False) -> Instances:
         """An image's annotations, crowds included, with float64 boxes as the file has them: x, y, w, h.
@@ -151,7 +151,7 @@ class CocoFile(Annotations):
 
     @cached_property
     def _keypoint_count(self) -> int:
-        given = (annotation.get("keypoints") for image in self.images for annotation in image.objects)
+        given = (annotation.get("keypoints") for annotation in self.objects())
         points = next((points for points in given if points and isinstance(points, list)), [])
         return len(points) if points and isinstance(points[0], list) else len(points) // 3
 
@@ -159,23 +159,6 @@ class CocoFile(Annotations):
 def id_key(identifier: Any) -> str:
     """The form in which ids are compared. Exporters mix 7, 7.0 and "7" for one id, but "007" is a different id."""
     return str(int(identifier) if isinstance(identifier, float) and identifier.is_integer() else identifier)
-
-
-def read_json(path: str | Path, shape: Any = Any, expected: str = "cannot be read") -> Any:
-    """Read a JSON file as the type `shape`. `expected` describes that shape to the user if the file has another."""
-    text = read_text(path, MAX_JSON_BYTES)
-    try:
-        with collector_paused():
-            return msgspec.json.decode(text, type=shape)
-    except msgspec.ValidationError as error:
-        raise BadFile(f"{path}: {expected}. {str(error).replace('$.', '')}") from None
-    except (msgspec.DecodeError, ValueError, RecursionError) as error:
-        place = ""
-        if byte := re.search(r"\(byte (\d+)\)", str(error)):
-            content = text.encode()
-            line = content.count(b"\n", 0, int(byte[1])) + 1
-            place = f":{line}, at {content[int(byte[1]) :][:20].decode(errors='replace')!r}"
-        raise BadFile(f"{path}{place}: not valid JSON: {error}") from None
 
 
 def read_coco(path: Path) -> CocoFile:

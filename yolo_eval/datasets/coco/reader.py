@@ -7,7 +7,6 @@ from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.labels.annotation_reader import AnnotationReader
 from yolo_eval.datasets.labels.annotations import AnnotatedImage
 from yolo_eval.datasets.labels.reader import LabelRequest
-from yolo_eval.datasets.options import DataOptions
 from yolo_eval.datasets.yolo.label_files import LabelFiles
 
 
@@ -38,14 +37,11 @@ class CocoLabels(AnnotationReader):
                 scored_categories(self.annotations, labelled, self.request.options)
                 self.entries = entries_of(self.annotations, labelled.samples)
                 return labelled
-        if self.request.outlines:
-            self.annotations.require("segmentation")
-        if self.request.keypoints:
-            self.annotations.require("keypoints")
+        self.annotations.require_shapes(self.request.outlines, self.request.keypoints)
         return super().load(dataset)
 
     def report_empty_boxes(self) -> None:
         """`json_truth` reports them instead, because the COCO figures still count them."""
 
-    def coco_truth(self, dataset: Dataset, options: DataOptions, masks: bool, keypoints: bool) -> CocoTruth:
-        return json_truth(self.annotations, self.entries, dataset, options, masks, keypoints, named=True)
+    def coco_truth(self, dataset: Dataset, masks: bool, keypoints: bool) -> CocoTruth:
+        return json_truth(self.annotations, self.entries, dataset, self.request.options, masks, keypoints, named=True)

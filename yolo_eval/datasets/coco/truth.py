@@ -36,13 +36,13 @@ class CocoTruth:
     ids: CocoIds
 
     def classes(self) -> Ints:
-        """Those that have labels, ascending."""
+        """The classes that have labels, ascending."""
         labels = self.instances.labels() if isinstance(self.instances, _FromLabels) else self.instances.values()
         return np.unique(np.concatenate([each.classes for each in labels])).astype(np.int64)
 
 
 class _FromLabels(Mapping[str, Instances]):
-    """Makes an image's truth from its labels when it is scored, which spares the start of a run, and its memory."""
+    """Builds an image's truth from its labels only when it is scored, which saves start-up time and memory."""
 
     def __init__(self, samples: Sequence[Sample], masks: bool) -> None:
         self._samples, self._masks = {sample.key: sample for sample in samples}, masks
@@ -60,13 +60,13 @@ class _FromLabels(Mapping[str, Instances]):
         return [sample.labels for sample in self._samples.values()]
 
 
-def coco_truth(dataset: Dataset, options: DataOptions, *, masks: bool = False, keypoints: bool = False) -> CocoTruth:
+def coco_truth(dataset: Dataset, *, masks: bool = False, keypoints: bool = False) -> CocoTruth:
     """The truth that the dataset's reader offers, which comes from a COCO JSON, or else one built from the labels.
 
     For `masks` or `keypoints`, the dataset must have been loaded with them.
     """
     with collector_paused():
-        if dataset.reader and (truth := dataset.reader.coco_truth(dataset, options, masks, keypoints)):
+        if dataset.reader and (truth := dataset.reader.coco_truth(dataset, masks, keypoints)):
             return truth
     instances = _FromLabels(dataset.samples, masks)
     return CocoTruth(instances, CocoIds(_image_ids(list(instances)), _default_category_ids(dataset), None))
@@ -78,10 +78,7 @@ def json_truth(
     """The truth that a JSON holds. Unless the user `named` it, it must have the same objects as the label files."""
     scored = {sample.key: entries[sample.path] for sample in dataset.samples}
     classes, category_ids = scored_categories(coco, dataset, options)
-    if masks:
-        coco.require("segmentation")
-    if keypoints:
-        coco.require("keypoints")
+    coco.require_shapes(masks, keypoints)
     instances = {
         key: with_classes(coco.instances(entry, masks=masks, keypoints=keypoints), classes)
         for key, entry in scored.items()
@@ -131,7 +128,7 @@ def nearby_annotations(root: Path, sources: Sequence[Path], keypoints: bool = Fa
 def scored_categories(coco: CocoFile, dataset: Dataset, options: DataOptions) -> tuple[Ints, list[Id]]:
     """The class that each category is scored as (or -1), and the category id of each of the dataset's classes."""
     classes = coco.match_classes(dataset.stated_names, options)
-    scored = dataset.as_scored(classes, options.single_cls)
+    scored = dataset.scored_classes(classes, options.single_cls)
     if not options.single_cls and (lacking := sorted(dataset.labelled_classes() - set(scored.tolist()))):
         raise BadFile(f"{coco.path}: has no category for {some(dataset.names[index] for index in lacking)}")
     own = dict(reversed(list(zip(classes.tolist(), coco.category_ids, strict=True))))  # a class's first category

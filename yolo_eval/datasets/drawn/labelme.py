@@ -17,11 +17,11 @@ from yolo_eval.core.console import notice
 from yolo_eval.core.files import write_bytes
 from yolo_eval.core.inputs import protecting_inputs
 from yolo_eval.core.records import Bools
-from yolo_eval.datasets.coco.document import read_json
 from yolo_eval.datasets.drawn import shapes
 from yolo_eval.datasets.drawn.per_image import OtherFile, PerImageReader
 from yolo_eval.datasets.files.cache import cache_folder
 from yolo_eval.datasets.files.headers import read_header
+from yolo_eval.datasets.files.json_file import read_json
 from yolo_eval.datasets.files.reading import BadFile, read_start
 from yolo_eval.datasets.labels.annotations import AnnotatedImage, Entries
 from yolo_eval.datasets.labels.reader import LabelRequest

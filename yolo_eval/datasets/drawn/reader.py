@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 
 from yolo_eval.core.console import warn
-from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Instances
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.drawn.shapes import Shape, segmentation
@@ -38,12 +37,9 @@ class ShapeReader(AnnotationReader):
         return Annotations(path, names, images)
 
     def load(self, dataset: Dataset) -> Dataset:
-        shapes = (shape for image in self.annotations.images for shape in image.objects)
-        has_outline = {bool(shape.parts) for shape in shapes} if self.request.outlines else set()
+        has_outline = {bool(shape.parts) for shape in self.annotations.objects()} if self.request.outlines else set()
         if has_outline == {False}:
-            raise InputError(
-                f"{self.annotations.path}: has only upright boxes, but masks and rotated boxes need outlines"
-            )
+            self.refuse_upright_boxes()
         if False in has_outline:
             warn_of_boxes_as_masks()
         if self.passed_over:
@@ -55,11 +51,10 @@ class ShapeReader(AnnotationReader):
 
     def read_objects(self, image: AnnotatedImage) -> Instances:
         shapes: list[Shape] = image.objects
+        size = image.height, image.width
         boxes = [(left, top, right - left, bottom - top) for _, (left, top, right, bottom), _, _ in shapes]
         try:
-            masks = (
-                [segmentation(each, image.height, image.width) for each in shapes] if self.request.outlines else None
-            )
+            masks = [segmentation(each, *size) for each in shapes] if self.request.outlines else None
         except ValueError as fault:
             raise BadFile(f"{image.source or self.annotations.path}: {image.file_name}: {fault}") from None
         return Instances(
@@ -75,8 +70,7 @@ class ShapeReader(AnnotationReader):
 
     @cached_property
     def _marks_difficult(self) -> bool:
-        shapes = (shape for image in self.annotations.images for shape in image.objects)
-        return not self.request.options.count_difficult and any(shape.difficult for shape in shapes)
+        return not self.request.options.count_difficult and any(shape.difficult for shape in self.annotations.objects())
 
     @property
     def _kinds_passed_over(self) -> str:

@@ -9,8 +9,7 @@ from yolo_eval.core.errors import InputError
 from yolo_eval.datasets.drawn import shapes
 from yolo_eval.datasets.drawn.per_image import OtherFile, PerImageReader
 from yolo_eval.datasets.files.image_sets import image_sets, read_stems
-from yolo_eval.datasets.files.listing import is_image
-from yolo_eval.datasets.files.names import without_suffix
+from yolo_eval.datasets.files.names import without_image_suffix
 from yolo_eval.datasets.files.reading import MIB, some
 from yolo_eval.datasets.files.splits import chosen_split
 from yolo_eval.datasets.files.xml_file import read_xml, root_tag
@@ -28,14 +27,14 @@ class VocLabels(PerImageReader):
         return any(root_tag(file) == "annotation" for file in request.some_paths(".xml"))
 
     def label_files(self) -> Sequence[str]:
-        """Without images, it falls to the labels to follow the split's list."""
+        """If there are no images to say which files belong to the split, its list under `ImageSets` decides."""
         files, folder, split = super().label_files(), self.request.annotations, self.request.options.split
         if self.request.images or not (folder and folder.is_dir() and (lists := image_sets(folder.parent, split))):
             return files
         listing = lists[chosen_split(lists, split, f"{folder.parent / 'ImageSets'}")]
         notice(f"{split}: using {listing}")
         self.follows_split = True
-        stems = (without_suffix(stem) if is_image(stem) else stem for stem in read_stems(listing))
+        stems = map(without_image_suffix, read_stems(listing))
         listed = sorted({f"{folder / stem}.xml" for stem in stems})
         if missing := sorted(set(listed) - set(files)):
             raise InputError(f"{listing}: lists images that have no XML ({some(missing, 3)}); give --data too")

@@ -2,14 +2,14 @@
 
 import os
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 
 from yolo_eval.core.console import notice, warn
 from yolo_eval.core.errors import InputError
 from yolo_eval.datasets.files.image_sets import image_folder, read_stems, root_of_image_set
-from yolo_eval.datasets.files.locate import Spellings, is_absolute, loosely, native, parts_of, path_endings, tidy
+from yolo_eval.datasets.files.locate import Spellings, is_absolute, loosely, native, parts_of, path_endings
 from yolo_eval.datasets.files.reading import MAX_LIST_BYTES, read_start, read_text, some, unreadable
 
 IMAGE_SUFFIXES = (".bmp", ".dng", ".jpeg", ".jpg", ".mpo", ".png", ".tif", ".tiff", ".webp", ".pfm")
@@ -143,10 +143,10 @@ def _listed_images(listing: Path, homes: Sequence[Path], relocated: dict[str, st
     for written, names in by_folder.items():
         starts = beside if written.startswith("./") else [Path.cwd(), *homes]
         direct = [start / native(written) for start in starts]
-        folder = _folder_holding(direct, names, disk)
+        folder = disk.folder_holding(direct, names)
         is_here = (written.startswith("./") or is_absolute(written)) and os.path.isdir(direct[0])
         if not folder and not is_here:
-            folder = _folder_holding((home / tail for tail in endings()[written] for home in homes), names, disk)
+            folder = disk.folder_holding((home / tail for tail in endings()[written] for home in homes), names)
             if folder:
                 relocated[written] = folder
                 if not has_warned:
@@ -166,12 +166,6 @@ def _unambiguous_endings(by_folder: Mapping[str, list[str]]) -> dict[str, list[P
     alike = {written for written, names in by_folder.items() if any(uses[name] > 1 for name in names)}
     sharers = Counter(tail for written in alike for tail in ends[written])
     return ends | {written: [tail for tail in ends[written] if sharers[tail] == 1] for written in alike}
-
-
-def _folder_holding(places: Iterable[Path], names: list[str], disk: Spellings) -> str | None:
-    """The first of `places` that holds any of `names`."""
-    folders = (str(tidy(folder)) for folder in map(disk.path, places) if folder)
-    return next((folder for folder in folders if any(disk.name(folder, name) for name in names)), None)
 
 
 def image_keys(paths: Sequence[str]) -> list[str]:

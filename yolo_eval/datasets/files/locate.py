@@ -2,7 +2,7 @@
 
 import os
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PureWindowsPath
 
 from yolo_eval.datasets.files.reading import unreadable
@@ -70,6 +70,11 @@ class Spellings:
                 return None
             found = os.path.join(found, name)
         return Path(found) if os.path.exists(found) else None
+
+    def folder_holding(self, places: Iterable[Path], names: Sequence[str]) -> str | None:
+        """The first of `places` that holds any of `names`."""
+        folders = (str(tidy(folder)) for folder in map(self.path, places) if folder)
+        return next((folder for folder in folders if any(self.name(folder, name) for name in names)), None)
 
 
 def existing(path: Path) -> Path | None:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
+from yolo_eval.datasets.files.listing import is_image
 from yolo_eval.datasets.files.locate import loosely
 
 Image = TypeVar("Image")
@@ -18,6 +19,21 @@ def name_parts(path: str) -> Parts:
 
 def without_suffix(name: str) -> str:
     return name.rpartition(".")[0] or name
+
+
+def without_image_suffix(name: str) -> str:
+    """The name's stem, unless it is one already: `v1.2` stays as it is."""
+    return without_suffix(name) if is_image(name) else name
+
+
+def base_name(path: str) -> str:
+    """The file name in a path from any system."""
+    return path.replace("\\", "/").rpartition("/")[2]
+
+
+def loose_stem(path: str) -> str:
+    """A file's stem, in the form in which Windows and macOS compare names."""
+    return without_suffix(loosely(base_name(path)))
 
 
 class ImageIndex(Generic[Image]):
@@ -63,5 +79,5 @@ def best(candidates: list[Image], rank: Callable[[Image], Any]) -> list[Image]:
 
 def spelling_rank(name: str, *paths: str) -> tuple[bool, bool]:
     """Whether `name` has the same file name as any of `paths`: first ignoring case, and then exactly."""
-    given, *spellings = (each.replace("\\", "/").rpartition("/")[2] for each in (name, *paths))
+    given, *spellings = map(base_name, (name, *paths))
     return loosely(given) in map(loosely, spellings), given in spellings

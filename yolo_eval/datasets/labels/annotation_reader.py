@@ -6,18 +6,20 @@ from abc import abstractmethod
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 
 from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Instances, Sample, Skipped
+from yolo_eval.datasets.classes import with_samples
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.files.listing import image_keys
 from yolo_eval.datasets.files.reading import BadFile, collector_paused, some
 from yolo_eval.datasets.labels.annotations import AnnotatedImage, Annotations, Entries, visible_objects, with_classes
 from yolo_eval.datasets.labels.reader import LabelReader, LabelRequest, warn_of_empty_boxes
-from yolo_eval.datasets.scan import scan_images, with_samples
+from yolo_eval.datasets.scan import scan_images
 from yolo_eval.ops.boxes import corners_to_centres
 
 
@@ -53,8 +55,11 @@ class AnnotationReader(LabelReader):
     def report_empty_boxes(self) -> None:
         warn_of_empty_boxes(self._empty_boxes)
 
+    def refuse_upright_boxes(self) -> NoReturn:
+        raise InputError(f"{self.annotations.path}: has only upright boxes, but masks and rotated boxes need outlines")
+
     def embedded_images(self, images: list[AnnotatedImage]) -> Entries:
-        """Files for those of `images` whose pixels the annotations hold themselves."""
+        """Write files for those of `images` whose pixels are stored inside the annotations."""
         return {}
 
     def _load_with_images(self, dataset: Dataset) -> Dataset:
@@ -163,9 +168,7 @@ class AnnotationReader(LabelReader):
     def _as_labels(self, objects: Instances, path: str, height: int, width: int) -> Instances:
         """What a YOLO label file of these objects would hold: no crowds, empty boxes or duplicates."""
         if self.request.outlines and objects.masks is None:
-            raise InputError(
-                f"{self.annotations.path}: has only upright boxes, but masks and rotated boxes need outlines"
-            )
+            self.refuse_upright_boxes()
         if self.request.keypoints:
             if objects.keypoints is None:
                 raise InputError(f"{self.annotations.path}: has no keypoints, which a pose model is scored on")

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
@@ -45,6 +45,10 @@ class Annotations:
     category_ids: Sequence[Id] = ()  # one for each name, in formats that number their classes
     placeholder_id: Id | None = None  # of a category that is listed but is not a class
     layout_folders: frozenset[str] = frozenset()  # such as `images` and `xml`, which do not tell two images apart
+
+    def objects(self) -> Iterator[Any]:
+        """The objects of all the images."""
+        return (each for image in self.images for each in image.objects)
 
     def match_images(self, paths: Sequence[str]) -> Entries:
         """The entry for each path that has one. The stem must agree, and so must folders that tell entries apart."""

@@ -1,25 +1,13 @@
 """Naming the label formats that are not read, so that a refusal can say what the file is."""
 
+import os
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 
-from yolo_eval.datasets.files.reading import BadFile, read_start
+from yolo_eval.datasets.files.reading import read_start
 
-SUFFIXES = (
-    ".json",
-    ".jsonl",
-    ".ndjson",
-    ".manifest",
-    ".xml",
-    ".csv",
-    ".txt",
-    ".tfrecord",
-    ".record",
-    ".parquet",
-    ".mat",
-)
-_BY_SUFFIX = {"tfrecord": "TFRecord", "record": "TFRecord", "parquet": "Parquet", "mat": "MATLAB"}
+_BY_SUFFIX = {".tfrecord": "TFRecord", ".record": "TFRecord", ".parquet": "Parquet", ".mat": "MATLAB"}
+SUFFIXES = (".json", ".jsonl", ".ndjson", ".manifest", ".xml", ".csv", ".txt", *_BY_SUFFIX)
 _NUMBER = r"-?\d[\d.e+-]*"
 # Each format has all of these patterns near the start of its files.
 _SIGNS = {
@@ -48,10 +36,9 @@ _SIGNS = {
 def foreign_format(files: Iterable[str]) -> str | None:
     """A sentence that names the first of `files` whose format is known and not read."""
     for file in files:
-        with suppress(BadFile):
-            name = _BY_SUFFIX.get(file.rpartition(".")[2].lower())
-            start = "" if name else read_start(file)
-            matching = (title for title, signs in _SIGNS.items() if all(re.search(sign, start) for sign in signs))
-            if name := name or next(matching, None):
-                return f"{file} is {name}, a format that is not read"
+        name = _BY_SUFFIX.get(os.path.splitext(file)[1].lower())
+        start = "" if name else read_start(file)
+        matching = (title for title, signs in _SIGNS.items() if all(re.search(sign, start) for sign in signs))
+        if name := name or next(matching, None):
+            return f"{file} is {name}, a format that is not read"
     return None

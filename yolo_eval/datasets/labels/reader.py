@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from yolo_eval.core.console import warn
+from yolo_eval.core.console import notice, warn
 from yolo_eval.core.sampling import spread
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.files.listing import walk_images
@@ -38,13 +37,14 @@ class LabelRequest:
     keypoints: bool = False  # whether the labels must have keypoints
     places: Sequence[Path] = ()  # the parts of `annotations` that are meant, if not all of it is
     unread_labels: str | None = None  # says which labels lie near the images in a format that is not read
+    _listings: dict[tuple[str, ...], list[str]] = field(default_factory=dict, init=False)  # `paths`, by suffixes
 
     def files(self, suffix: str) -> list[Path]:
         """The annotation files that have this suffix: the file that was given, or all those under the folder."""
         return list(map(Path, self.paths(suffix)))
 
     def paths(self, *suffixes: str) -> list[str]:
-        """The same as strings, which are quicker by the thousand."""
+        """Like `files`, but as strings, which are much quicker to make and sort than `Path`s."""
         if suffixes not in self._listings:
             places = self.places or list(filter(None, [self.annotations]))
             found = (walk_images(place, suffixes) if place.is_dir() else [str(place)] for place in places)
@@ -52,12 +52,8 @@ class LabelRequest:
         return self._listings[suffixes]
 
     def some_paths(self, *suffixes: str) -> list[str]:
-        """Enough of `paths` to tell their format by."""
+        """A sample of `paths` that is large enough to recognise their format."""
         return spread(self.paths(*suffixes), _FILES_EXAMINED)
-
-    @cached_property
-    def _listings(self) -> dict[tuple[str, ...], list[str]]:
-        return {}
 
 
 class LabelReader(ABC):
@@ -84,13 +80,22 @@ class LabelReader(ABC):
     def names(self) -> Sequence[str]:
         return self.annotations.names if self.annotations else ()
 
-    def coco_truth(self, dataset: Dataset, options: DataOptions, masks: bool, keypoints: bool) -> CocoTruth | None:
+    def coco_truth(self, dataset: Dataset, masks: bool, keypoints: bool) -> CocoTruth | None:
         """The truth for the COCO figures, or None to have it built from the labels."""
         return None
 
 
 def warn_of_boxes_as_masks() -> None:
     warn("some labels are boxes, not polygons; their masks are rectangles", code="boxes-as-masks")
+
+
+def report_strays(files: Sequence[str]) -> None:
+    """`files` are the label files that have no image."""
+    if files:
+        notice(
+            f"Label files without an image of the same name are not scored ({len(files)}): {some(files, 1)}",
+            code="labels-without-images",
+        )
 
 
 def warn_of_empty_boxes(counts: Mapping[str, int]) -> None:

@@ -19,7 +19,7 @@ from yolo_eval.datasets.options import DataOptions
 from yolo_eval.datasets.yolo.darknet import DarknetLabels
 from yolo_eval.datasets.yolo.reader import YoloLabels
 
-# These know their own files. Any other file is taken for COCO's, and without one the labels are YOLO's txt files.
+# Each recognises its own files. Any other annotation file is read as COCO JSON, and with none the labels are YOLO txt.
 READERS: list[type[LabelReader]] = [VocLabels, CvatLabels, LabelMeLabels, DarknetLabels]
 
 
@@ -27,8 +27,10 @@ def open_reader(request: LabelRequest) -> LabelReader:
     if len(readers := _recognising(request)) > 1:
         formats = " and ".join(reader.title for reader in readers)
         raise InputError(f"{request.annotations} holds {formats}. Give --annotations the file or folder of one")
-    if readers or not request.annotations:
-        return (readers[0] if readers else YoloLabels)(request)
+    if readers:
+        return readers[0](request)
+    if YoloLabels.recognises(request):
+        return YoloLabels(request)
     try:
         if not CocoLabels.recognises(request):
             raise BadFile(_why_unread(request))
@@ -65,16 +67,11 @@ def _recognising(request: LabelRequest) -> list[type[LabelReader]]:
 
 
 def _nearby(request: LabelRequest, sources: Sequence[Path]) -> Iterator[LabelRequest]:
-    folders = list(sources)
+    """A request for each place where these images' labels may lie."""
     if not all(source.is_dir() for source in sources):
-        folders = [
-            Path(folder) for folder in sorted(set(map(os.path.dirname, request.images))) if os.path.isdir(folder)
-        ]
-    return (_at(request, places) for places in label_places(folders) if places)
-
-
-def _at(request: LabelRequest, places: Sequence[Path]) -> LabelRequest:
-    return replace(request, annotations=Path(os.path.commonpath(places)), places=places)
+        sources = list(map(Path, filter(os.path.isdir, sorted(set(map(os.path.dirname, request.images))))))
+    for places in filter(None, label_places(sources)):
+        yield replace(request, annotations=Path(os.path.commonpath(places)), places=places)
 
 
 def _why_unread(request: LabelRequest) -> str:

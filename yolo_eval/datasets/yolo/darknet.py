@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,7 +19,6 @@ from yolo_eval.datasets.labels.annotations import AnnotatedImage, Annotations
 from yolo_eval.datasets.labels.reader import LabelRequest
 from yolo_eval.datasets.spelling import folded
 from yolo_eval.datasets.yolo.darknet_data import is_darknet_data, read_darknet_data
-from yolo_eval.datasets.yolo.label_files import LabelFiles
 from yolo_eval.datasets.yolo.reader import scan_label_files
 
 
@@ -44,7 +43,7 @@ class DarknetLabels(AnnotationReader):
         images = []
         for written, image_names in read_list(listing).items():
             wanted = [without_suffix(name) + ".txt" for name in image_names]
-            folder = _label_folder(written, wanted, [listing.parent, *config.folders], disk)
+            folder = disk.folder_holding(_label_folders(written, [listing.parent, *config.folders]), wanted) or ""
             for image_name, label_name in zip(image_names, wanted, strict=True):
                 found = folder and disk.name(folder, label_name)
                 images.append(AnnotatedImage(written + image_name, source=os.path.join(folder, found) if found else ""))
@@ -52,7 +51,7 @@ class DarknetLabels(AnnotationReader):
         return Annotations(Path(files[0]), names, list({image.file_name: image for image in images}.values()))
 
     def read_objects(self, image: AnnotatedImage) -> Instances:
-        """This is asked only where there are no images."""
+        """`scan` reads the label files itself, so this is called only when there are no images."""
         raise InputError(f"{self.annotations.path}: Darknet's labels need their images' sizes; give it as --data")
 
     def load(self, dataset: Dataset) -> Dataset:
@@ -60,24 +59,13 @@ class DarknetLabels(AnnotationReader):
 
     def scan(self, dataset: Dataset, images: list[str]) -> Dataset:
         files = {path: self.entries[path].source for path in images}
-        request = replace(self.request, images=images)
-        return scan_label_files(_ListedFiles(request, dataset.names, files), request, dataset)
+        return scan_label_files(replace(self.request, images=images), dataset, files)
 
 
-class _ListedFiles(LabelFiles):
-    def __init__(self, request: LabelRequest, names: Sequence[str], files: Mapping[str, str]) -> None:
-        self._files = files
-        super().__init__(request, names)
-
-    def _find(self, image: str) -> str | None:
-        return self._files.get(image) or None
-
-
-def _label_folder(written: str, wanted: Sequence[str], homes: Sequence[Path], disk: Spellings) -> str:
+def _label_folders(written: str, homes: Sequence[Path]) -> list[Path]:
     """Darknet looks in `labels` instead of `images` or `JPEGImages`, and otherwise beside the images."""
     spellings = dict.fromkeys([re.sub(r"(.*)\b(JPEGImages|images)/", r"\1labels/", written, flags=re.I), written])
     places = [home / native(spelling) for home in (*homes, Path.cwd()) for spelling in spellings]
     for spelling in spellings:
         places += [home / tail for tail in path_endings(parts_of(spelling), 0) for home in homes]
-    folders = (str(folder) for folder in map(disk.path, places) if folder)
-    return next((folder for folder in folders if any(disk.name(folder, name) for name in wanted)), "")
+    return places

@@ -48,8 +48,7 @@ def _find(file: Path, key: str, written: str) -> Path:
     parts, homes = parts_of(written), (file.parent, file.parent.parent)
     places = [Path(native(written))] if is_absolute(written) else [home / native(written) for home in homes]
     places += [home.joinpath(*parts[start:]) for home in homes for start in range(len(parts))]
-    if found := next(
-        (path for path in map(existing, [*places, Path(native(written))]) if path and path.is_file()), None
-    ):
-        return tidy(found)
+    for found in map(existing, [*places, Path(native(written))]):
+        if found and found.is_file():
+            return tidy(found)
     raise BadFile(f"{file}: `{key} = {written}` was not found beside it, above it, or in the working folder")

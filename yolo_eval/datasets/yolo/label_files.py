@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.files.listing import is_clutter, is_image
 from yolo_eval.datasets.files.locate import Spellings, loosely
 from yolo_eval.datasets.files.reading import BadFile, read_bytes, some
-from yolo_eval.datasets.labels.reader import LabelRequest, warn_of_boxes_as_masks, warn_of_empty_boxes
+from yolo_eval.datasets.labels.reader import LabelRequest, report_strays, warn_of_boxes_as_masks, warn_of_empty_boxes
 from yolo_eval.datasets.outlines import box_polygon
 from yolo_eval.datasets.scan import scan_images
 from yolo_eval.datasets.yolo.pose_rows import count_keypoint_values, first_rows
@@ -46,10 +46,10 @@ def _is_label_file(name: str) -> bool:
 
 
 class LabelFiles:
-    """The label files of a split whose classes are `names`."""
+    """The label files of a split whose classes are `names`. If they are `listed` by image, none is looked for."""
 
-    def __init__(self, request: LabelRequest, names: Sequence[str]) -> None:
-        self._request, images = request, request.images
+    def __init__(self, request: LabelRequest, names: Sequence[str], listed: Mapping[str, str] | None = None) -> None:
+        self._request, self._listed, images = request, listed, request.images
         self._disk = Spellings()
         self._folders: dict[str, tuple[str, frozenset[str]]] = {}  # by image folder; see `_choose_folder`
         self.follows_links = False
@@ -119,11 +119,8 @@ class LabelFiles:
                 f"These folders have no label files, so their images count as background: {some(bare, 3)}",
                 code="images-without-labels",
             )
-        if strays := self._files_without_images():
-            notice(
-                f"Label files without an image of the same name are not scored ({len(strays)}): {some(strays, 1)}",
-                code="labels-without-images",
-            )
+        strays = self._files_without_images()
+        report_strays(strays)
         if len(self._unlabelled) > (0 if strays else _USUAL_BACKGROUND_SHARE * image_count):
             notice(
                 f"{len(self._unlabelled)} of {image_count} images have no label file, and count as background. "
@@ -158,6 +155,8 @@ class LabelFiles:
 
     def _find(self, image: str) -> str | None:
         """An image's label file. Its name may differ in ways that Windows and macOS ignore, as `1.TXT` does."""
+        if self._listed is not None:
+            return self._listed[image] or None
         if self.follows_links and os.path.islink(image):
             image = os.path.realpath(image)
         image_folder, _, name = image.rpartition(os.sep)

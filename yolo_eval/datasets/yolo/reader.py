@@ -1,6 +1,7 @@
 """YOLO's txt files, which are read where no annotations are named."""
 
 import os
+from collections.abc import Mapping
 
 from yolo_eval.core.console import notice, warn
 from yolo_eval.core.errors import InputError
@@ -12,7 +13,6 @@ from yolo_eval.datasets.files.names import without_suffix
 from yolo_eval.datasets.files.reading import some
 from yolo_eval.datasets.labels.foreign import foreign_format
 from yolo_eval.datasets.labels.reader import LabelReader, LabelRequest
-from yolo_eval.datasets.options import DataOptions
 from yolo_eval.datasets.yolo.label_files import LabelFiles, label_path
 
 _IMAGES_TRIED = 16
@@ -26,15 +26,15 @@ class YoloLabels(LabelReader):
         return request.annotations is None
 
     def load(self, dataset: Dataset) -> Dataset:
-        return scan_label_files(LabelFiles(self.request, dataset.names), self.request, dataset)
+        return scan_label_files(self.request, dataset)
 
-    def coco_truth(self, dataset: Dataset, options: DataOptions, masks: bool, keypoints: bool) -> CocoTruth | None:
+    def coco_truth(self, dataset: Dataset, masks: bool, keypoints: bool) -> CocoTruth | None:
         """Label files are often converted from a COCO JSON that still lies beside them. The first that fits is used."""
         for path in nearby_annotations(dataset.root, dataset.sources, keypoints):
             try:
                 coco = read_coco(path)
                 entries = entries_of(coco, dataset.samples)
-                return json_truth(coco, entries, dataset, options, masks, keypoints, named=False)
+                return json_truth(coco, entries, dataset, self.request.options, masks, keypoints, named=False)
             except InputError as error:
                 notice(f"Not used for the COCO figures: {error}", code="annotations-not-used")
         return None
@@ -50,8 +50,9 @@ def has_label_files(request: LabelRequest) -> bool:
     return files.exist and not files.follows_links
 
 
-def scan_label_files(files: LabelFiles, request: LabelRequest, dataset: Dataset) -> Dataset:
-    images, options = request.images, request.options
+def scan_label_files(request: LabelRequest, dataset: Dataset, listed: Mapping[str, str] | None = None) -> Dataset:
+    """Fill `dataset` from its label files, and refuse those that lack what is to be scored."""
+    files, images, options = LabelFiles(request, dataset.names, listed), request.images, request.options
     if not files.exist and any(map(os.path.exists, images)):  # missing images are the first thing to put right
         fault = f"no image has a label file. For {images[0]} that would be {label_path(images[0])}{_hint(dataset)}"
         fault += f". {request.unread_labels}" if request.unread_labels else ""

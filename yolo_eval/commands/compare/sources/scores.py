@@ -17,7 +17,7 @@ from yolo_eval.core.errors import InputError
 from yolo_eval.core.findings import Finding
 from yolo_eval.core.result import Result, Shape
 from yolo_eval.core.settings import FLAGS, Settings
-from yolo_eval.datasets.coco.document import read_json
+from yolo_eval.datasets.files.json_file import read_json
 from yolo_eval.datasets.files.listing import image_keys
 from yolo_eval.datasets.files.locate import native
 from yolo_eval.datasets.files.reading import MAX_LIST_BYTES, BadFile, read_text

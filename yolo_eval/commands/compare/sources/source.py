@@ -16,7 +16,7 @@ from yolo_eval.commands.compare.sources.scores import RESULTS, Scores
 from yolo_eval.commands.score.saved_run import refuse_unfinished
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.result import Result
-from yolo_eval.datasets.coco.document import read_json
+from yolo_eval.datasets.files.json_file import read_json
 from yolo_eval.datasets.files.locate import native
 from yolo_eval.datasets.files.reading import BadFile, read_start
 from yolo_eval.report.files.run_folder import LABELS

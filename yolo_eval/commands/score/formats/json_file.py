@@ -18,7 +18,8 @@ import numpy as np
 
 from yolo_eval.commands.score.columns import IdColumn, SavedColumns
 from yolo_eval.core.records import Floats, Instances
-from yolo_eval.datasets.coco.document import MAX_JSON_BYTES, id_key
+from yolo_eval.datasets.coco.document import id_key
+from yolo_eval.datasets.files.json_file import MAX_JSON_BYTES
 from yolo_eval.datasets.files.locate import native
 from yolo_eval.datasets.files.reading import BadFile, collector_paused, read_text
 from yolo_eval.ops.rotated import enclosing_boxes, smallest_rotated_boxes
