@@ -10,6 +10,7 @@ from yolo_eval.backends.runtimes.registry import BUILT_IN, DNN_ENGINE, TORCH_ENG
 from yolo_eval.core.errors import InputError
 from yolo_eval.network.checkpoint import failed_download
 
+_CHECKPOINT_ENGINES = (TORCH_ENGINE, *engines_of(ONNX))
 _NEVER_IN_TEXT = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 _SERVER = re.compile(r"(http|grpc)://", re.IGNORECASE)
 _DOWNLOADS = (".zip", ".tar", ".gz")
@@ -79,10 +80,18 @@ def size_on_disk(path: Path) -> int:
 def engines_for(path: Path, with_plugins: bool = True) -> list[str]:
     """List the engines that can open `path`, whether or not they are installed."""
     if is_checkpoint(path) and not path.is_dir():
-        return [TORCH_ENGINE, *engines_of(ONNX)]
+        return list(_CHECKPOINT_ENGINES)
     built_in = [] if path.is_dir() else engines_of(format_of(path))
     others = plugins() if with_plugins else ()
     return built_in + [name for name in others if path.name.lower().endswith(tuple(runtime_class(name).suffixes))]
+
+
+def require_checkpoint_engine(engine: str) -> None:
+    """Refuse an engine that takes neither a torch module nor the ONNX model that a checkpoint becomes."""
+    if engine in ("auto", *_CHECKPOINT_ENGINES):
+        return
+    if engine in BUILT_IN or ".onnx" not in runtime_class(engine).suffixes:
+        raise InputError(f"--engine {engine} does not run a checkpoint; use {' or '.join(_CHECKPOINT_ENGINES)}")
 
 
 def choose_engine(path: Path, settings: ModelOptions) -> str:

@@ -8,7 +8,7 @@ from yolo_eval.backends.augment import Augmented
 from yolo_eval.backends.checkpoints.on_runtime import CheckpointOnRuntime
 from yolo_eval.backends.devices import GPU_FOLLOWERS, MAX_STREAMS, MAX_TORCH_STREAMS, plan_streams, torch_device
 from yolo_eval.backends.ensemble import Ensemble
-from yolo_eval.backends.formats import is_checkpoint
+from yolo_eval.backends.formats import is_checkpoint, require_checkpoint_engine
 from yolo_eval.backends.kinds import KINDS
 from yolo_eval.backends.options import ModelOptions
 from yolo_eval.backends.protocol import Backend, ModelInfo, Streams
@@ -63,6 +63,7 @@ def choose_precision(settings: ModelOptions, device: str) -> str:
 
 
 def _open_checkpoints(paths: Sequence[Path], settings: ModelOptions, streams: Streams) -> list[Backend]:
+    require_checkpoint_engine(settings.engine)
     fork = settings.trusted_code if settings.engine in TORCH_ENGINES else None
     # A fork may change what a block does without renaming it, so its own code is used whenever it is available.
     if fork is None or not (fork / "models").is_dir():

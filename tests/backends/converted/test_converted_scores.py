@@ -86,6 +86,8 @@ def test_a_plug_in_adds_a_format(shared, exports, tmp_path, monkeypatch):
     assert (refused.returncode, "plug-in" in refused.stderr) == (2, True)
 
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
+    checkpoint = run_command("--data", "demo.yaml", "--weights", "demo.pt", "--engine", "ort-format", cwd=tmp_path)
+    assert (checkpoint.returncode, "does not run a checkpoint" in checkpoint.stderr) == (2, True)
     done = run_command(*flags, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     results = json.loads(done.stdout)

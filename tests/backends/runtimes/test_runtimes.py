@@ -12,9 +12,10 @@ import cv2
 import numpy as np
 import pytest
 from converted_support import all_rows, assert_same_rows, open_model, photos, predict
-from support import ROOT, model_options
+from support import DEMO_WEIGHTS, ROOT, model_options
 
 from yolo_eval.backends.converted.exported import open_exported
+from yolo_eval.backends.load import open_backend
 from yolo_eval.backends.protocol import Streams
 from yolo_eval.backends.runtimes.open_vino import available_precisions, import_openvino
 from yolo_eval.backends.runtimes.pool import RuntimePool
@@ -220,6 +221,12 @@ def test_a_finished_thread_leaves_its_runtime_to_the_next(exports):
 def test_a_request_that_cannot_be_met_is_not_replaced(shared, settings, message):
     with pytest.raises(InputError, match=message):
         open_model(shared / "weights/yolov5n.onnx", **settings)
+
+
+@pytest.mark.parametrize("engine", ["litert", "paddle", "tensorflow", "ncnn", "triton", "tpu-mlir"])
+def test_an_engine_that_takes_no_onnx_refuses_a_checkpoint(engine):
+    with pytest.raises(InputError, match=f"^--engine {engine} does not run a checkpoint; use torch or onnxruntime"):
+        open_backend([DEMO_WEIGHTS], model_options(engine=engine))
 
 
 def test_a_gpu_that_is_not_there_is_an_error(shared):

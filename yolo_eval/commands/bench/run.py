@@ -92,14 +92,12 @@ def bench(settings: Settings, workload: Workload, checkpoint: str | None = None)
 
 def _engines(path: Path, settings: ModelOptions) -> list[str]:
     """Every engine that could run `path`, or the one that was asked for."""
-    engines = formats.engines_for(path)
     if formats.is_checkpoint(path):
-        if settings.engine not in ("auto", *engines):
-            raise InputError(f"--engine {settings.engine} does not run a checkpoint; use {' or '.join(engines)}")
+        formats.require_checkpoint_engine(settings.engine)
     else:
         formats.choose_engine(path, settings)
         formats.require_readable(path)
-    engines = engines if settings.engine == "auto" else [settings.engine]
+    engines = formats.engines_for(path) if settings.engine == "auto" else [settings.engine]
     if not set(engines) & set(installed_engines()):
         runtime_class(engines[0])  # raises the error that gives the install command
     return engines
