@@ -4,8 +4,7 @@ import re
 from pathlib import Path
 
 from yolo_eval.backends.options import ModelOptions
-from yolo_eval.backends.runtimes.address import Address
-from yolo_eval.backends.runtimes.file_formats import FORMATS, ONNX, format_of
+from yolo_eval.backends.runtimes.file_formats import FORMATS, ONNX, Address, format_of
 from yolo_eval.backends.runtimes.registry import BUILT_IN, DNN_ENGINE, TORCH_ENGINE, engines_of, plugins, runtime_class
 from yolo_eval.core.errors import InputError
 from yolo_eval.network.checkpoint import failed_download

@@ -6,17 +6,26 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from yolo_eval.backends.metadata import MAX_METADATA_BYTES
-from yolo_eval.backends.runtimes.address import Address
-from yolo_eval.backends.runtimes.onnx_file import external_data, mentions, read_header, require_local_weights
+from yolo_eval.backends.runtimes.onnx_file import external_files, mentions, read_header
 from yolo_eval.backends.runtimes.protocol import Runtime, TensorSpec
 from yolo_eval.backends.runtimes.tpu_mlir_files import Mlir
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.text import decode_text
+
+_ConcretePath = Path if TYPE_CHECKING else type(Path())  # before Python 3.12, `Path` itself takes no subclass
+
+
+class Address(_ConcretePath):  # type: ignore[misc, valid-type]
+    """A server's URL, which stands where a model's path does."""
+
+    def __str__(self) -> str:
+        """A path drops one of the scheme's two slashes, and on Windows turns the others into backslashes."""
+        return super().__str__().replace("\\", "/").replace(":/", "://", 1)
 
 
 @dataclass(frozen=True)
@@ -57,8 +66,7 @@ class Format:
 
 class _Onnx(Format):
     def weight_files(self, path: Path) -> list[Path]:
-        require_local_weights(path)
-        return [path.parent / location for location in external_data(path)]
+        return external_files(path)
 
     def metadata(self, path: Path) -> Mapping[str, Any]:
         return read_header(path).metadata

@@ -1,6 +1,6 @@
 """TFLite files on LiteRT."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +11,13 @@ from numpy.typing import NDArray
 from yolo_eval.backends.metadata import zipped_metadata
 from yolo_eval.backends.options import ModelOptions
 from yolo_eval.backends.runtimes.options import only_input, require_cpu, require_precision
-from yolo_eval.backends.runtimes.protocol import Runtime, Source, Target, TensorSpec
+from yolo_eval.backends.runtimes.protocol import CpuRuntime, TensorSpec
 
 
-class LiteRt(Runtime):
+class LiteRt(CpuRuntime):
     engine = "litert"
-    honoured_settings = ()
 
-    def __init__(self, source: Source, settings: ModelOptions, threads: int) -> None:
-        assert isinstance(source, Path), "only a file can hold a TFLite model"
+    def __init__(self, source: Path, settings: ModelOptions, threads: int) -> None:
         require_cpu(settings, self.engine)
         require_precision(settings, self.engine, self.precision)
         # The file is passed as bytes, because on Windows the library cannot open every Unicode path.
@@ -42,10 +40,6 @@ class LiteRt(Runtime):
         self._interpreter.set_tensor(self._input_index, batch)
         self._interpreter.invoke()
         return [self._interpreter.get_tensor(index) for index in self._output_indices]
-
-    @classmethod
-    def bench_targets(cls, model: Path, device: str, precisions: Sequence[str]) -> Iterator[Target]:
-        yield Target("cpu", {})
 
 
 def _spec(details: Mapping[str, Any]) -> TensorSpec:

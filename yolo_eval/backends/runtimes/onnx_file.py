@@ -82,18 +82,15 @@ def mentions(path: Path, word: bytes) -> bool:
         return content.find(word) >= 0
 
 
-def external_data(path: Path) -> set[str]:
-    """Return the other files that hold the model's weights, as paths relative to its folder."""
+def external_files(path: Path) -> list[Path]:
+    """Return the other files that hold the model's weights. Refuse any that is outside its folder."""
     tensors = _external_tensors(load_onnx(path)) if mentions(path, b"location") else ()
-    return {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
-
-
-def require_local_weights(path: Path) -> None:
-    """Refuse a model whose external data is outside its folder, because not every runtime checks that."""
+    locations = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
     folders = (path.parent.resolve(), path.resolve().parent)  # in a download cache, both files are symlinks
-    for location in external_data(path):
+    for location in locations:  # not every runtime checks this
         if not any((path.parent / location).resolve().is_relative_to(folder) for folder in folders):
             raise InputError(f"{path} takes weights from {location!r}, which is outside its folder")
+    return [path.parent / location for location in locations]
 
 
 def _external_tensors(message: Any) -> Iterator[Any]:

@@ -77,3 +77,13 @@ class Runtime(ABC):
     def takes_sparse_head(cls, settings: ModelOptions) -> bool:
         """Whether it may get a checkpoint as `network.optimise.for_cpu` rewrites it, with shapes that vary by image."""
         return False
+
+
+class CpuRuntime(Runtime):
+    """A base for libraries that run only on the CPU, in the precision that the file fixes."""
+
+    honoured_settings: Collection[str] = ()
+
+    @classmethod
+    def bench_targets(cls, model: Path, device: str, precisions: Sequence[str]) -> Iterator[Target]:
+        yield Target("cpu", {})

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import importlib
 import importlib.util
+import pkgutil
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,8 +28,7 @@ _MISSING_LIBRARY = re.compile(
 
 
 class BuiltIn(NamedTuple):
-    module: str  # the module in this package
-    runtime: str  # the class in that module
+    runtime: str  # the module in this package and its class, as `module:Class`
     library: str | None  # the library that it imports; with None, it reports what is missing itself
     package: str | None  # the name of that library for pip
     formats: tuple[Format, ...]
@@ -37,27 +36,20 @@ class BuiltIn(NamedTuple):
 
 
 _TENSORFLOW = (formats.SAVED_MODEL, formats.FROZEN_GRAPH)
+_OPENVINO = (formats.OPENVINO, formats.ONNX, formats.PADDLE_2, *_TENSORFLOW)
 # The first engine that lists a format is its default.
 BUILT_IN = {
-    "onnxruntime": BuiltIn("onnx_runtime", "OnnxRuntime", "onnxruntime", "onnxruntime", (formats.ONNX,)),
-    "opencv": BuiltIn("opencv.runtime", "OpenCvDnn", "cv2", "opencv-python-headless", (formats.ONNX,)),
-    "litert": BuiltIn("litert", "LiteRt", "ai_edge_litert", "ai-edge-litert", (formats.TFLITE,)),
-    "paddle": BuiltIn("paddle.runtime", "Paddle", "paddle", "paddlepaddle", (formats.PADDLE_2, formats.PADDLE_3)),
-    "openvino": BuiltIn(
-        "open_vino",
-        "OpenVino",
-        "openvino",
-        "openvino",
-        (formats.OPENVINO, formats.ONNX, formats.PADDLE_2, *_TENSORFLOW),
-    ),
-    "tensorflow": BuiltIn(
-        "tensor_flow", "TensorFlow", "tensorflow", "tensorflow", _TENSORFLOW, preferred_if_trusted=True
-    ),
-    "tensorrt": BuiltIn("tensor_rt.runtime", "TensorRt", "tensorrt", "tensorrt", (formats.TENSORRT, formats.ONNX)),
-    "torch": BuiltIn("torchscript", "TorchScript", "torch", "torch", (formats.TORCHSCRIPT,)),
-    "ncnn": BuiltIn("ncnn.runtime", "Ncnn", "ncnn", "ncnn", (formats.NCNN,)),
-    "triton": BuiltIn("triton.runtime", "Triton", None, None, (formats.SERVED,)),
-    "tpu-mlir": BuiltIn("tpu_mlir.runtime", "TpuMlir", None, None, (formats.MLIR, formats.BMODEL)),
+    "onnxruntime": BuiltIn("onnx_runtime:OnnxRuntime", "onnxruntime", "onnxruntime", (formats.ONNX,)),
+    "opencv": BuiltIn("opencv.runtime:OpenCvDnn", "cv2", "opencv-python-headless", (formats.ONNX,)),
+    "litert": BuiltIn("litert:LiteRt", "ai_edge_litert", "ai-edge-litert", (formats.TFLITE,)),
+    "paddle": BuiltIn("paddle.runtime:Paddle", "paddle", "paddlepaddle", (formats.PADDLE_2, formats.PADDLE_3)),
+    "openvino": BuiltIn("open_vino:OpenVino", "openvino", "openvino", _OPENVINO),
+    "tensorflow": BuiltIn("tensor_flow:TensorFlow", "tensorflow", "tensorflow", _TENSORFLOW, preferred_if_trusted=True),
+    "tensorrt": BuiltIn("tensor_rt.runtime:TensorRt", "tensorrt", "tensorrt", (formats.TENSORRT, formats.ONNX)),
+    "torch": BuiltIn("torchscript:TorchScript", "torch", "torch", (formats.TORCHSCRIPT,)),
+    "ncnn": BuiltIn("ncnn.runtime:Ncnn", "ncnn", "ncnn", (formats.NCNN,)),
+    "triton": BuiltIn("triton.runtime:Triton", None, None, (formats.SERVED,)),
+    "tpu-mlir": BuiltIn("tpu_mlir.runtime:TpuMlir", None, None, (formats.MLIR, formats.BMODEL)),
 }
 DNN_ENGINE = "opencv"  # what YOLOv5's --dnn asks for
 TORCH_ENGINE = "torch"  # the only one that runs a checkpoint without turning it into ONNX
@@ -87,7 +79,7 @@ def runtime_class(engine: str) -> type[Runtime]:
         if not is_installed(engine):
             raise InputError(f"the {engine} engine is not installed: pip install {built_in.package}")
         with importing(engine):
-            return getattr(importlib.import_module(f"{__package__}.{built_in.module}"), built_in.runtime)
+            return pkgutil.resolve_name(f"{__package__}.{built_in.runtime}")
     points = plugins()
     if engine not in points:
         raise InputError(f"--engine must be one of auto, {', '.join([*BUILT_IN, *points])}, not {engine!r}")

@@ -1,7 +1,7 @@
 """SavedModels and frozen graphs on TensorFlow. A graph is a program, which can write files, so it needs trust."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from yolo_eval.backends.options import ModelOptions
 from yolo_eval.backends.runtimes.file_formats import SAVED_MODEL, format_of
 from yolo_eval.backends.runtimes.options import only_input, require_cpu, require_precision, require_trust
-from yolo_eval.backends.runtimes.protocol import Runtime, Source, Target, TensorSpec
+from yolo_eval.backends.runtimes.protocol import CpuRuntime, TensorSpec
 from yolo_eval.backends.runtimes.registry import importing
 from yolo_eval.core.errors import InputError
 
@@ -18,14 +18,13 @@ SIGNATURE = "serving_default"
 NO_OUTPUTS = ("Const", "NoOp", "Placeholder", "PlaceholderWithDefault", "Assert")  # even if nothing consumes them
 
 
-class TensorFlow(Runtime):
+class TensorFlow(CpuRuntime):
     """A session, unlike eager execution, has its own threads and leaves the caller's TensorFlow as it is."""
 
     engine = "tensorflow"
     honoured_settings = ("trust_code",)
 
-    def __init__(self, source: Source, settings: ModelOptions, threads: int) -> None:
-        assert isinstance(source, Path), "only a file can hold a TensorFlow model"
+    def __init__(self, source: Path, settings: ModelOptions, threads: int) -> None:
         require_trust(settings, source, "a TensorFlow graph")
         require_cpu(settings, self.engine)
         require_precision(settings, self.engine, self.precision)
@@ -51,10 +50,6 @@ class TensorFlow(Runtime):
 
     def close(self) -> None:
         self._session.close()
-
-    @classmethod
-    def bench_targets(cls, model: Path, device: str, precisions: Sequence[str]) -> Iterator[Target]:
-        yield Target("cpu", {})
 
 
 def _load_saved_model(tf: Any, session: Any, path: Path) -> tuple[list[Any], list[Any]]:

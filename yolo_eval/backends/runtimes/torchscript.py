@@ -14,7 +14,7 @@ from yolo_eval.backends.devices import gpu_count, torch_device
 from yolo_eval.backends.metadata import exported_with, zipped_metadata
 from yolo_eval.backends.options import ModelOptions
 from yolo_eval.backends.runtimes.options import named_gpu, require_precision, require_trust, wants_half
-from yolo_eval.backends.runtimes.protocol import Runtime, Source, Target, TensorSpec
+from yolo_eval.backends.runtimes.protocol import Runtime, Target, TensorSpec
 
 
 class TorchScript(Runtime):
@@ -23,8 +23,7 @@ class TorchScript(Runtime):
     runs_torch_modules = True
     shareable = True
 
-    def __init__(self, source: Source, settings: ModelOptions, threads: int) -> None:
-        assert isinstance(source, Path), "only a file can hold TorchScript"
+    def __init__(self, source: Path, settings: ModelOptions, threads: int) -> None:
         require_trust(settings, source, "TorchScript")
         import torch
 

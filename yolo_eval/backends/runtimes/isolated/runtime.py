@@ -4,7 +4,7 @@ import os
 import subprocess
 import tempfile
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import MappingProxyType
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from yolo_eval.backends.runtimes.isolated import child
 from yolo_eval.backends.runtimes.options import only_input
-from yolo_eval.backends.runtimes.protocol import Runtime, Target, TensorSpec
+from yolo_eval.backends.runtimes.protocol import CpuRuntime, TensorSpec
 from yolo_eval.core.errors import InputError, RunError
 
 LAST_WORDS_BYTES = 400
@@ -27,8 +27,8 @@ _ERRORS = {
 }
 
 
-class IsolatedRuntime(Runtime):
-    """Each stream opens its own, so there is one child for each."""
+class IsolatedRuntime(CpuRuntime):
+    """Each stream opens its own runtime, so each stream has its own child process."""
 
     opens_concurrently = True
 
@@ -66,10 +66,8 @@ class IsolatedRuntime(Runtime):
         self.outputs = [_spec(output) for output in description["outputs"]]
         self.versions, self.layer_names = description["versions"], description.get("layers", ())
 
-    def run(self, batch: NDArray[Any]) -> Sequence[NDArray[Any]]:
-        return self._call(batch)
-
-    def _call(self, batch: NDArray[Any], **options: Any) -> list[NDArray[Any]]:
+    def run(self, batch: NDArray[Any], **options: Any) -> Sequence[NDArray[Any]]:
+        """`options` are passed on to the worker's `run`."""
         try:
             return self._exchange(options, [batch])[1]
         except ChildProcessError as error:
@@ -85,7 +83,8 @@ class IsolatedRuntime(Runtime):
             child.send(self._process.stdin, message, arrays)
             answer, outputs = child.receive(self._process.stdout)
         except (EOFError, OSError):
-            raise ChildProcessError(f"its process ended with status {self._process.wait()}: {self._words()}") from None
+            status = self._process.wait()
+            raise ChildProcessError(f"its process ended with status {status}: {self._last_words()}") from None
         except BaseException:
             self.close()  # or the next call would get this one's answer
             raise
@@ -93,17 +92,13 @@ class IsolatedRuntime(Runtime):
             raise _ERRORS.get(answer["kind"], RuntimeError)(answer["error"])
         return answer, outputs
 
-    def _words(self) -> str:
-        """The last that the child printed."""
+    def _last_words(self) -> str:
+        """Return the end of what the child printed, as one line."""
         self._log.seek(max(self._log.seek(0, os.SEEK_END) - LAST_WORDS_BYTES, 0))
         return " ".join(self._log.read().decode(errors="replace").split()) or "it printed nothing"
 
     def close(self) -> None:
         self._stop()
-
-    @classmethod
-    def bench_targets(cls, model: Path, device: str, precisions: Sequence[str]) -> Iterator[Target]:
-        yield Target("cpu", {})
 
 
 def _stop(process: "subprocess.Popen[bytes]") -> None:

@@ -13,7 +13,7 @@ from yolo_eval.backends.options import ModelOptions
 from yolo_eval.backends.runtimes.file_formats import NCNN
 from yolo_eval.backends.runtimes.ncnn.layers import SIZED_KINDS, Layer, Shape, read_layers
 from yolo_eval.backends.runtimes.options import only_input, require_cpu, require_precision
-from yolo_eval.backends.runtimes.protocol import Runtime, Source, Target, TensorSpec
+from yolo_eval.backends.runtimes.protocol import CpuRuntime, TensorSpec
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.text import decode_text
 
@@ -21,13 +21,11 @@ PROBE_SIDE = 256  # a multiple of every stride
 HALF_PRECISION_OPTIONS = ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage")  # ncnn turns some on itself
 
 
-class Ncnn(Runtime):
+class Ncnn(CpuRuntime):
     engine = "ncnn"
-    honoured_settings = ()
     shareable = True
 
-    def __init__(self, source: Source, settings: ModelOptions, threads: int) -> None:
-        assert isinstance(source, Path), "only a file can hold an ncnn model"
+    def __init__(self, source: Path, settings: ModelOptions, threads: int) -> None:
         require_cpu(settings, self.engine)
         require_precision(settings, self.engine, self.precision)
         self._layers = read_layers(source)
@@ -93,10 +91,6 @@ class Ncnn(Runtime):
             self._fitting.add(image.shape)
         extractor = self._extractor(image)
         return [_extract(extractor, name)[None] for name in self._output_names]
-
-    @classmethod
-    def bench_targets(cls, model: Path, device: str, precisions: Sequence[str]) -> Iterator[Target]:
-        yield Target("cpu", {})
 
 
 def _extract(extractor: Any, name: str) -> NDArray[Any]:

@@ -9,15 +9,12 @@ from yolo_eval.backends.runtimes.file_formats import format_of
 from yolo_eval.backends.runtimes.isolated.runtime import IsolatedRuntime
 from yolo_eval.backends.runtimes.onnx_file import mentions
 from yolo_eval.backends.runtimes.options import require_cpu, require_precision
-from yolo_eval.backends.runtimes.protocol import Source
 
 
 class Paddle(IsolatedRuntime):
     engine = "paddle"
-    honoured_settings = ()
 
-    def __init__(self, source: Source, settings: ModelOptions, threads: int) -> None:
-        assert isinstance(source, Path), "only a file can hold a Paddle model"
+    def __init__(self, source: Path, settings: ModelOptions, threads: int) -> None:
         require_cpu(settings, self.engine)
         require_precision(settings, self.engine, self.precision)
         format = format_of(source)

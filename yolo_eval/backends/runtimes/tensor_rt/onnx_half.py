@@ -33,8 +33,8 @@ def convert_to_half(model: ModelProto) -> None:
         data = node.input[:1] if node.op_type in _ON_FIRST_INPUT else node.input[:]
         starts = node.op_type in _WEIGHTED and node.input[1] in weights
         follows = node.op_type in (*_ON_ALL_INPUTS, *_ON_FIRST_INPUT) and all(name in halves for name in data)
-        # Its second output holds indices.
-        if not (starts or follows) or (node.op_type == "MaxPool" and len(node.output) > 1):
+        gives_indices = node.op_type == "MaxPool" and len(node.output) > 1
+        if not (starts or follows) or gives_indices:
             nodes.append(node)
             continue
         node.input[: len(data)] = [half(name) for name in data]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from yolo_eval.backends.metadata import MAX_METADATA_BYTES, declares_classifier, parse_metadata
+from yolo_eval.backends.metadata import MAX_METADATA_BYTES, declares_classifier, exported_with, parse_metadata
 from yolo_eval.backends.options import ModelOptions
 from yolo_eval.backends.protocol import whole_strides
 from yolo_eval.backends.runtimes.onnx_file import OnnxHeader, load_with_weights
@@ -64,7 +64,6 @@ def plan_precision(inspection: str, metadata: Mapping[str, Any], half_input: boo
     stated += [layer["Weights"].get("Type") for layer in layers if isinstance(layer.get("Weights"), dict)]
     types = [name for name, spelling in _SPELLINGS.items() if re.search(rf"\b({spelling})\b", str(stated), re.I)]
     if not types:
-        exported_with = metadata.get("args") or {}
-        hints = {"fp16": half_input or exported_with.get("half"), "int8": exported_with.get("int8")}
+        hints = {"fp16": half_input or exported_with(metadata, "half"), "int8": exported_with(metadata, "int8")}
         types = [name for name, hinted in hints.items() if hinted]
     return next((name for name in types if name != "int8"), UNKNOWN), "int8" in types

@@ -14,7 +14,6 @@ from yolo_eval.backends.options import ModelOptions
 from yolo_eval.backends.runtimes.file_formats import BMODEL
 from yolo_eval.backends.runtimes.isolated.runtime import IsolatedRuntime
 from yolo_eval.backends.runtimes.options import require_cpu, require_precision, require_trust
-from yolo_eval.backends.runtimes.protocol import Source
 from yolo_eval.backends.runtimes.tpu_mlir_files import Mlir, chip_of
 from yolo_eval.core.errors import InputError
 
@@ -31,10 +30,8 @@ SIMULATORS = {"bm1684x": "bm1684x", "bm1688": "bm1688", "cv186x": "bm1688"}
 
 class TpuMlir(IsolatedRuntime):
     engine = "tpu-mlir"
-    honoured_settings: tuple[str, ...] = ()
 
-    def __init__(self, source: Source, settings: ModelOptions, threads: int) -> None:
-        assert isinstance(source, Path), "only a file can hold a model of TPU-MLIR's"
+    def __init__(self, source: Path, settings: ModelOptions, threads: int) -> None:
         require_cpu(settings, self.engine)
         is_compiled = BMODEL.recognises(source)
         mlir = self._open_bmodel(source, settings, threads) if is_compiled else self._open_mlir(source, threads)
@@ -96,7 +93,7 @@ class TpuMlir(IsolatedRuntime):
             stated.pop("resize_dims", None)  # the flags describe the whole resizing
 
     def run_layers(self, batch: NDArray[Any], names: Sequence[str]) -> Sequence[NDArray[Any]]:
-        return self._call(batch, tensors=list(names))
+        return self.run(batch, tensors=list(names))
 
 
 def _python() -> str:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from yolo_eval.backends.options import ModelOptions
 from yolo_eval.backends.runtimes.options import only_input, require_cpu, require_precision
-from yolo_eval.backends.runtimes.protocol import Runtime, Source, Target, TensorSpec
+from yolo_eval.backends.runtimes.protocol import Runtime, Target, TensorSpec
 from yolo_eval.backends.runtimes.triton.client import DTYPES, Client, Rejected, Unreachable
 from yolo_eval.core.errors import InputError, RunError
 
@@ -27,7 +27,7 @@ class Triton(Runtime):
     device = "server"
     precision = "unknown"
 
-    def __init__(self, source: Source, settings: ModelOptions, threads: int) -> None:
+    def __init__(self, source: Path, settings: ModelOptions, threads: int) -> None:
         self._address = str(source)
         require_cpu(settings, self.engine, "; the server decides where the model runs")
         require_precision(settings, self.engine, "the precision that the server chooses")
