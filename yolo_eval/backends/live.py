@@ -85,7 +85,7 @@ class LiveModel(TorchBackend):
         self._rows: LiveRows | None = None
 
     def infer(self, inputs: torch.Tensor) -> Prediction:
-        outputs = _named_outputs(self._call(inputs), self.info.kind)
+        outputs = _named_outputs(self._call(inputs), KINDS[self.info.kind].has_prototypes)
         if (kind := outputs.kind) != self.info.kind:
             raise InputError(f"the model's outputs are those of a model to {kind}: validate it with {_RUNS[kind]}")
         if outputs.rows is None:
@@ -134,7 +134,7 @@ def open_fork(path: Path, folder: Path, device: str, precision: str, augment: bo
     side = max(2 * int(torch.as_tensor(module.stride).max()), FORK_PROBE_SIDE)
     blank = torch.zeros(1, 3, side, side)
     with torch.no_grad():
-        outputs = _named_outputs(module(blank), "segment")
+        outputs = _named_outputs(module(blank), expects_prototypes=True)
     kind = outputs.kind
     rows = None if outputs.rows is None else _rows_of(module, outputs, blank, None, names_of(module))
     class_count = rows.class_count if rows else outputs.for_loss.shape[-1]
@@ -154,11 +154,11 @@ def _rows_of(
     return recognise_live_rows(table, (inputs.shape[2], inputs.shape[3]), coefficients, stated, data_classes)
 
 
-def _named_outputs(output: Any, likeliest: Kind) -> _Outputs:
+def _named_outputs(output: Any, expects_prototypes: bool) -> _Outputs:
     """Sort out what `forward` returned, which also shows the kind of model.
 
     Rows followed by one feature map are ambiguous, because the map may be prototypes or the input of a custom
-    detector's loss. `likeliest` decides then.
+    detector's loss. `expects_prototypes` decides then.
     """
     outputs = output if isinstance(output, Sequence) else (output,)
     first, second = (*outputs, None, None)[:2]
@@ -166,7 +166,7 @@ def _named_outputs(output: Any, likeliest: Kind) -> _Outputs:
         raise InputError("in eval mode the model must return (B, N, 5 + classes) rows first, or (B, classes) logits")
     if first.ndim == 2:
         return _Outputs("classify", for_loss=first)
-    if isinstance(second, torch.Tensor) and second.ndim == 4 and (len(outputs) == 3 or likeliest == "segment"):
+    if isinstance(second, torch.Tensor) and second.ndim == 4 and (len(outputs) == 3 or expects_prototypes):
         return _Outputs("segment", (outputs[2], second) if outputs[2:] else None, first, second)
     return _Outputs("detect", second, first)
 

@@ -8,7 +8,7 @@ import json
 import math
 import re
 import zipfile
-from collections.abc import Callable, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,7 +20,7 @@ from yolo_eval.backends.protocol import LEAST_STRIDE
 from yolo_eval.core.class_names import parse_class_names
 from yolo_eval.core.console import warn
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.settings import MAX_IMAGE_SIZE, Settings, flag_name
+from yolo_eval.core.settings import FLAGS, MAX_IMAGE_SIZE, flag_name
 
 MAX_METADATA_BYTES = 8 << 20  # the class names of ImageNet-21k take a tenth of this
 # Width, height in pixels, at strides 8, 16 and 32.
@@ -28,7 +28,6 @@ YOLOV5_ANCHORS = (10, 13, 16, 30, 33, 23, 30, 61, 62, 45, 59, 119, 116, 90, 156,
 MOST_ZIP_MEMBERS = 16  # the number of members of a zip that are searched for metadata
 # The flags of these names say what a run does, whereas the keys say what the model is.
 _NOT_OVERRIDDEN = ("task", "precision", "protocol", "imgsz")
-_FLAGS = {setting.name: setting for setting in dataclasses.fields(Settings)}
 
 
 def literal(value: Any) -> Any:
@@ -40,17 +39,19 @@ def literal(value: Any) -> Any:
     return value
 
 
+def zipped_files(path: Path, endings: tuple[str, ...]) -> Iterator[bytes]:
+    """Yield the zip members with one of `endings`. TorchScript is a zip, and a TFLite file may end in one."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            for name in [name for name in archive.namelist() if name.endswith(endings)][:MOST_ZIP_MEMBERS]:
+                with archive.open(name) as member:
+                    yield member.read(MAX_METADATA_BYTES)
+
+
 def zipped_metadata(path: Path, endings: tuple[str, ...]) -> Mapping[str, Any]:
-    """The first mapping in a zip member with one of `endings`. TorchScript is a zip, and TFLite may end in one."""
-    if not zipfile.is_zipfile(path):
-        return {}
-    with zipfile.ZipFile(path) as archive:
-        for name in [name for name in archive.namelist() if name.endswith(endings)][:MOST_ZIP_MEMBERS]:
-            with archive.open(name) as member:
-                stored = literal(member.read(MAX_METADATA_BYTES).decode(errors="replace"))
-            if isinstance(stored, Mapping):
-                return stored
-    return {}
+    """Return the first of `zipped_files` that holds a mapping."""
+    parsed = (literal(content.decode(errors="replace")) for content in zipped_files(path, endings))
+    return next((stored for stored in parsed if isinstance(stored, Mapping)), {})
 
 
 def _names(value: Any) -> list[str]:
@@ -122,7 +123,7 @@ def _one_of(*choices: str) -> Callable[[Any], str]:
 
 
 def _choice_of_flag(setting: str) -> Any:
-    return _key(_one_of(*_FLAGS[setting].metadata["choices"]))
+    return _key(_one_of(*FLAGS[setting].metadata["choices"]))
 
 
 def _key(read: Callable[[Any], Any]) -> Any:
@@ -161,6 +162,10 @@ class Metadata:
         return max(LEAST_STRIDE, self.stride or 0)
 
     @property
+    def is_classifier(self) -> bool:
+        return self.task == "classify"
+
+    @property
     def is_ultralytics(self) -> bool:
         return str(self.protocol).startswith("ultralytics")
 
@@ -190,7 +195,7 @@ def parse_metadata(stored: Mapping[str, Any], settings: ModelOptions | None = No
 
 def declares_classifier(metadata: Metadata, output_shapes: Sequence[Sized]) -> bool:
     """Whether a file shows before its first run that it is a classifier, which has another default size."""
-    return metadata.task == "classify" or [len(shape) for shape in output_shapes] == [2]
+    return metadata.is_classifier or [len(shape) for shape in output_shapes] == [2]
 
 
 def _read(read: Callable[[Any], Any], value: Any, source: str) -> Any:

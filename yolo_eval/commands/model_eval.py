@@ -6,6 +6,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+from yolo_eval.backends.kinds import KINDS
 from yolo_eval.backends.protocol import ModelInfo
 from yolo_eval.backends.runtimes.file_formats import format_of
 from yolo_eval.core.errors import InputError
@@ -29,7 +30,7 @@ def model_eval(settings: Settings, dataset_type: str | None, postprocess: str | 
     with closing(open_model(settings)) as backend:
         if protocol := format_of(Path(settings.weights[0])).model_eval_protocol:
             backend.info = dataclasses.replace(backend.info, protocol=protocol)
-        classifies = backend.info.kind == "classify"
+        classifies = not KINDS[backend.info.kind].has_boxes
         what = f"{settings.weights[0]} is a {'classifier' if classifies else 'detector'}"
         for flag, for_classifier in (
             (postprocess and f"--postprocess_type {postprocess}", postprocess == "topx"),

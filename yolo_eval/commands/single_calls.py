@@ -9,7 +9,7 @@ import numpy as np
 from yolo_eval.backends.converted.layouts import Listed, TableHead
 from yolo_eval.backends.protocol import Backend
 from yolo_eval.core.records import Floats, Ints, Pixels
-from yolo_eval.ops.arrays import to_host
+from yolo_eval.ops.arrays import softmax, to_host
 from yolo_eval.ops.heads import OBJECTNESS, join_rows
 
 
@@ -26,12 +26,9 @@ def output_parts(backend: Backend, image: Pixels) -> dict[str, Floats]:
     """Return the model's outputs for one image, by their displayed names. Rows are in one order for all formats."""
     prediction = backend.infer(backend.prepare(image))
     if prediction.logits is not None:
-        logits = to_host(prediction.logits)
-        odds = np.exp(logits - logits.max())
-        return {"class probabilities": odds / odds.sum()}
-    if isinstance(head := prediction.heads[0], TableHead) and (
-        isinstance(head.layout, Listed) or not head.layout.box_format
-    ):
+        return {"class probabilities": softmax(to_host(prediction.logits))}
+    head = prediction.heads[0]
+    if isinstance(head, TableHead) and (isinstance(head.layout, Listed) or not head.layout.box_format):
         return {}  # listed boxes do not correspond to another model's rows one to one, and others cannot be read yet
     rows = to_host(join_rows(prediction.heads, -np.inf)[1])
     rows = rows[_by_level_anchor_cell(rows, image.shape[1:3])]

@@ -42,3 +42,9 @@ def require_finite(values: Array) -> Array:
 
 def sigmoid(logits: Array) -> Array:
     return 1 / (1 + namespace(logits).exp(-logits.clip(min=-80)))  # the bound keeps exp within float32
+
+
+def softmax(logits: NDArray[Any]) -> NDArray[Any]:
+    """Return the probabilities along the last axis."""
+    odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return odds / odds.sum(axis=-1, keepdims=True)

@@ -1,14 +1,13 @@
 """What the exporters of other detectors leave unsaid in the file, as the keys of our own metadata."""
 
 import json
-import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from yolo_eval.backends.metadata import MAX_METADATA_BYTES
+from yolo_eval.backends.metadata import MAX_METADATA_BYTES, zipped_files
 from yolo_eval.backends.runtimes.onnx_file import mentions
 from yolo_eval.backends.runtimes.protocol import TensorSpec
 from yolo_eval.core.errors import InputError
@@ -45,14 +44,8 @@ def _detection_post_process(path: Path, image: TensorSpec, scaled: bool) -> dict
 
 def _label_map(path: Path) -> list[str] | None:
     """TFLite's metadata tools append a zip that holds a name on each line."""
-    if not zipfile.is_zipfile(path):
-        return None
-    with zipfile.ZipFile(path) as archive:
-        names = [name for name in archive.namelist() if name.endswith(".txt")]
-        if len(names) != 1:
-            return None
-        with archive.open(names[0]) as member:
-            return decode_text(member.read(MAX_METADATA_BYTES)).strip().splitlines()
+    texts = list(zipped_files(path, (".txt",)))
+    return decode_text(texts[0]).strip().splitlines() if len(texts) == 1 else None
 
 
 def _hugging_face(model: Path) -> dict[str, Any]:

@@ -97,7 +97,7 @@ class ExportedBackend(Backend):
             options=options,
             selects_detections=isinstance(self._layout, Listed) and not self._layout.anchors_per_cell,
             protocol=metadata.protocol or ModelInfo.protocol,
-            keypoint_shape=metadata.kpt_shape if kind == "pose" else None,
+            keypoint_shape=self._layout.extras.keypoint_shape,
             trained_with={"imgsz": metadata.imgsz} if metadata.imgsz else {},
         )
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from yolo_eval.backends.converted.outputs import Outputs
+from yolo_eval.backends.converted.tables import Part
 from yolo_eval.backends.row_evidence import Canvas, grid_of
 from yolo_eval.core.records import Floats
 
@@ -82,8 +83,7 @@ class SeparateLevels:
 class JoinedLevels:
     """Undecoded detection levels, all in one table."""
 
-    output: int
-    transposed: bool  # (B, columns, N)
+    table: Part
     strides: Sequence[int]  # rising
     anchors: int  # in each cell
     finest_first: bool
@@ -91,7 +91,7 @@ class JoinedLevels:
 
     def cells(self, outputs: Outputs) -> list[Floats]:
         """Each level as (B, anchors, ny, nx, columns), by rising stride."""
-        table = outputs.real(self.output).swapaxes(1, 2) if self.transposed else outputs.real(self.output)
+        table = self.table.read(outputs)
         direction = 1 if self.finest_first else -1
         grids = [grid_of(outputs.canvas, stride) for stride in self.strides[::direction]]
         parts = np.split(table, np.cumsum([self.anchors * math.prod(grid) for grid in grids[:-1]]), axis=1)

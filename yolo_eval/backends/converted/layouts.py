@@ -1,6 +1,5 @@
 """The layouts that a converted model's outputs can have, and how each is read. `recognition.py` chooses one."""
 
-import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from yolo_eval.backends.converted.box_formats import ASK_FOR_FORMAT, CENTRES, TO_CENTRES
-from yolo_eval.backends.converted.extras import Extras
+from yolo_eval.backends.converted.extras import NO_EXTRAS, Extras
 from yolo_eval.backends.converted.feature_maps import JoinedLevels, SeparateLevels
 from yolo_eval.backends.converted.outputs import Outputs, real_values
 from yolo_eval.backends.converted.tables import CellOffsets, Source
@@ -18,7 +17,7 @@ from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Floats, Ints
 from yolo_eval.core.settings import Kind
 from yolo_eval.ops.arrays import require_finite
-from yolo_eval.ops.heads import OBJECTNESS, Head, Prediction, RawLevel
+from yolo_eval.ops.heads import OBJECTNESS, Prediction, RawLevel
 
 FEWEST_TELLING_ROWS = 3
 
@@ -29,10 +28,11 @@ class Layout(ABC):
 
     class_count: int
     stride: int = 0  # the largest that the outputs show, or 0 if they show none
+    extras: Extras = NO_EXTRAS
 
     @property
-    @abstractmethod
-    def kind(self) -> Kind: ...
+    def kind(self) -> Kind:
+        return self.extras.kind
 
     @property
     def batchless(self) -> bool:
@@ -54,28 +54,11 @@ class ClassScores(Layout):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Detector(Layout):
-    extras: Extras
-
-    @property
-    def kind(self) -> Kind:
-        return self.extras.kind
-
-    def read(self, outputs: Outputs) -> Prediction:
-        if prototypes := self.extras.prototypes:
-            return Prediction(self._heads(outputs), prototypes.view(outputs.real(prototypes.output)))
-        return Prediction(self._heads(outputs), extra_columns=self.extras.columns)
-
-    @abstractmethod
-    def _heads(self, outputs: Outputs) -> list[Head]: ...
-
-
-@dataclass(frozen=True, kw_only=True)
-class Table(Detector):
+class Table(Layout):
     """A detector whose rows form one (B, N, columns) table."""
 
     honoured_settings: ClassVar[tuple[str, ...]] = ("box_units", "box_format")
-    settled_by: ClassVar[str] = ASK_FOR_FORMAT
+    settled_by: ClassVar[str] = ASK_FOR_FORMAT  # what the user can do if no real image shows `box_format`
 
     source: Source
     box_format: str | None  # None until real images have shown it
@@ -89,17 +72,14 @@ class Table(Detector):
 
     @property
     def is_open(self) -> bool:
-        """Whether real images have yet to show something."""
+        """Whether real images still have to show the box format, or whether the boxes need NMS."""
         return self.may_need_nms or self.box_format is None
 
     def read(self, outputs: Outputs) -> Prediction:
-        return dataclasses.replace(super().read(outputs), suppressed=self.suppressed)
-
-    def _heads(self, outputs: Outputs) -> list[Head]:
-        return [TableHead(self, outputs)]
+        return self.extras.prediction([TableHead(self, outputs)], outputs, self.suppressed)
 
     def _decode_boxes(self, rows: Floats, outputs: Outputs, normalised: bool) -> None:
-        """Make them centre and size in pixels, in place."""
+        """Turn the boxes of `rows` into centre and size in pixels, in place."""
         if len(rows) and self.box_format is None:
             raise InputError(f"how to read the model's boxes is not known without a dataset: {self.settled_by}")
         rows[:, :4] = TO_CENTRES[self.box_format or CENTRES](rows[:, :4])
@@ -108,7 +88,8 @@ class Table(Detector):
             self.extras.scale_keypoints(rows, outputs.canvas)
 
     @abstractmethod
-    def rows_above(self, outputs: Outputs, objectness: float) -> tuple[Ints, Floats]: ...
+    def rows_above(self, outputs: Outputs, objectness: float) -> tuple[Ints, Floats]:
+        """As `Head.rows_above`, for the outputs of one call."""
 
 
 @dataclass(frozen=True)
@@ -163,7 +144,7 @@ class Listed(Table):
 
     def stored_rows(self, outputs: Outputs) -> tuple[Ints, Floats]:
         """The rows that are not padding, as the model wrote them."""
-        rows = real_values(self.source.stored(outputs), self.source.spec(outputs))
+        rows = self.source.read(outputs)
         images, indices = np.nonzero(require_finite(rows[..., 4]) > 0)
         return images, rows[images, indices]
 
@@ -200,7 +181,7 @@ def _require_corners_score_class(rows: Floats) -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Raw(Detector):
+class Raw(Layout):
     """YOLOv5's detection levels before decoding."""
 
     honoured_settings = ("anchors",)
@@ -209,9 +190,10 @@ class Raw(Detector):
     anchors: Floats  # (levels, anchors, 2)
     squashed: bool
 
-    def _heads(self, outputs: Outputs) -> list[Head]:
+    def read(self, outputs: Outputs) -> Prediction:
         levels = self.levels.cells(outputs)
-        return [
+        heads = [
             RawLevel(cells, anchors, stride, self.extras.columns, self.squashed)
             for cells, anchors, stride in zip(levels, self.anchors, self.levels.strides, strict=True)
         ]
+        return self.extras.prediction(heads, outputs)

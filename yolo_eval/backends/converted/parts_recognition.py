@@ -7,27 +7,20 @@ import numpy as np
 
 from yolo_eval.backends import row_evidence as evidence
 from yolo_eval.backends.converted.conventions import is_detr
-from yolo_eval.backends.converted.extras import Extras
+from yolo_eval.backends.converted.extras import NO_EXTRAS
 from yolo_eval.backends.converted.layouts import Decoded, Layout
 from yolo_eval.backends.converted.outputs import Probe
 from yolo_eval.backends.converted.table_recognition import LISTED_LAYOUTS, is_normalised, listed_layout
-from yolo_eval.backends.converted.tables import (
-    BOX_ANYWHERE,
-    BOX_FIRST,
-    INDEXED_COLUMNS,
-    BoxesAndScores,
-    Lists,
-    Part,
-    softmax,
-)
+from yolo_eval.backends.converted.tables import BOX_ANYWHERE, BOX_FIRST, INDEXED_COLUMNS, BoxesAndScores, Lists, Part
 from yolo_eval.core.records import Floats
+from yolo_eval.ops.arrays import softmax
 
 DETR_ACTIVATIONS = {"detr": "softmax", "detr-sigmoid": "sigmoid"}
 UNLIKELY = 0.1  # on a blank canvas, the typical row's best score is below this
 
 
 def recognise_parts(probe: Probe) -> Layout | None:
-    """None if the outputs are not of this kind."""
+    """Recognise boxes in one output with their scores in others. Return None if the outputs are something else."""
     found = _boxes(probe)
     if found is None:
         return None
@@ -49,7 +42,7 @@ def recognise_parts(probe: Probe) -> Layout | None:
         probe.declared(*LISTED_LAYOUTS)
         source = Lists([boxes, *parts], BOX_FIRST, count)
         cells = None if count is not None else evidence.anchors_per_cell(rows, probe.canvas)
-        layout = listed_layout(probe, source.narrowed(probe), Extras(), cells, probe.metadata.box_format)
+        layout = listed_layout(probe, source.narrowed(probe), NO_EXTRAS, cells, probe.metadata.box_format)
         return dataclasses.replace(layout, may_need_nms=layout.may_need_nms and count is None)  # only NMS counts rows
     if boxes.columns == 4 and count is None and columns[:-1] in ([], [1]):
         return _scored_boxes(probe, BoxesAndScores(boxes, parts[-1], next(iter(parts[:-1]), None)), rows)
@@ -57,10 +50,10 @@ def recognise_parts(probe: Probe) -> Layout | None:
 
 
 def recognise_list(probe: Probe) -> Layout | None:
-    """(N, 6) for one image, or (N, 7) or (1, 1, N, 7) with the image's index first."""
+    """Recognise listed boxes as (N, 6) for one image, or as (N, 7) or (1, 1, N, 7) with the image's index first."""
     *leading, columns = shape = probe.stored[0].shape or (0,)
     indexed = columns == INDEXED_COLUMNS
-    if not (len(shape) == 2 or (indexed and leading[:-1] == [1, 1])) or probe.metadata.task == "classify":
+    if not (len(shape) == 2 or (indexed and leading[:-1] == [1, 1])) or probe.metadata.is_classifier:
         return None
     if not (indexed or (columns == evidence.LISTED_COLUMNS and probe.batch == 1)):
         return None
@@ -68,7 +61,7 @@ def recognise_list(probe: Probe) -> Layout | None:
         return None
     probe.declared(*LISTED_LAYOUTS)
     source = Lists([Part(0, columns, batchless=True)], BOX_ANYWHERE)
-    return listed_layout(probe, source.narrowed(probe), Extras(), None, probe.metadata.box_format)
+    return listed_layout(probe, source.narrowed(probe), NO_EXTRAS, None, probe.metadata.box_format)
 
 
 def _may_be_class_scores(probe: Probe) -> bool:
@@ -150,7 +143,6 @@ def _scored_boxes(probe: Probe, source: BoxesAndScores, rows: int) -> Layout:
         )
     return Decoded(
         class_count=source.stored(probe).shape[2] - 4 - has_objectness,
-        extras=Extras(),
         source=source,
         box_format=probe.metadata.box_format,
         has_objectness=has_objectness,

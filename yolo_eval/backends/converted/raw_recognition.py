@@ -36,11 +36,11 @@ def recognise_levels(probe: Probe, maps: Sequence[FeatureMap], extras: Extras) -
     return _raw(probe, SeparateLevels(maps, per_level), extras)
 
 
-def recognise_joined(probe: Probe, output: int, transposed: bool, extras: Extras) -> Layout:
+def recognise_joined(probe: Probe, part: Part, extras: Extras) -> Layout:
     """Recognise levels that are joined into one table, with an undecoded row for every anchor."""
-    pyramids = pyramids_of(probe.stored[output].shape[1 + transposed], probe.canvas)
+    pyramids = pyramids_of(part.stored(probe).shape[1], probe.canvas)
     if pyramids and pyramids[0].anchors == 1:
-        return recognise_cell_offsets(probe, output, transposed, extras)
+        return recognise_cell_offsets(probe, part, extras)
     if not probe.metadata.anchors or probe.metadata.output_layout not in (None, *RAW_LAYOUTS):
         raise probe.refusal(
             "those are not decoded boxes but raw heads joined into one tensor (--output-layout raw or raw-sigmoid), "
@@ -48,7 +48,7 @@ def recognise_joined(probe: Probe, output: int, transposed: bool, extras: Extras
         )
     pairs = len(probe.metadata.anchors) // 2
     readings = [
-        JoinedLevels(output, transposed, strides, anchors, finest_first, by_anchor)
+        JoinedLevels(part, strides, anchors, finest_first, by_anchor)
         for strides, anchors in pyramids
         if len(strides) * anchors == pairs
         for finest_first, by_anchor in itertools.product((True, False), repeat=2)
@@ -62,9 +62,8 @@ def recognise_joined(probe: Probe, output: int, transposed: bool, extras: Extras
     return _raw(probe, readings[best], extras)
 
 
-def recognise_cell_offsets(probe: Probe, output: int, transposed: bool, extras: Extras) -> CellRows:
+def recognise_cell_offsets(probe: Probe, part: Part, extras: Extras) -> CellRows:
     """Recognise YOLOX's default export. Other heads have its shape, so real images must confirm it."""
-    part = Part(output, probe.stored[output].shape[2 - transposed], transposed)
     table = part.read(probe)[0]
     pyramids, declared = pyramids_of(len(table), probe.canvas, (1,)), probe.metadata.output_layout
     # Offsets point both ways, unlike a sigmoid's values or the distances to a box's sides.
@@ -76,13 +75,10 @@ def recognise_cell_offsets(probe: Probe, output: int, transposed: bool, extras: 
             "supported (--output-layout yolox): offsets, logarithms of the size, and objectness and class scores in 0-1"
         )
     strides = pyramids[0].strides
-    rising, falling = (
-        _roughness(JoinedLevels(output, transposed, strides, 1, first, True).cells(probe)) for first in (True, False)
-    )
+    rising, falling = (_roughness(JoinedLevels(part, strides, 1, first, True).cells(probe)) for first in (True, False))
     return CellRows(
         class_count=part.columns - OBJECTNESS - 1,
         stride=strides[-1],
-        extras=extras,
         source=CellOffsets(part, strides[::-1] if rising > CLEARLY_ROUGHER * falling else strides),
         box_format=CENTRES if declared else None,
         has_objectness=True,

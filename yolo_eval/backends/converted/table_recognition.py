@@ -10,7 +10,7 @@ from yolo_eval.backends.converted.extras import Extras
 from yolo_eval.backends.converted.layouts import Decoded, Layout, Listed
 from yolo_eval.backends.converted.outputs import Probe
 from yolo_eval.backends.converted.raw_recognition import RAW_LAYOUTS, recognise_cell_offsets, recognise_joined
-from yolo_eval.backends.converted.tables import OneOutput, Source
+from yolo_eval.backends.converted.tables import Part, Source
 from yolo_eval.core.console import notice, warn
 from yolo_eval.core.records import Bools, Floats
 from yolo_eval.ops.heads import OBJECTNESS
@@ -28,17 +28,18 @@ def recognise_table(probe: Probe, output: int, extras: Extras) -> Layout:
     grids = [bool(evidence.pyramids_of(size, probe.canvas, (1, 3))) for size in table.shape]
     transposed = grids[1] if grids[0] != grids[1] else table.shape[1] > table.shape[0]
     table = table.T if transposed else table
-    table = table[:, : table.shape[1] - extras.columns]
+    part = Part(output, table.shape[1], transposed)
+    table = table[:, : part.columns - extras.columns]
     if table.shape[1] <= OBJECTNESS:
         raise probe.refusal("that leaves no column for a score beside the box")
     if declared == "yolox":
-        return recognise_cell_offsets(probe, output, transposed, extras)
+        return recognise_cell_offsets(probe, part, extras)
     box_format = probe.metadata.box_format or (CORNERS if evidence.has_corners(table) else CENTRES)
     boxes = TO_CENTRES[box_format](table[:, :4])
     centres = boxes[:, :2]
     if evidence.pyramids_of(len(table), probe.canvas) and not evidence.covers_canvas(centres, probe.canvas):
         if declared not in BOX_COLUMNS or not _is_decoded_but_broken(centres, probe.canvas):
-            return recognise_joined(probe, output, transposed, extras)
+            return recognise_joined(probe, part, extras)
         warn(f"the outputs are read as `{declared}`, but their boxes do not cover the canvas", code="doubtful-units")
     if declared in RAW_LAYOUTS:
         raise probe.refusal(f"--output-layout {declared} does not fit: those are not the rows of undecoded heads")
@@ -57,15 +58,14 @@ def recognise_table(probe: Probe, output: int, extras: Extras) -> Layout:
         warn(f"the outputs are read as `{declared}`, but {doubt}", code="doubtful-layout")
     read = table[:, kept] if kept else table
     layout = _dense_layout(probe, read, transposed, angle_is_known=extras.rotated)
-    coefficients = range(table.shape[1], probe.stored[output].shape[2 - transposed])
     return Decoded(
         class_count=read.shape[1] - BOX_COLUMNS[layout],
         extras=extras,
-        source=OneOutput(output, transposed),
+        source=part,
         has_objectness=layout == "rows",
         normalised=is_normalised(centres, probe.metadata.box_units),
         box_format=box_format,
-        columns=[*kept, *coefficients] if kept else None,
+        columns=[*kept, *range(table.shape[1], part.columns)] if kept else None,
     )
 
 
@@ -93,7 +93,7 @@ def _listed(probe: Probe, output: int, extras: Extras) -> Listed | None:
     anchors = None if selection or padded else evidence.anchors_per_cell(len(table), probe.canvas)
     if anchors and not (stated or evidence.has_corners(table)):
         raise probe.refusal(f"those are a box, a score and a class, but the boxes are not corners: {ASK_FOR_FORMAT}")
-    layout = listed_layout(probe, OneOutput(output, transposed), extras, anchors, stated or CORNERS)
+    layout = listed_layout(probe, Part(output, width, transposed), extras, anchors, stated or CORNERS)
     return dataclasses.replace(layout, assumes_order=not stated)
 
 

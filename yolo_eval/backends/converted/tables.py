@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from yolo_eval.backends.converted.outputs import Outputs
+from yolo_eval.backends.converted.outputs import Outputs, real_values
 from yolo_eval.backends.row_evidence import LISTED_COLUMNS, grid_of, within
 from yolo_eval.backends.runtimes.protocol import TensorSpec
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Floats
-from yolo_eval.ops.arrays import require_finite, sigmoid
+from yolo_eval.ops.arrays import require_finite, sigmoid, softmax
 
 INDEXED_COLUMNS = LISTED_COLUMNS + 1  # each row starts with the index of its image
 _REAL = TensorSpec("", (), np.float32)
@@ -33,38 +33,33 @@ class Source(ABC):
         """How the values of `stored` are quantised."""
         return _REAL
 
+    def read(self, outputs: Outputs) -> Floats:
+        """Return the whole table in float32."""
+        return real_values(self.stored(outputs), self.spec(outputs))
+
     def narrowed(self, outputs: Outputs) -> "Source":
-        """This source, without the readings that `outputs` rule out."""
+        """Return this source without the column orders that `outputs` rule out."""
         return self
 
 
 @dataclass(frozen=True)
-class OneOutput(Source):
-    output: int
-    transposed: bool  # (B, columns, N)
-
-    def stored(self, outputs: Outputs) -> NDArray[Any]:
-        return outputs.stored[self.output].swapaxes(1, 2) if self.transposed else outputs.stored[self.output]
-
-    def spec(self, outputs: Outputs) -> TensorSpec:
-        return outputs.specs[self.output]
-
-
-@dataclass(frozen=True)
-class Part:
-    """An output that holds some of the table's columns."""
+class Part(Source):
+    """One output, which holds some or all of the table's columns."""
 
     output: int
     columns: int
-    transposed: bool = False
+    transposed: bool = False  # (B, columns, N)
     batchless: bool = False
 
-    def read(self, outputs: Outputs) -> Floats:
-        values = outputs.real(self.output)
+    def stored(self, outputs: Outputs) -> NDArray[Any]:
+        values = outputs.stored[self.output]
         images = 1 if self.batchless else len(values)
         if self.transposed:
             return values.reshape(images, self.columns, -1).swapaxes(1, 2)
         return values.reshape(images, -1, self.columns)
+
+    def spec(self, outputs: Outputs) -> TensorSpec:
+        return outputs.specs[self.output]
 
 
 @dataclass(frozen=True)
@@ -110,11 +105,6 @@ class BoxesAndScores(Source):
             scores = scores * (scores.argmax(axis=-1)[..., None] == np.arange(scores.shape[-1]))
         objectness = [self.objectness.read(outputs)] if self.objectness else []
         return np.concatenate([self.boxes.read(outputs), *objectness, scores], axis=-1)
-
-
-def softmax(logits: Floats) -> Floats:
-    odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
-    return odds / odds.sum(axis=-1, keepdims=True)
 
 
 class ColumnOrder(NamedTuple):

@@ -26,6 +26,7 @@ class _Head(NamedTuple):
     kind: Kind
     extras: tuple[str, ...] = ()  # the parts of its third branch
     meaning: Callable[[Module], Keypoints | Angle | None] = lambda head: None
+    has_prototypes: bool = False
 
 
 def _keypoint_shape(head: Module) -> tuple[int, int]:
@@ -37,7 +38,7 @@ def _keypoint_shape(head: Module) -> tuple[int, int]:
 
 _HEADS = {
     **dict.fromkeys(("Detect", "v10Detect"), _Head("detect")),
-    **dict.fromkeys(("Segment", "Segment26"), _Head("segment", ("cv4",))),
+    **dict.fromkeys(("Segment", "Segment26"), _Head("segment", ("cv4",), has_prototypes=True)),
     "Pose": _Head("pose", ("cv4",), lambda head: Keypoints(_keypoint_shape(head), gain=2, origin=0)),
     "Pose26": _Head("pose", ("cv4", "cv4_kpts"), lambda head: Keypoints(_keypoint_shape(head), gain=1, origin=0.5)),
     "OBB": _Head("obb", ("cv4",), lambda head: Angle(is_logit=True)),
@@ -46,7 +47,7 @@ _HEADS = {
 
 
 def _run_head(builder: Builder, head: Module, sources: Sequence[str], one_to_one: bool) -> Outputs:
-    kind, extra_parts, meaning_of = _HEADS[head.block]
+    kind, extra_parts, meaning_of, has_prototypes = _HEADS[head.block]
     has_one_to_one = f"{_ONE_TO_ONE}cv2" in head
     one_to_one = has_one_to_one and (one_to_one or "cv2" not in head)  # fusing may have removed the others
     used, unused = (_ONE_TO_ONE, "") if one_to_one else ("", _ONE_TO_ONE)
@@ -62,7 +63,7 @@ def _run_head(builder: Builder, head: Module, sources: Sequence[str], one_to_one
         for level, source in enumerate(sources)
         for branch in branches
     ]
-    masks = [prototypes(builder, head["proto"], sources)] if kind == "segment" else []
+    masks = [prototypes(builder, head["proto"], sources)] if has_prototypes else []
     coefficients = sum(builder.shape(name)[0] for name in masks)
     class_count, bins, meaning = head.integer("nc", MAX_CLASSES), _bins(head), meaning_of(head)
     extras = meaning.columns if meaning else coefficients
