@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import json
 
+import cv2
 import numpy as np
 import pytest
 from made_up import AWKWARD_NAMES, NAMES, classifier_result, record, scored
@@ -28,6 +29,20 @@ def result_with(*records, names=NAMES):
 
 def suspects_of(labels, detections):
     return find_suspects(result_with(record("doubtful", labels, detections)))
+
+
+def truth_of(objects):
+    """A COCO file with one image of cats and dogs."""
+    return {
+        "images": [{"id": 1, "file_name": "1.jpg", "width": 256, "height": 256}],
+        "annotations": [each | {"id": number, "image_id": 1} for number, each in enumerate(objects, 1)],
+        "categories": [{"id": 1, "name": "cat"}, {"id": 2, "name": "dog"}],
+    }
+
+
+def written(path, content):
+    path.write_text(json.dumps(content))
+    return path
 
 
 def rows_of(result, path):
@@ -146,13 +161,39 @@ def test_a_run_and_its_saved_predictions_both_write_the_planted_mistakes_first(t
 def test_a_detection_in_a_crowd_of_its_class_is_not_a_missing_label(crowd_class, kinds, tmp_path):
     labelled = {"image_id": 1, "category_id": 1, "bbox": [200, 200, 30, 30]}
     crowd = {"image_id": 1, "category_id": crowd_class, "bbox": [10, 10, 150, 150], "iscrowd": 1}
-    truth = {
-        "images": [{"id": 1, "file_name": "1.jpg", "width": 256, "height": 256}],
-        "annotations": [labelled | {"id": 1}, crowd | {"id": 2}],
-        "categories": [{"id": 1, "name": "cat"}, {"id": 2, "name": "dog"}],
-    }
+    truth = written(tmp_path / "truth.json", truth_of([labelled, crowd]))
     found = [labelled | {"score": 0.9}, labelled | {"bbox": [100, 100, 30, 30], "score": 0.9}]
-    for name, content in {"truth": truth, "found": found}.items():
-        (tmp_path / f"{name}.json").write_text(json.dumps(content))
-    result = yolo_eval.score(tmp_path / "found.json", annotations=tmp_path / "truth.json", quiet=True, save=False)
+    result = yolo_eval.score(written(tmp_path / "found.json", found), annotations=truth, quiet=True, save=False)
     assert [each.kind for each in find_suspects(result)] == kinds
+
+
+@pytest.mark.parametrize("labels", ["txt", "json", "json alone"])
+@pytest.mark.parametrize("options", [{"classes": "cat"}, {"class_map": "dog="}, {"classes": "cat", "single_cls": True}])
+def test_an_object_whose_label_was_dropped_is_not_missing(labels, options, tmp_path):
+    """The model takes a labelled dog for a cat, and finds a cat that has no label."""
+    truth = truth_of([{"category_id": 1, "bbox": [192, 192, 32, 32]}, {"category_id": 2, "bbox": [16, 16, 64, 32]}])
+    for folder in ("images", "labels"):
+        (tmp_path / folder).mkdir()
+    cv2.imwrite(str(tmp_path / "images/1.jpg"), np.zeros((256, 256, 3), np.uint8))
+    given = {} if labels == "json alone" else {"data": {"val": str(tmp_path / "images"), "names": ["cat", "dog"]}}
+    if labels == "txt":
+        (tmp_path / "labels/1.txt").write_text("0 0.8125 0.8125 0.125 0.125\n1 0.1875 0.125 0.25 0.125")
+    else:
+        given["annotations"] = written(tmp_path / "truth.json", truth)
+    boxes = [*(each["bbox"] for each in truth["annotations"]), [100, 100, 30, 30]]
+    found = [{"image_id": 1, "category_id": 1, "category_name": "cat", "bbox": box, "score": 0.9} for box in boxes]
+    result = yolo_eval.score(written(tmp_path / "found.json", found), **given, **options, quiet=True, save=False)
+    assert [(each.kind, each.suggested_box) for each in find_suspects(result)] == [("missing", (100, 100, 130, 130))]
+
+
+def test_neither_is_a_category_that_the_dataset_lacks_or_a_person_without_keypoints(tmp_path):
+    cat = {"category_id": 1, "bbox": [192, 192, 32, 32], "keypoints": [200, 200, 2] * 17}
+    pointless = {"category_id": 1, "bbox": [100, 100, 30, 30], "keypoints": [0, 0, 0] * 17}
+    truth = truth_of([cat, pointless, cat | {"category_id": 2, "bbox": [16, 16, 64, 32]}])
+    (tmp_path / "images").mkdir()
+    cv2.imwrite(str(tmp_path / "images/1.jpg"), np.zeros((256, 256, 3), np.uint8))
+    found = [cat | {"image_id": 1, "bbox": each["bbox"], "score": 0.9} for each in truth["annotations"]]
+    data, annotations = {"val": str(tmp_path / "images"), "names": ["cat"]}, written(tmp_path / "truth.json", truth)
+    result = yolo_eval.score(written(tmp_path / "found.json", found), data, annotations=annotations, save=False)
+    assert (result.kind, len(result.records[0].labels), len(result.records[0].detections)) == ("pose", 1, 3)
+    assert find_suspects(result) == []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
@@ -115,6 +115,14 @@ class Sample:
     # Boxes are float32 cx, cy, w, h, normalised to the image. Masks are there only if they were asked for.
     # A classifier's image has one row, with a class.
     labels: Instances
+    # Boxes like those of `labels`, of objects that the user's files have but the run leaves out, as --classes does.
+    left_out: Floats | None = None
+
+    def leaving_out(self, boxes: Floats) -> Sample:
+        """This sample with further boxes in `left_out`."""
+        if not len(boxes):
+            return self
+        return replace(self, left_out=boxes if self.left_out is None else np.concatenate([self.left_out, boxes]))
 
     @property
     def name(self) -> str:

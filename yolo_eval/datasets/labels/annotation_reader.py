@@ -5,6 +5,7 @@ import os
 from abc import abstractmethod
 from collections import Counter
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 from typing import NoReturn
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.records import Instances, Sample, Skipped
+from yolo_eval.core.records import Floats, Instances, Sample, Skipped
 from yolo_eval.datasets.classes import with_samples
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.files.listing import image_keys
@@ -34,6 +35,7 @@ class AnnotationReader(LabelReader):
         self.annotations = self.read_annotations()
         self.entries: Entries = {}
         self._empty_boxes: dict[str, int] = {}
+        self._left_out: dict[str, list[Floats]] = {}  # by path
 
     @abstractmethod
     def read_annotations(self) -> Annotations:
@@ -50,7 +52,8 @@ class AnnotationReader(LabelReader):
         dataset = self._load_with_images(dataset) if dataset.sources else self._load_without_images(dataset)
         self.report_empty_boxes()
         has_class_order = bool(self.request.names or self.annotations.category_ids)
-        return replace(dataset, labels_name_classes=True, has_class_order=has_class_order)
+        samples = [reduce(Sample.leaving_out, self._left_out.pop(each.path, ()), each) for each in dataset.samples]
+        return replace(dataset, samples=samples, labels_name_classes=True, has_class_order=has_class_order)
 
     def report_empty_boxes(self) -> None:
         warn_of_empty_boxes(self._empty_boxes)
@@ -83,7 +86,9 @@ class AnnotationReader(LabelReader):
 
         def read_labels(path: str, height: int, width: int) -> Instances:
             annotations.check_size(self.entries[path], path, height, width)
-            return self._as_labels(with_classes(self._objects(self.entries[path]), classes), path, height, width)
+            objects = self._objects(self.entries[path])
+            self._leave_out(objects.boxes[classes[objects.classes] < 0], path, height, width)
+            return self._as_labels(with_classes(objects, classes), path, height, width)
 
         return scan_images(dataset, images, read_labels, options)
 
@@ -165,6 +170,12 @@ class AnnotationReader(LabelReader):
                 samples.append(Sample(path, key, height, width, labels))
         return with_samples(replace(dataset, unsized=frozenset(unsized)), samples, options)
 
+    def _leave_out(self, boxes: Floats, path: str, height: int, width: int) -> None:
+        """Keep these x, y, w, h boxes for `Sample.left_out`. They bear on no score, so a bad one is no error."""
+        if len(boxes):
+            corners, is_visible = visible_objects(Instances(boxes), height, width)
+            self._left_out.setdefault(path, []).append(_normalised(corners[is_visible], height, width))
+
     def _as_labels(self, objects: Instances, path: str, height: int, width: int) -> Instances:
         """What a YOLO label file of these objects would hold: no crowds, empty boxes or duplicates."""
         if self.request.outlines and objects.masks is None:
@@ -174,16 +185,22 @@ class AnnotationReader(LabelReader):
                 raise InputError(f"{self.annotations.path}: has no keypoints, which a pose model is scored on")
             # As in the label files of COCO's people, an object without any labelled point is left out.
             keypoints = (objects.keypoints / (width, height, 1)).astype(np.float32)
-            objects = objects.replace(keypoints=keypoints, difficult=None)[keypoints[..., 2].max(axis=1, initial=0) > 0]
+            has_points = keypoints[..., 2].max(axis=1, initial=0) > 0
+            self._leave_out(objects.boxes[~has_points], path, height, width)
+            objects = objects.replace(keypoints=keypoints, difficult=None)[has_points]
         corners, is_label = visible_objects(objects, height, width)
         rows = np.flatnonzero(is_label).tolist()
         if not math.isfinite(objects.boxes.sum()) or (len(rows) < len(objects) and objects.boxes[:, 2:].min() < 0):
             raise BadFile(f"{self.annotations.path}: a box of {path} has a negative size, NaN or infinity")
         if empty_count := len(objects) - len(rows) - (0 if objects.crowd is None else np.count_nonzero(objects.crowd)):
             self._empty_boxes[path] = int(empty_count)
-        boxes = corners_to_centres(corners / ([width, height] * 2)).astype(np.float32)
+        boxes = _normalised(corners, height, width)
         first_rows: dict[tuple[int, bytes], int] = {}
         for row in rows:
             first_rows.setdefault((objects.classes[row], boxes[row].tobytes()), row)
         labels = objects.replace(boxes=boxes, crowd=None, masks=objects.masks if self.request.outlines else None)
         return labels if len(first_rows) == len(labels) else labels[list(first_rows.values())]
+
+
+def _normalised(corners: Floats, height: int, width: int) -> Floats:
+    return corners_to_centres(corners / ([width, height] * 2)).astype(np.float32)

@@ -9,13 +9,14 @@ from yolo_eval.core.records import Floats, ImageRecord, Instances, Ints, Overlap
 from yolo_eval.core.result import Result
 from yolo_eval.metrics.detection.shapes import ScoredObjects
 from yolo_eval.metrics.table import Table
-from yolo_eval.ops.boxes import box_areas, box_intersections
+from yolo_eval.ops.boxes import box_areas, box_intersections, centres_to_corners
 from yolo_eval.ops.matching import best_labels, bounded_slices, overlapping
 from yolo_eval.report.suspects.pairing import Suspicions, weigh
 from yolo_eval.report.suspects.suspect import LEAST_SUSPICION, Suspect, SuspectKind
 
 _DETECTIONS_AT_ONCE = 1 << 17
 _LABEL_KINDS: tuple[SuspectKind, ...] = ("wrong_class", "badly_placed", "on_nothing")
+_NO_REGIONS = Instances(np.zeros((0, 4), np.float32), np.zeros(0, int))
 _SIZE_STEPS = 2.0 ** np.arange(-8, 0)  # of the image's longer side
 _SIZE_PRIOR, _CLASS_PRIOR = 10, 3  # how many labels it takes for a size or a class to speak for itself
 
@@ -53,9 +54,14 @@ def _miss_rates(result: Result, labels: Table) -> Floats:
 
 
 def _unscored(record: ImageRecord, crowds: Instances | None) -> Instances:
-    """The difficult objects and crowd regions: they are labelled, although the record has no label for them."""
-    parts = [record.labels[:0]] if record.excusal is None else [record.excusal.whole.labels[~record.excusal.labels]]
-    return Instances.join(parts if crowds is None else [*parts, crowds], "boxes", "classes")
+    """What the user has labelled but the run does not score: difficult objects, crowds and dropped classes."""
+    sample, parts = record.sample, [] if crowds is None else [crowds]
+    if record.excusal:
+        parts.append(record.excusal.whole.labels[~record.excusal.labels])
+    if sample.left_out is not None:
+        corners = centres_to_corners(sample.left_out) * np.array([sample.width, sample.height] * 2)
+        parts.append(Instances(corners, np.full(len(corners), -1)))
+    return Instances.join(parts, "boxes", "classes") if parts else _NO_REGIONS
 
 
 def _outside(detections: Table, regions: Table) -> Floats:
