@@ -71,6 +71,10 @@ def test_a_stricter_goal_needs_more_support():
     [
         ("detect", AWKWARD_NAMES, "precision=0.6"),
         ("detect", ["crane", "crane", '12"', "a,b"], "recall=0.5"),
+        ("detect", ["*", "all", "0", "index:0"], "recall=0.5"),
+        ("detect", ["2", "0", "a", "a"], "recall=0.5"),
+        ("detect", ["=a", "'=a", " b", "b"], "recall=0.5"),
+        ("detect", ["*", "*", "", "a=0.5;\t|\n"], "recall=0.5"),
         ("segment", NAMES, "mask_false_alarms=0.2"),
         ("classify", NAMES, "precision=0.85"),
     ],
@@ -94,6 +98,19 @@ def test_thresholds_given_back_reproduce_their_counts(tmp_path, records, kind, n
     assert [*one.shapes.values()][-1].counts.per_class.sum(axis=0).tolist() == counts(overall)
     if again.located:  # the matrix counts the same detections
         assert again.confusion.matrix[:-1].sum(axis=1).tolist() == again.counts.per_class[:, :2].sum(axis=1).tolist()
+
+
+def test_a_class_called_star_takes_neither_the_overall_row_nor_gives_its_own(tmp_path):
+    (tmp_path / "thresholds.csv").write_text("class,name,confidence\n,*,0.3\n0,*,0.6\n1,dog,\n")
+    result = run(ranked("HF"), names=["*", "dog"], thresholds=str(tmp_path))
+    assert result.counts.class_conf.tolist() == [0.6, 0.3]
+
+
+def test_a_run_in_which_every_class_has_a_confidence_can_be_replayed():
+    first = run(ranked("HF"), thresholds={"cat": 0.6, "dog": 0.4, "bird": 0.5, "fish": 0.7, "*": 0.2})
+    again = run(ranked("HF"), thresholds=first.settings.thresholds, at_conf=first.settings.at_conf)
+    assert again.settings == first.settings
+    assert again.counts.class_conf.tolist() == [0.6, 0.4, 0.5, 0.7]
 
 
 def test_gates_read_each_class_at_its_own_confidence():
@@ -131,6 +148,7 @@ def test_the_printed_thresholds():
         ({"want": "map50=0.5"}, "one of precision, recall, false_alarms_per_image"),
         ({"want": ["recall=0.5", "recall=0.6"]}, "name each once"),
         ({"thresholds": "cat=0.5"}, "no confidence for dog: add --at-conf"),
+        ({"thresholds": dict.fromkeys(NAMES, 0.5), "at_conf": 0.3}, "--at-conf does not apply"),
         ({"thresholds": "cow=0.5"}, "no class is called 'cow'"),
         ({"thresholds": "*=50"}, "from 0 to 1"),
         ({"thresholds": "*=0.1", "conf_thres": 0.25}, "cannot be counted"),

@@ -1,7 +1,7 @@
 """`--thresholds`: a confidence for each class, from the thresholds.csv of an earlier run or from rules."""
 
 import os
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
@@ -18,6 +18,7 @@ from yolo_eval.report.figures import EVERY_CLASS, find_classes
 from yolo_eval.report.text import spreadsheet_text
 
 THRESHOLDS_FILE = "thresholds.csv"
+_BY_INDEX = "index:"  # starts a rule for a class that its name does not tell from the others
 
 
 def with_thresholds_read(settings: Settings, names: Sequence[str], unscored: Mapping[int, int]) -> Settings:
@@ -35,11 +36,18 @@ def with_thresholds_read(settings: Settings, names: Sequence[str], unscored: Map
     lacking = [name for index, name in enumerate(names) if index not in by_class and index not in unscored]
     if rest is None and lacking:
         raise InputError(f"--thresholds has no confidence for {lacking[0]}: add --at-conf for the classes without one")
-    rest = min(by_class.values()) if rest is None else rest
+    if rest is None or (by_class and not lacking):
+        rest = min(by_class.values())
+        if settings.at_conf not in (None, rest):  # a replay gives back the value that is recorded here
+            raise InputError("--at-conf does not apply, since --thresholds gives every class its own confidence")
     if settings.conf_thres > max(lowest := min([rest, *by_class.values()]), Settings.conf_thres):
         raise InputError(f"--thresholds: {lowest:g} cannot be counted above --conf-thres {settings.conf_thres:g}")
-    uses = Counter(names)
-    rules = [f"{names[at] if uses[names[at]] == 1 else at}={conf!r}" for at, conf in sorted(by_class.items())]
+    indices = _indices_by_spelling(names)
+    spellings = [
+        name if indices[name] == [at] and not name.startswith(_BY_INDEX) else f"{_BY_INDEX}{at}"
+        for at, name in enumerate(names)
+    ]
+    rules = [f"{spellings[at]}={conf!r}" for at, conf in sorted(by_class.items())]
     return settings.replace(thresholds=rules, at_conf=rest)
 
 
@@ -51,20 +59,27 @@ def class_confidences(settings: Settings, names: Sequence[str]) -> Floats | None
     return np.array([by_class.get(index, rest) for index in range(len(names))], float)
 
 
+def _indices_by_spelling(names: Sequence[str]) -> dict[str, list[int]]:
+    """The classes that a name may mean. A table gives a name back without padding, and a formula with a quote."""
+    indices = defaultdict(list)
+    for index, name in enumerate(names):
+        for spelling in {name, spreadsheet_text(name).strip(PADDING)}:
+            indices[spelling].append(index)
+    return indices
+
+
 def _confidences(settings: Settings, names: Sequence[str]) -> tuple[dict[int, float], float | None]:
     given = settings.thresholds
     rules = [f"{name}={conf}" for name, conf in given.items()] if isinstance(given, Mapping) else given
-    indices = defaultdict(list)
-    for index, name in enumerate(names):
-        for spelling in {name, spreadsheet_text(name).strip(PADDING)}:  # the second is how a table gives it back
-            indices[spelling].append(index)
+    indices = _indices_by_spelling(names)
+    in_rules = indices | {f"{_BY_INDEX}{at}": [at] for at in range(len(names))}
     by_class: dict[int, float] = {}
     rest = None
     for rule in rules:
         name, equals, number = rule.rpartition("=")
         if equals and not os.path.exists(os.path.expanduser(rule)):
             place = f"--thresholds {rule}"
-            read = [(indices.get(name) or find_classes(place, name, names), _confidence(place, number))]
+            read = [(in_rules.get(name) or find_classes(place, name, names), _confidence(place, number))]
         else:
             read = list(_read_file(os.path.expanduser(rule), indices))
         for classes, conf in read:
@@ -86,6 +101,8 @@ def _read_file(path: str, indices: Mapping[str, list[int]]) -> Iterator[tuple[li
         if not row["confidence"]:
             continue
         classes, conf = indices.get(row["name"], []), _confidence(f"{file}:{line}", row["confidence"])
+        if row["name"] == EVERY_CLASS and row.get("class") == "":  # a class that is called `*` has its index there
+            classes = []
         if not classes and row["name"] != EVERY_CLASS:
             raise BadFile(f"{file}:{line}: no class is called {row['name']!r}; the classes are {some(indices, 10)}")
         classes = [index for index in classes if str(index) == row.get("class")] or classes  # where two share a name
