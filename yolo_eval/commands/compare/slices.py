@@ -10,7 +10,7 @@ from yolo_eval.core.errors import InputError
 from yolo_eval.core.result import Result
 from yolo_eval.metrics.bootstrap import paired_difference
 from yolo_eval.report.decisions.grouping import group_images
-from yolo_eval.report.decisions.slices import FEWEST_FOR_INTERVAL, resamples_of_a_slice
+from yolo_eval.report.decisions.slices import Support, resamples_of_a_slice
 from yolo_eval.report.gates import gated_figures
 
 
@@ -29,15 +29,15 @@ def _paired(baseline: Result, result: Result, slice_by: Sequence[str]) -> Iterat
     for name, indices in groups.items():
         before = baseline.restricted_to(indices)
         after = result.restricted_to(np.sort([places[record.sample.key] for record in before.records]))
-        labels = [len(record.labels) for record in before.records if len(record.labels)]
-        scores = {figure: value if labels else math.nan for figure, value in before.metrics.items()}
-        if len(labels) >= FEWEST_FOR_INTERVAL:
+        support = Support.of(before)
+        scores = support.known(before.metrics)
+        if support.allows_interval:
             metrics = paired_difference(before, after, resamples=resamples)
         else:
             metrics = unpaired(scores, after.metrics)
         old, new = gated_figures(before), gated_figures(after)
-        gated = {figure: (new[figure] or 0) - (old[figure] or 0) if labels else math.nan for figure in scores}
-        yield SliceChange(name, len(indices), sum(labels), scores, metrics, gated)
+        gated = support.known({figure: (new[figure] or 0) - (old[figure] or 0) for figure in scores})
+        yield SliceChange(name, len(indices), support.labels, scores, metrics, gated)
 
 
 def _as_recorded(baseline: Entry, entry: Entry) -> Iterator[SliceChange]:

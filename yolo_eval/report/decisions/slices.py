@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from yolo_eval.core.records import Ints
 from yolo_eval.core.result import Result
@@ -26,6 +27,21 @@ class Slice:
     counts: Mapping[str, float | None]  # tp, fp, fn and their rates, at the whole run's point
 
 
+class Support(NamedTuple):
+    """What a slice's labels allow: without any it has no scores, and with those of few images no intervals."""
+
+    labels: int
+    allows_interval: bool
+
+    @classmethod
+    def of(cls, piece: Result) -> "Support":
+        counts = [len(record.labels) for record in piece.records if len(record.labels)]
+        return cls(sum(counts), len(counts) >= FEWEST_FOR_INTERVAL)
+
+    def known(self, figures: Mapping[str, float]) -> dict[str, float]:
+        return {name: value if self.labels else math.nan for name, value in figures.items()}
+
+
 def resamples_of_a_slice(results: list[Result], slice_count: int) -> int:
     return min(affordable_resamples(results), max(_RESAMPLES_OF_ALL_SLICES // slice_count, FEWEST_RESAMPLES))
 
@@ -38,8 +54,8 @@ def score_slices(result: Result) -> list[Slice]:
     slices = []
     for name, indices in groups.items():
         own = result.restricted_to(indices)
-        label_counts = [len(record.labels) for record in own.records if len(record.labels)]
-        metrics = {figure: value if label_counts else math.nan for figure, value in overall_figures(own).items()}
-        intervals = score_intervals(own, resamples=resamples) if len(label_counts) >= FEWEST_FOR_INTERVAL else {}
-        slices.append(Slice(name, indices, sum(label_counts), metrics, intervals, point_figures(own)))
+        support = Support.of(own)
+        metrics = support.known(overall_figures(own))
+        intervals = score_intervals(own, resamples=resamples) if support.allows_interval else {}
+        slices.append(Slice(name, indices, support.labels, metrics, intervals, point_figures(own)))
     return slices
