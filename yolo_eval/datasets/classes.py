@@ -8,7 +8,7 @@ import numpy as np
 
 from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.records import Instances, Ints, Sample
+from yolo_eval.core.records import Ints, Sample
 from yolo_eval.datasets.class_map import DROPPED, ClassMap, suggestion
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.files.reading import some
@@ -30,12 +30,14 @@ def with_class_choices(dataset: Dataset, options: DataOptions) -> Dataset:
 def with_samples(dataset: Dataset, samples: list[Sample], options: DataOptions) -> Dataset:
     """Give `dataset` these samples, with `--class-map`, `--classes` and `--single-cls` applied to their labels."""
 
-    def as_scored(labels: Instances) -> Instances:
-        labels = labels.replace(classes=dataset.scored_classes(labels.classes, options.single_cls))
-        return labels if labels.classes.min(initial=0) >= 0 else labels[labels.classes >= 0]
+    def as_scored(sample: Sample) -> Sample:
+        labels = sample.labels.replace(classes=dataset.scored_classes(sample.labels.classes, options.single_cls))
+        if labels.classes.min(initial=0) >= 0:
+            return replace(sample, labels=labels)
+        return replace(sample, labels=labels[labels.classes >= 0]).leaving_out(labels.boxes[labels.classes < 0])
 
     if dataset.selected is not None or dataset.merges is not None or options.single_cls:
-        samples = [replace(sample, labels=as_scored(sample.labels)) for sample in samples]
+        samples = list(map(as_scored, samples))
     return replace(dataset, samples=samples)
 
 
