@@ -3,7 +3,7 @@
     python benchmarks/simulated.py [--delay-ms 0.2] [--rounds 3] [FLAG of val.py ...]
 
 The command validates 5,040 images. Its model answers with yolov5n's recorded detections after a delay, during which it
-holds neither a core nor the interpreter lock. Each file is decoded only once, as if there were cores to spare.
+holds neither a core nor the interpreter lock. The images are decoded beforehand, as if there were cores to spare.
 """
 
 import functools
@@ -54,15 +54,18 @@ def record(data: Path, weights: Path, file: Path) -> None:
 
 
 def cached_reader() -> Callable[..., Any]:
+    from harness import SHARED
+
     from yolo_eval.datasets.files.images import read_image
 
-    by_size: dict[int, Any] = {}  # the copies of an image have its size in bytes, and the 80 images differ in that
+    # The copies of an image have its size in bytes, and the 80 images differ in that.
+    by_size = {path.stat().st_size: read_image(path) for path in (SHARED / "datasets/coco/images/val2017").iterdir()}
 
     def read(path: str, checksums: dict[str, int] | None = None) -> Any:
         size = os.path.getsize(path)
         if checksums is not None:  # a real one is part of decoding, which is left out
             checksums[path] = size
-        return by_size[size] if size in by_size else by_size.setdefault(size, read_image(path))
+        return by_size[size]
 
     return read
 

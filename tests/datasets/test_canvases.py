@@ -167,3 +167,14 @@ def test_an_abandoned_epoch_leaves_no_threads(tmp_path):
     for _ in loader:
         break
     assert threading.active_count() == threads
+
+
+@pytest.mark.parametrize("size", [(1, 1), (1, 300), (300, 1), (2, 64), (64, 64), (63, 64), (64, 31)])
+@pytest.mark.parametrize("pad_type", ["center", "normal"])
+def test_a_used_canvas_is_wholly_written_again(size, pad_type):
+    canvas = np.full((64, 64, 3), 7, np.uint8)
+    layout = fit_image(np.full((*size, 3), (10, 20, 30), np.uint8), canvas, 64, Fit(pad_type=pad_type))
+    expected = np.full_like(canvas, 114)
+    top, left = int(layout.pad_y), int(layout.pad_x)
+    expected[top : top + round(layout.extent_y), left : left + round(layout.extent_x)] = 30, 20, 10
+    np.testing.assert_array_equal(canvas, expected)

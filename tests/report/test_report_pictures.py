@@ -123,7 +123,8 @@ def test_a_preview_is_a_small_copy_that_keeps_the_placement():
 
 def test_mosaics_show_labels_and_confident_masks_in_place():
     found = [(100, 100, 200, 160, 1, 0.26), (20, 40, 60, 80, 2, 0.25)]
-    makers = mosaic_makers(detection_result([record("1", [(120, 60, 300, 200, 0)], found)], masks=True))
+    result = detection_result([record("1", [(120, 60, 300, 200, 0)], found)], masks=True)
+    makers = mosaic_makers(result.records, result.names)
     labels, predicted = (makers[f"val_batch0_{name}.jpg"]().pixels for name in ("labels", "pred"))
     left, top, *size = extent(predicted, (114, 114, 114))
     assert size == [WIDTH, HEIGHT]

@@ -153,6 +153,15 @@ class Provenance:
 
 
 @dataclass(frozen=True)
+class Prepared:
+    """The parts of a run's files that were made while the model ran. What is absent is made at the end."""
+
+    json_entries: IO[bytes] | None = None
+    mosaics: Mapping[str, bytes] = field(default_factory=dict)  # by file name
+    label_fingerprint: tuple[str, dict[str, Any]] | None = None
+
+
+@dataclass(frozen=True)
 class Gate:
     """One condition of `--fail-under` or `--fail-over`, and how it came out."""
 
@@ -256,7 +265,7 @@ class Result:
     weak_slices: Sequence[WeakSlice] = ()
     suspects: Sequence[Suspect] = ()
     save_dir: Path | None = None
-    encoded_json: IO[bytes] | None = None  # the saved JSON's entries, between the loop and the writing of the files
+    prepared: Prepared = field(default_factory=Prepared)  # only between the loop and the writing of the files
 
     @cached_property
     def metrics(self) -> dict[str, float]:

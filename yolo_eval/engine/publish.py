@@ -4,7 +4,7 @@ import dataclasses
 from pathlib import Path
 
 from yolo_eval.backends.protocol import Backend
-from yolo_eval.core.result import Result
+from yolo_eval.core.result import Prepared, Result
 from yolo_eval.core.settings import Settings
 from yolo_eval.engine.ranks import Ranks
 from yolo_eval.engine.validation import validate_sizes
@@ -22,7 +22,7 @@ def publish(result: Result, folder: Path | None = None, *, save: bool = True) ->
         result = dataclasses.replace(result, save_dir=folder or create_run_folder(result.settings))
         result = save_result(result)
     print_saved(result)
-    return dataclasses.replace(result, encoded_json=None)
+    return dataclasses.replace(result, prepared=Prepared())
 
 
 def run_once(settings: Settings, ranks: Ranks, *, save: bool = True, backend: Backend | None = None) -> list[Result]:

@@ -16,7 +16,7 @@ from yolo_eval.backends.protocol import Backend, ModelInfo, whole_strides
 from yolo_eval.core.console import notice, progress
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.findings import Finding, collecting_findings, record_finding
-from yolo_eval.core.result import Provenance, Result
+from yolo_eval.core.result import Prepared, Provenance, Result
 from yolo_eval.core.settings import Default, Settings
 from yolo_eval.datasets.batches.plans import BatchPlan
 from yolo_eval.datasets.coco.truth import CocoTruth
@@ -25,6 +25,7 @@ from yolo_eval.datasets.files.images import read_image
 from yolo_eval.engine.applicability import for_validation
 from yolo_eval.engine.consumers import Collector, Consumer
 from yolo_eval.engine.diagnosis.conclusion import concluded
+from yolo_eval.engine.early_files import EarlyFiles
 from yolo_eval.engine.examine import examine_model
 from yolo_eval.engine.loop import run_loop
 from yolo_eval.engine.open_model import open_model
@@ -35,8 +36,7 @@ from yolo_eval.engine.tiles import batches_of
 from yolo_eval.metrics.detection.cut_curves import check_conf_thres
 from yolo_eval.metrics.detection.protocols import protocol_named
 from yolo_eval.report.decisions.requests import with_requests_checked
-from yolo_eval.report.files.output_checks import check_planned_outputs, planned_place
-from yolo_eval.report.files.predictions import EarlyJson
+from yolo_eval.report.files.output_checks import check_planned_outputs
 from yolo_eval.report.files.provenance import now, start_hashing
 from yolo_eval.tasks.base import Scorer, Task
 from yolo_eval.tasks.registry import task_for
@@ -126,12 +126,15 @@ def _validate(
     weights_hash = start_hashing(backend.files)
     truth_hash = start_hashing([truth.ids.annotations] if truth and truth.ids.annotations else [])
     scorers = [job.task.scorer(truth) for job in jobs]
-    early_json = EarlyJson(planned_place(settings), truth.ids if truth else None, scored_names(dataset.names, settings))
     consumers: list[Consumer] = []
-    if len(jobs) == ranks.communicator.size == 1:  # otherwise the records do not arrive in the order of the plan
+    early = None
+    in_order = len(jobs) == ranks.communicator.size == 1  # the records arrive in the order of the plan
+    if in_order and will_save:
+        names = scored_names(dataset.names, settings)
+        early = EarlyFiles(jobs[0].task.settings, samples, names, truth.ids if truth else None)
+        consumers.append(lambda step: early.add(step.batch.number, scorers[0].add(step.records)))
+    elif in_order:
         consumers.append(lambda step: scorers[0].add(step.records))
-        if will_save and jobs[0].task.settings.save_json and truth:
-            consumers.append(lambda step: early_json.add(step.records))
     shares, findings, checksums = zip(
         *ranks.from_all(lambda: _run_share(jobs, steppers, ranks, consumers)), strict=True
     )
@@ -141,7 +144,8 @@ def _validate(
     results = [_score(job, scorer, parts, dataset, backend) for job, scorer, *parts in each]
     of_all_ranks = {path: checksum for part in checksums for path, checksum in part.items()}
     origin = Provenance(now(), weights_hash.result(), truth_hash.result(), of_all_ranks)
-    return [dataclasses.replace(result, provenance=origin, encoded_json=early_json.finish()) for result in results]
+    prepared = early.finish(results[0].records) if early else Prepared()
+    return [dataclasses.replace(result, provenance=origin, prepared=prepared) for result in results]
 
 
 def _fitted_size(size: int, info: ModelInfo) -> int:

@@ -83,7 +83,8 @@ def match_free_labels(overlaps: Overlaps, label_count: int, ious: Sequence[float
     """As `match_best_labels`, but each detection in turn takes the label that it overlaps most of those still free."""
     thresholds = np.asarray(ious, overlaps.ious.dtype)
     rising = np.argsort(thresholds)
-    pairs = overlaps[np.lexsort((overlaps.labels, -overlaps.ious, overlaps.detections))]
+    pairs = overlaps[np.flatnonzero(overlaps.ious >= thresholds.min())]
+    pairs = pairs[np.lexsort((pairs.labels, -pairs.ious, pairs.detections))]
     reached = np.searchsorted(thresholds[rising], pairs.ious, "right")
 
     # One pass serves all thresholds: bit t of each number stands for the t-th lowest.
@@ -167,6 +168,12 @@ def run_starts(values: Ints | Bools) -> Ints:
     changes = np.ones(len(values), bool)
     np.not_equal(values[1:], values[:-1], out=changes[1:])
     return np.flatnonzero(changes)
+
+
+def distinct(values: Ints) -> Ints:
+    """What `np.unique` gives. NumPy 2.3 hashes for that, which takes ten times as long as sorting."""
+    ordered = np.sort(values)
+    return ordered[run_starts(ordered)]
 
 
 def joined_ranges(starts: Ints, lengths: Ints) -> Ints:

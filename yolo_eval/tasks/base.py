@@ -25,8 +25,9 @@ if TYPE_CHECKING:
 class Scorer(ABC):
     """Turns records into a `Result`. It may be given them as they arrive, so that little work is left at the end."""
 
-    def add(self, records: Sequence[ImageRecord]) -> None:  # noqa: B027 - a cheap score can wait for the end
-        """The next records, in the order of the plan."""
+    def add(self, records: Sequence[ImageRecord]) -> Sequence[ImageRecord]:
+        """Take the next records, in the order of the plan, and return them as the result will hold them."""
+        return records
 
     @abstractmethod
     def result(self, records: Sequence[ImageRecord], names: Sequence[str]) -> Result:

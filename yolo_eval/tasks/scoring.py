@@ -65,22 +65,24 @@ class ObjectScorer(Scorer):
     ) -> None:
         self._task, self._shapes, self._settings, self._coco, self._cut = task, shapes, settings, coco, cut
         self._protocol, self._ious = protocol_named(settings.protocol), _thresholds(settings)
-        self._table_worker, self._coco_worker = Worker(), Worker()
+        self._table_worker, self._coco_worker = Worker(most_waiting=1), Worker(most_waiting=1)
         self._waiting: list[ImageRecord] = []
         self._image_count = self._detection_count = 0
         self._matches: dict[str, list[Ints]] = {shape.name: [] for shape in shapes}
-        self._ranked_columns: list[Table] = []  # all that the ranking needs, so that it leaves the records on the disk
+        # All that the ranking needs of the detections and the labels, so that it leaves the records on the disk.
+        self._ranked_columns: list[tuple[Table, Table]] = []
         self._confused: list[Ints] = []
         # With --at-iou alone, the matrix is read at the confidence where F1 peaks, which is known only at the end.
         chosen = None if settings.at_conf is None else (settings.at_conf, float(self._ious[-1]))
         usual = self._protocol.matrix_confidence(settings.conf_thres, task), MATRIX_IOU
         self._matrix_point = chosen or (usual if settings.at_iou is None else None)
 
-    def add(self, records: Sequence[ImageRecord]) -> None:
-        self._waiting += self._scored(records)
+    def add(self, records: Sequence[ImageRecord]) -> Sequence[ImageRecord]:
+        self._waiting += (scored := self._scored(records))
         self._image_count += len(records)
         if len(self._waiting) >= _IMAGES_AT_ONCE:
             self._start_waiting()
+        return scored
 
     def _scored(self, records: Sequence[ImageRecord]) -> list[ImageRecord]:
         return [without_difficult(record, self._shapes[0].measure or box_overlaps) for record in records]
@@ -105,7 +107,7 @@ class ObjectScorer(Scorer):
             self._confused.append(self._confuse(detections, labels, *self._matrix_point))
         self._detection_count += len(detections.objects)
         columns = Instances(classes=narrowed(detections.objects.classes), scores=detections.objects.scores)
-        self._ranked_columns.append(Table(detections.counts, columns))
+        self._ranked_columns.append((Table(detections.counts, columns), labels.only("classes")))
 
     def _confuse(
         self, detections: Table, labels: Table, conf: float, iou: float, class_conf: Floats | None = None
@@ -136,7 +138,7 @@ class ObjectScorer(Scorer):
             _release_free_memory()
         class_conf = class_confidences(settings, names)
         scoring_point = ScoringPoint(self._ious, len(names), is_cut, settings.at_conf, class_conf)
-        shapes_done = self._table_worker.submit(self._score_shapes, scoring_point, records)
+        shapes_done = self._table_worker.submit(self._score_shapes, scoring_point)
         if is_long:
             self._table_worker.wait()
             _release_free_memory()
@@ -160,9 +162,8 @@ class ObjectScorer(Scorer):
             findings=[finding] if finding else [],
         )
 
-    def _score_shapes(self, point: ScoringPoint, records: Sequence[ImageRecord]) -> dict[str, ScoredObjects]:
-        detections, self._ranked_columns = Table.join(self._ranked_columns), []
-        labels = Table.of([record.labels for record in records], "classes")
+    def _score_shapes(self, point: ScoringPoint) -> dict[str, ScoredObjects]:
+        (detections, labels), self._ranked_columns = map(Table.join, zip(*self._ranked_columns, strict=True)), []
         return {
             shape.name: ScoredObjects.of(
                 shape, self._protocol, point, detections, labels, np.concatenate(self._matches[shape.name])

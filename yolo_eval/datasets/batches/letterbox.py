@@ -75,8 +75,7 @@ def _letterbox(bgr: Pixels, out: Pixels, imgsz: int, fit: Fit) -> Layout:
     layout = letterbox_layout(original_h, original_w, (canvas_h, canvas_w), imgsz, fit)
     inner_h, inner_w = max(round(layout.extent_y), 1), max(round(layout.extent_x), 1)
     top, left = int(layout.pad_y), int(layout.pad_x)
-    rows = out[top : top + inner_h]
-    out.fill(fit.pad_value)  # one call for all four borders, since each gives up the interpreter lock
+    inner = out[top : top + inner_h, left : left + inner_w]
 
     shrinks = imgsz < max(original_h, original_w) or canvas_h < original_h or canvas_w < original_w
     by_area = shrinks and fit.letterbox.shrinks_by_area and fit.interpolation == "linear"
@@ -84,7 +83,10 @@ def _letterbox(bgr: Pixels, out: Pixels, imgsz: int, fit: Fit) -> Layout:
     resized = _loaded_size(original_h, original_w, (canvas_h, canvas_w), imgsz, fit.letterbox)
     if resized != (inner_h, inner_w):
         bgr, interpolation = _resized(bgr, *resized, interpolation), fit.interpolation
-    _resize_into(bgr, rows[:, left : left + inner_w], interpolation)
+    _resize_into(bgr, inner, interpolation)
+    # One call writes all four borders, since each call gives up the interpreter lock. It leaves `inner` where it is.
+    borders = top, canvas_h - top - inner_h, left, canvas_w - left - inner_w
+    cv2.copyMakeBorder(inner, *borders, cv2.BORDER_CONSTANT, dst=out, value=(fit.pad_value,) * 3)
     return layout
 
 

@@ -1,6 +1,8 @@
 """Each class's detections by falling score, and the precision, recall and AP that follow from their hits."""
 
-from collections.abc import Iterator
+import bisect
+import operator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -8,7 +10,7 @@ from yolo_eval.core.records import Bools, Floats, Ints
 from yolo_eval.core.result import ClassAP
 from yolo_eval.core.threads import ordered_map, usable_cores
 from yolo_eval.metrics.detection.protocols.base import Curves, Protocol
-from yolo_eval.ops.matching import joined_ranges
+from yolo_eval.ops.matching import distinct
 
 _CURVE_POINTS = np.linspace(0, 1, 1000)
 _SMOOTHING = 101  # points in the moving mean of F1
@@ -33,8 +35,9 @@ class Ranking:
     def _of_class(self, row: int, hits: Bools) -> tuple[Floats, Ints, Bools]:
         """One class's scores, the ranks of those that ever hit, and their (T, ranks) hits."""
         ranked = self._ranked[row]
-        ranks = np.flatnonzero(self._is_hit[ranked])
-        return self._scores[ranked].astype(np.float64), ranks, hits[np.searchsorted(self._hit_rows, ranked[ranks])].T
+        ranks = np.flatnonzero(self._is_hit.take(ranked))
+        own_hits = hits[np.searchsorted(self._hit_rows, ranked[ranks])]
+        return self._scores.take(ranked).astype(np.float64), ranks, own_hits.T
 
     def class_ap(self, hits: Bools, ious: Floats, protocol: Protocol, cut: bool) -> ClassAP:
         """`hits` has a row for each of `hit_rows`, and a column for each of `ious`."""
@@ -50,7 +53,7 @@ class Ranking:
             if len(scores):
                 # Only the detections on either side of a point of the curve bear on it.
                 above = np.searchsorted(-scores, -_CURVE_POINTS, "right")
-                near = np.unique(np.r_[above - 1, above].clip(0, len(scores) - 1))
+                near = distinct(np.append(above - 1, above).clip(0, len(scores) - 1))
                 found = np.searchsorted(ranks[own_hits[0]], near, "right")
                 recall[row] = np.interp(-_CURVE_POINTS, -scores[near], found / label_count, left=0)
                 precision[row] = np.interp(-_CURVE_POINTS, -scores[near], found / (near + 1), left=1)
@@ -88,11 +91,12 @@ class Ranking:
             figures[4] = label_counts > 0
             is_hit = np.zeros(len(scores), bool)
             is_hit[ranks[own_hits[0]]] = True
+            hit_places = list(map(np.flatnonzero, own_hits))
             step = max(_CELLS_AT_ONCE // max(len(scores), 1), 1)
             for part in (slice(start, start + step) for start in range(0, len(weights) if len(scores) else 0, step)):
                 copies, counts = weights[part].take(own_images, axis=1), np.maximum(label_counts[part], 1)
                 figures[:2, part] = _precision_and_recall(copies, is_hit, scores, table.confidence, counts)
-                for column, curves in _weighted_curves(copies, ranks, own_hits, counts, table.cut):
+                for column, curves in _weighted_curves(copies, ranks, hit_places, counts, table.cut):
                     ap = protocol.average_precision(curves)
                     figures[2, part] += ap if column == 0 else 0
                     figures[3, part] += ap / len(own_hits)
@@ -110,16 +114,19 @@ def _curves(found: Ints, seen: Ints, total: Ints | int, label_counts: Ints, cut:
 
 
 def _weighted_curves(
-    copies: Ints, ranks: Ints, hits: Bools, label_counts: Ints, cut: bool
+    copies: Ints, ranks: Ints, hit_places: Sequence[Ints], label_counts: Ints, cut: bool
 ) -> Iterator[tuple[int, Curves]]:
-    """For each threshold with hits, the resamples' curves. `copies` is how often each holds each detection."""
+    """For each threshold with hits, the resamples' curves. `copies` is how often each holds each detection.
+
+    `hit_places` say, for each threshold, which of `ranks` hit there.
+    """
     hit_copies = copies.take(ranks, axis=1)
     ahead = np.add.reduceat(copies, np.r_[0, ranks], axis=1, dtype=np.int32)
     if len(ranks) and ranks[0] == 0:
         ahead[:, 0] = 0  # reduceat gives an empty stretch its first element
     ahead = ahead.cumsum(axis=1)
     seen, total = np.maximum(ahead[:, :-1] + hit_copies, 1), ahead[:, -1]
-    for column, own in enumerate(map(np.flatnonzero, hits)):
+    for column, own in enumerate(hit_places):
         if len(own):
             found = hit_copies.take(own, axis=1).cumsum(axis=1, dtype=np.int32)
             yield column, _curves(found, seen.take(own, axis=1), total, label_counts, cut)
@@ -127,7 +134,7 @@ def _weighted_curves(
 
 def _precision_and_recall(copies: Ints, hits: Bools, scores: Floats, confidence: float, label_counts: Ints) -> Floats:
     """(2, resamples) P and R of one class, interpolated between the detections on either side of `confidence`."""
-    cut = int((scores >= confidence).sum())
+    cut = bisect.bisect_right(scores, -confidence, key=operator.neg)
     above, below = copies[:, :cut], copies[:, cut:]
     seen, found = above.sum(axis=1, dtype=int), above[:, hits[:cut]].sum(axis=1, dtype=int)
     has_below = below.any(axis=1)
@@ -161,13 +168,11 @@ def narrowed(classes: Ints) -> Ints:
 def rank_by_class(ranking: Ints, classes: Ints, wanted: Ints) -> list[Ints]:
     """Split a ranking of all detections into one for each wanted class."""
     classes = narrowed(classes)  # NumPy sorts small integers in linear time
-    class_count = int(max(wanted.max(initial=0), classes.max(initial=0))) + 1
-    parts = np.array_split(ranking, len(ranking) // _RANKED_AT_ONCE + 1)  # which keeps the temporaries small
-    part_counts = [np.bincount(classes[part], minlength=class_count) for part in parts]
-    counts = np.sum(part_counts, axis=0)
-    starts = np.cumsum(counts) - counts
-    grouped, filled = np.empty(len(ranking), np.int32), starts.copy()
-    for part, own_counts in zip(parts, part_counts, strict=True):
-        grouped[joined_ranges(filled, own_counts)] = part[np.argsort(classes[part], kind="stable")]
-        filled += own_counts
-    return [grouped[starts[index] : filled[index]] for index in wanted]
+    pieces = []
+    for part in np.array_split(ranking, len(ranking) // _RANKED_AT_ONCE + 1):  # which keeps the temporaries small
+        own = classes.take(part)
+        order = np.argsort(own, kind="stable")
+        grouped, own = part.astype(np.int32).take(order), own.take(order).astype(np.int64)
+        starts, ends = (np.searchsorted(own, wanted, side).tolist() for side in ("left", "right"))
+        pieces.append([grouped[start:end] for start, end in zip(starts, ends, strict=True)])
+    return list(map(np.concatenate, zip(*pieces, strict=True)))

@@ -17,7 +17,7 @@ from yolo_eval.metrics.detection.protocols import Protocol
 from yolo_eval.metrics.detection.ranking import Ranking, rank_by_class
 from yolo_eval.metrics.detection.yolo_ap import YOLO_IOUS
 from yolo_eval.metrics.table import Table
-from yolo_eval.ops.matching import joined_ranges, true_positives
+from yolo_eval.ops.matching import distinct, joined_ranges
 
 _USUAL_IOUS, _OTHER_IOUS = slice(len(YOLO_IOUS)), slice(len(YOLO_IOUS), -1)
 _SIZES = ("small", "medium", "large")
@@ -63,8 +63,12 @@ def shape_overlaps(
 
 def hits_of(found_by: Ints) -> tuple[Ints, Any]:
     """The detections that find a label at any threshold, ascending, and at which thresholds each does."""
-    rows = np.unique(found_by[found_by >= 0])
-    return rows, true_positives(np.where(found_by >= 0, np.searchsorted(rows, found_by), -1), len(rows))
+    places = np.flatnonzero(found_by >= 0)
+    finders = found_by.take(places)
+    rows = distinct(finders)
+    hits = np.zeros((len(rows), found_by.shape[1]), bool)
+    hits[np.searchsorted(rows, finders), places % found_by.shape[1]] = True
+    return rows, hits
 
 
 @dataclass(frozen=True)
@@ -110,7 +114,7 @@ class ScoredObjects(ScoredShape):
         counts = count_outcomes(
             detections, labels, found_by, class_count, point.conf, float(point.ious[-1]), point.class_conf
         )
-        pairs = np.unique(labels.owners * class_count + labels.objects.classes)
+        pairs = distinct(labels.owners * class_count + labels.objects.classes)
         class_images = np.unique(pairs % max(class_count, 1), return_counts=True)[1]
         if not protocol.counts_class_images:
             class_images[:] = len(labels)

@@ -77,7 +77,7 @@ class JsonEntries:
         self._categories = [_json_members(category_id=identifier, category_name=name) for identifier, name in classes]
 
     def add(self, records: Sequence[ImageRecord]) -> None:
-        for record in (record for record in records if len(record.detections)):
+        for record in (each.as_predicted for each in records if len(each.as_predicted.detections)):
             key = record.sample.key
             image_id = self._ids.images[key] if self._ids else int(key) if key.isdecimal() else key
             image = _json_members(image_id=image_id, file_name=_file_name(record.sample))
@@ -122,10 +122,10 @@ class EarlyJson:
 def save_coco_json(result: Result, path: Path) -> None:
     with replacing(path) as partial, partial.open("wb") as file:
         file.write(b"[")
-        if result.encoded_json:
-            with result.encoded_json as entries:
+        if result.prepared.json_entries:
+            with result.prepared.json_entries as entries:
                 entries.seek(0)
                 shutil.copyfileobj(entries, file, 1 << 20)
         else:
-            JsonEntries(file, result.coco_ids, result.names).add([record.as_predicted for record in result.records])
+            JsonEntries(file, result.coco_ids, result.names).add(result.records)
         file.write(b"\n]\n")

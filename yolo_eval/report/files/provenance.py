@@ -54,7 +54,7 @@ def provenance_keys(result: Result) -> dict[str, Any]:
     images = None
     if origin.image_checksums:
         images = _digest(_mixed(_keys(samples), np.array([origin.image_checksums[sample.path] for sample in samples])))
-    labels, sketch = label_fingerprint(samples, result.names)
+    labels, sketch = result.prepared.label_fingerprint or label_fingerprint(samples, result.names)
     return {
         "created": origin.created,
         "weights_sha256": origin.weights_sha256,

@@ -132,10 +132,10 @@ def _writers(result: Result, names: set[str], earlier_images: list[str]) -> dict
         from yolo_eval.report.plots.curves import plot_makers
         from yolo_eval.report.plots.mosaics import mosaic_makers
 
-        for name, draw in (plot_makers(result) | mosaic_makers(result)).items():
-            writers[name] = partial(_save_picture, draw)
+        for name, draw in (plot_makers(result) | mosaic_makers(result.records, result.names)).items():
+            writers[name] = partial(_save_picture, draw, result.prepared.mosaics.get(name))
     return {name: writer for name, writer in writers.items() if name in names}
 
 
-def _save_picture(draw: Callable[[], Canvas], path: Path) -> None:
-    draw().save(path)
+def _save_picture(draw: Callable[[], Canvas], prepared: bytes | None, path: Path) -> None:
+    write_bytes(path, prepared or draw().encoded(path.name))

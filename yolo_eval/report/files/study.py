@@ -48,4 +48,4 @@ def save_study(
     x = Axis.covering("Inference (ms per image)", 0, times.max())
     y = Axis.covering("mAP50-95", scores.min(), scores.max())
     title = f"Accuracy against time on {data_stem}, by image size, with each model's best"
-    line_chart(title, x, y, series).save(picture)
+    write_bytes(picture, line_chart(title, x, y, series).encoded(picture.name))

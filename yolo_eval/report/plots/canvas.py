@@ -1,12 +1,10 @@
 """A picture to draw on: smooth lines, text, and a quick way to disk."""
 
-from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 
-from yolo_eval.core.files import write_bytes
 from yolo_eval.core.records import Floats, Pixels
 from yolo_eval.report.plots.lettering import lettering
 
@@ -95,7 +93,7 @@ class Canvas:
             cv2.rectangle(solid, (0, 0), place.shape[1::-1], paint, cv2.FILLED)
             place[:] = cv2.blendLinear(solid, place, cover, 1 - cover)
 
-    def save(self, path: Path) -> None:
-        """Write a PNG or a JPEG, as the suffix says."""
-        options = [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY] if path.suffix == ".jpg" else []
-        write_bytes(path, cv2.imencode(path.suffix, self.pixels, options)[1].tobytes())
+    def encoded(self, name: str) -> bytes:
+        """The content of a PNG or a JPEG file, as its name says."""
+        options = [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY] if name.endswith(".jpg") else []
+        return cv2.imencode(name, self.pixels, options)[1].tobytes()

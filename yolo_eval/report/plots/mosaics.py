@@ -10,7 +10,6 @@ import cv2
 import numpy as np
 
 from yolo_eval.core.records import ImageRecord, Pixels, Placement, Preview
-from yolo_eval.core.result import Result
 from yolo_eval.ops.boxes import image_to_canvas
 from yolo_eval.ops.rotated import corner_points
 from yolo_eval.report.outlines import detection_outline, label_outline, skeleton
@@ -38,13 +37,13 @@ def make_preview(batch_number: int, rgb_canvas: Pixels, placement: Placement) ->
     return Preview(batch_number, cast(Pixels, pixels), moved)
 
 
-def mosaic_makers(result: Result) -> dict[str, Callable[[], Canvas]]:
+def mosaic_makers(records: Sequence[ImageRecord], class_names: Sequence[str]) -> dict[str, Callable[[], Canvas]]:
     """By file name, what draws each mosaic."""
     batches: dict[int, list[tuple[ImageRecord, Preview]]] = {}
-    for record in result.records:
+    for record in records:
         if record.preview is not None:
             batches.setdefault(record.preview.batch, []).append((record, record.preview))
-    names = legible_names(result.names)
+    names = legible_names(class_names)
     return {
         f"val_batch{number}_{suffix}.jpg": partial(_mosaic, tiles[:PREVIEW_IMAGES], names, suffix == "pred")
         for number, tiles in batches.items()

@@ -62,7 +62,7 @@ def rescore_result(result: Result, scores: Scores, settings: Settings, exact_lab
     own |= {name: getattr(result.settings, name) for name in ("data", "annotations")}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "predictions.json")
-        save_coco_json(dataclasses.replace(result, encoded_json=None), path)
+        save_coco_json(result, path)
         again = _score_again(path, scores, settings, own, exact_labels)
     if difference := _other_truth(scores, Scores.of(again)):
         raise Unreproduced(f"the dataset of the result for {result.settings.weights[0]} now has {difference}")
