@@ -14,6 +14,7 @@ from yolo_eval.core.files import write_bytes
 from yolo_eval.core.result import Result
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.classification.label_file import Labelled, read_label_file
+from yolo_eval.datasets.classification.names import ModelClasses
 from yolo_eval.datasets.files.listing import is_image, walk_images
 from yolo_eval.datasets.files.locate import native
 from yolo_eval.datasets.files.reading import MAX_LIST_BYTES, read_lines, some
@@ -89,7 +90,8 @@ def _find(entry: str, data_list: Path, dataset: Path) -> str:
 
 def _ids_by_name(paths: list[str], root: Path, settings: Settings, info: ModelInfo) -> list[str]:
     label_file, images = Path(str(settings.label_file)), sorted(walk_images(root))
-    entries = read_label_file(label_file, images, root, root, info.names, info.class_count, settings.match_classes)
+    classes = ModelClasses(info.names or (), info.class_count, settings.match_classes)
+    entries = read_label_file(label_file, images, root, root, classes)
     labels = {entry.path: str(entry.label) for entry in entries if isinstance(entry, Labelled)}
     if unlabelled := [path for path in paths if path not in labels]:
         raise InputError(f"{label_file} gives no class for {len(unlabelled)} listed image(s): {some(unlabelled, 3)}")

@@ -46,7 +46,7 @@ class ClassMap:
         """Each name after the rules."""
         renamed = list(names)
         places = places_of(self.rules, names)
-        for old in sorted(self.rules, key=set(names).__contains__):  # a rule with the very spelling has the last word
+        for old in sorted(self.rules, key=set(names).__contains__):  # an exactly spelled rule is applied last, and wins
             for index in places[old]:
                 renamed[index] = self.rules[old]
         return renamed
@@ -70,14 +70,12 @@ class ClassMap:
     def join(self, names: Sequence[str], known: Sequence[str]) -> list[int]:
         """As `join_names`, but a name also finds a class to which the rules give the same name."""
         found, renamed = join_names(names, known), self.renamed(names)
-        if not self:
-            return found
         places = places_of(set(self.rules.values()) - {DROPPED}, self.renamed(known))
         homes = {folded(new): indices[0] for new, indices in places.items() if indices}
         return [homes.get(folded(new), -1) if at < 0 else at for at, new in zip(found, renamed, strict=True)]
 
     def require_used(self, names: Sequence[str], is_whole: bool) -> None:
-        """Refuse a rule for none of `names`. Unless they are the `is_whole` list, its class may only be absent."""
+        """Refuse a rule that matches none of `names`. If they are not the whole list, refuse only a likely typo."""
         for old in (old for old, places in places_of(self.rules, names).items() if not places):
             others = [name for name in names if folded(name) != folded(self.rules[old])]
             near = difflib.get_close_matches(old, others, 1, 0.8)
@@ -87,7 +85,7 @@ class ClassMap:
             notice(f"--class-map: there is no {old!r} here, so its rule changes nothing.", code="class-rule-unused")
 
     def require_followed(self, names: Sequence[str], paired: Sequence[str | None], own: Sequence[str]) -> None:
-        """Where indices `paired` each of `names` with a name of the `own` list, a rule for `names` alone has no say."""
+        """Refuse a rule that matching by index would ignore. `paired` holds the `own` name for each of `names`."""
         elsewhere = ClassMap({old: self.rules[old] for old, places in places_of(self.rules, own).items() if not places})
         results = dict(zip(own, self.renamed(own), strict=True))
         for name, new, other in zip(names, elsewhere.renamed(names), paired, strict=True):

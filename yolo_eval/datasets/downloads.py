@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from yolo_eval.core.console import notice
 from yolo_eval.core.files import BUNDLED_DATA
-from yolo_eval.datasets.config import DataConfig, Locator, NotFound
+from yolo_eval.datasets.config import DataConfig
+from yolo_eval.datasets.config_paths import Locator, NotFound
 from yolo_eval.datasets.files.archives import is_archive, publish, staging, unpack
 from yolo_eval.datasets.files.cache import cache_folder, is_whole, store
 from yolo_eval.datasets.files.fetch import DownloadError, fetch, file_name, is_url

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
-from yolo_eval.datasets.class_lists import find_class_names
 from yolo_eval.datasets.config import SPLIT_NAMES, DataConfig
 from yolo_eval.datasets.files.image_sets import image_folder, image_sets, root_of_image_set
 from yolo_eval.datasets.files.listing import is_image, list_images, visible_entries, walk_images
@@ -21,21 +20,24 @@ from yolo_eval.datasets.files.splits import (
     split_named,
 )
 from yolo_eval.datasets.split_lists import refuse_listed_splits
+from yolo_eval.datasets.yolo.class_lists import find_class_names
 
 
 def folder_config(folder: Path, split: str, annotations: Path | None = None) -> DataConfig:
     """The split is one of the folder's usual subfolders or lists, or else the whole folder."""
     folder = _voc_year(folder)
     whole = image_folder(folder) or folder
-    lists_images = bool(annotations and not annotations.is_dir())  # one file states which images it is about
+    lists_images = bool(annotations and not annotations.is_dir())  # a single annotation file lists its own images
     named = {} if lists_images and split in SPLIT_NAMES else _named_splits(folder, whole, split)
     if lists_images:
         named = {split: named[split]} if split in named else {}
-    source = _choose(named, split, folder) if named else folder if lists_images else whole
     if named:
+        source = _choose(named, split, folder)
         notice(f"{split}: using {source}")
-    elif not lists_images:
-        images = list(walk_images(whole))
+    elif lists_images:
+        source = folder
+    else:
+        source, images = whole, list(walk_images(whole))
         require_one_split(whole, image_folders(whole, images))
         refuse_listed_splits(folder, images)
     names = None if annotations else find_class_names(source if source.is_dir() else whole, folder)
@@ -81,7 +83,7 @@ def _named_splits(folder: Path, whole: Path, wanted: str) -> dict[str, Path]:
 
 
 def _without_twins(named: dict[str, Path]) -> dict[str, Path]:
-    """Of several names for one split, leave out those that hold no images, or the very same ones."""
+    """Of several names for one split, leave out those that hold no images, or that are links to another."""
     kept: dict[str, Path] = {}
     for name, path in sorted(named.items(), key=lambda item: _is_empty(item[1])):
         twins = [kept[other] for other in kept if split_named(other) == split_named(name)]

@@ -7,9 +7,9 @@ from pathlib import Path
 from yolo_eval.core.class_names import default_name
 from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
-from yolo_eval.datasets.class_lists import find_class_names
 from yolo_eval.datasets.classes import with_class_choices
-from yolo_eval.datasets.config import SPLIT_NAMES, DataConfig, Locator
+from yolo_eval.datasets.config import SPLIT_NAMES, DataConfig
+from yolo_eval.datasets.config_paths import Locator
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.downloads import find_or_download
 from yolo_eval.datasets.files.listing import IMAGE_SUFFIXES, list_images
@@ -18,6 +18,7 @@ from yolo_eval.datasets.labels.reader import LabelReader, LabelRequest
 from yolo_eval.datasets.labels.registry import open_reader, with_nearby_labels
 from yolo_eval.datasets.options import DataOptions
 from yolo_eval.datasets.source import find_annotations, open_source
+from yolo_eval.datasets.yolo.class_lists import find_class_names
 from yolo_eval.datasets.yolo.reader import has_label_files
 
 
@@ -92,11 +93,8 @@ def _borrowed_names(
     config: DataConfig, images: Sequence[str], root: Path, model_names: Sequence[str] | None
 ) -> list[str]:
     """Names for a dataset that states none: those of a class list near its images, or else the model's."""
-    if (
-        images
-        and (listed := find_class_names(Path(images[0]).parent, root))
-        and config.class_count in (None, len(listed))
-    ):
+    listed = find_class_names(Path(images[0]).parent, root) if images else None
+    if listed and config.class_count in (None, len(listed)):
         return list(listed)
     if model_names and config.class_count in (None, len(model_names)):
         notice(f"{config.source} has no class names; using the model's.", code="names-from-model")

@@ -1,8 +1,8 @@
 """What `--data` names: a YAML, a dict, an archive, a folder, a list of images, or the labels themselves."""
 
-import dataclasses
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from yolo_eval.core.errors import InputError
@@ -10,16 +10,11 @@ from yolo_eval.core.files import BUNDLED_DATA
 from yolo_eval.core.findings import collecting_findings
 from yolo_eval.core.notices import quietly
 from yolo_eval.core.settings import Default
-from yolo_eval.datasets.config import USUAL_YAMLS, DataConfig, Locator, parse_config, read_config
+from yolo_eval.datasets.config import USUAL_YAMLS, DataConfig, parse_config, read_config
+from yolo_eval.datasets.config_paths import Locator
 from yolo_eval.datasets.files.archives import is_archive, unpacked
 from yolo_eval.datasets.files.image_sets import image_folder, root_of_image_set
-from yolo_eval.datasets.files.listing import (
-    is_image,
-    is_image_list,
-    list_images,
-    visible_entries,
-    walk_images,
-)
+from yolo_eval.datasets.files.listing import is_image, is_image_list, list_images, visible_entries, walk_images
 from yolo_eval.datasets.files.locate import native, tidy
 from yolo_eval.datasets.files.reading import read_start, some
 from yolo_eval.datasets.folder_splits import folder_config
@@ -57,7 +52,9 @@ def open_source(options: DataOptions) -> Locator:
         if options.annotations:
             raise InputError(f"--data {options.data} and --annotations both name labels; give --data the images")
         return Locator(_labels_config(path, options), root)
-    if path.suffix.lower() not in _YAML and not is_archive(path.name):
+    if is_archive(path.name):
+        return _open_archive(path, options)
+    if path.suffix.lower() not in _YAML:
         refuse_foreign([str(path)])
     if path.suffix.lower() == ".json":
         raise InputError(f"--data {options.data}: a COCO JSON goes with its images: --data IMAGES --annotations JSON")
@@ -66,15 +63,17 @@ def open_source(options: DataOptions) -> Locator:
     if is_image_list(path):
         folder, splits = root_of_image_set(path) or path.parent, {options.split: [str(path)]}
         return Locator(DataConfig(str(path), folder, splits, is_inferred=True, is_undivided=True), root)
-    if not is_archive(path.name):
-        return _through_archive(Locator(read_config(path), root))
-    inside = unpacked(path)
+    return _through_archive(Locator(read_config(path), root))
+
+
+def _open_archive(archive: Path, options: DataOptions) -> Locator:
+    inside = unpacked(archive)
     folder = packed_folder(inside)
     below = (entry for child in _visible(folder) if child.is_dir() for entry in _visible(child))
     file = _own_yaml(_visible(folder)) or _own_yaml(below)
     config = read_config(file) if file else _folder_config(folder, options)
-    source = f"{file.name} in {options.data}" if file else options.data
-    return Locator(dataclasses.replace(config, source=source, download=()), root, inside)
+    source = f"{file.name} in {options.data}" if file else str(options.data)
+    return Locator(replace(config, source=source, download=()), options.root.absolute(), inside)
 
 
 def _through_archive(locator: Locator) -> Locator:
@@ -83,9 +82,7 @@ def _through_archive(locator: Locator) -> Locator:
     if archive is None:
         return locator
     inside = unpacked(archive)
-    config = dataclasses.replace(
-        locator.config, folder=packed_folder(inside), other_folder=inside, path="", download=()
-    )
+    config = replace(locator.config, folder=packed_folder(inside), other_folder=inside, path="", download=())
     return Locator(config, locator.root, inside)
 
 
@@ -124,12 +121,8 @@ def _folder_config(folder: Path, options: DataOptions) -> DataConfig:
         return folder_config(folder, options.split, find_annotations(options.annotations, [folder]))
     if file := _own_darknet_data(folder):
         return _labels_config(file, options)
-    if (
-        not image_folder(folder)
-        and not any(walk_images(folder))
-        and folder_with_images(folder)
-        and holds_labels(folder, options)
-    ):
+    has_images = image_folder(folder) or any(walk_images(folder))
+    if not has_images and folder_with_images(folder) and holds_labels(folder, options):
         return _labels_config(folder, options)
     return folder_config(folder, options.split)
 
@@ -146,7 +139,7 @@ def _labels_config(labels: Path, options: DataOptions) -> DataConfig:
     if not folder:
         raise InputError(f"there are no images beside {labels}. Give --data IMAGES --annotations {labels}")
     config = folder_config(folder, options.split, labels)
-    return dataclasses.replace(config, annotations={options.split: str(labels)})
+    return replace(config, annotations={options.split: str(labels)})
 
 
 def find_annotations(written: str, homes: Iterable[Path | None] = ()) -> Path:

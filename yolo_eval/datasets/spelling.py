@@ -27,7 +27,7 @@ def join_names(names: Sequence[str], known: Sequence[str]) -> list[int]:
 
 
 def places_of(names: Iterable[str], known: Sequence[str]) -> dict[str, list[int]]:
-    """For each name, the indices in `known` that have that very spelling, or else those that fold to the same."""
+    """For each name, the indices in `known` that are spelled exactly like it, or else those that fold alike."""
     if not (names := list(names)):
         return {}
     alike = defaultdict(list)

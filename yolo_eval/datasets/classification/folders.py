@@ -9,12 +9,12 @@ import numpy as np
 
 from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.records import Instances, Sample, Skipped
+from yolo_eval.core.records import Instances, Ints, Sample, Skipped
 from yolo_eval.core.settings import Default
 from yolo_eval.datasets.class_map import ClassMap
 from yolo_eval.datasets.classes import select_classes
 from yolo_eval.datasets.classification.label_file import SUFFIXES, Labelled, read_label_file
-from yolo_eval.datasets.classification.names import match_folders
+from yolo_eval.datasets.classification.names import ModelClasses, match_folders
 from yolo_eval.datasets.classification.tables import ROBOFLOW_TABLE
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.files.archives import is_archive, unpacked
@@ -35,29 +35,22 @@ def load_class_dataset(options: DataOptions, model_names: Sequence[str] | None, 
     """List the images of `--data` without opening them. Their labels are the model's own class indices."""
     root = _data_folder(options)
     split = _split_folder(root, options)
+    model = ModelClasses(model_names or (), class_count, options.match_classes, ClassMap(options.class_map))
     folders: dict[str, int] = {}
-    class_map = ClassMap(options.class_map)
-    if label_file := _located(options.label_file, root) if options.label_file else _own_table(split):
-        entries = _listed(label_file, root if options.label_file else split, split, model_names, class_count, options)
+    if options.label_file:
+        entries = _listed(_located(options.label_file, root), root, split, model, options.split)
+    elif table := _own_table(split):
+        entries = _listed(table, split, split, model, "val")  # a split's own table holds no other split
     else:
-        entries, folders = _in_folders(split, model_names, class_count, options)
-    names = dict(enumerate(map(str, range(class_count)))) | {index: folder for folder, index in folders.items()}
-    names |= enumerate(model_names or ())
-    own_names = [names[index] for index in range(len(names))]
-    class_map.require_followed(list(folders), [own_names[index] for index in folders.values()], own_names)
-    all_names, merges = class_map.applied(own_names)
-    if merges is not None:
-        if len(set(merges[:class_count].tolist()) - {-1}) < 2:
-            raise InputError("--class-map must leave the model two classes or more, or every image would be right")
-        folders = {folder: int(merges[index]) for folder, index in folders.items() if merges[index] >= 0}
-        entries = [
-            each if isinstance(each, Skipped) else Labelled(each.path, int(merges[each.label])) for each in entries
-        ]
-        entries = [entry for entry in entries if isinstance(entry, Skipped) or entry.label >= 0]
-
+        entries, folders = _in_folders(split, model, options)
+    names, merges = _class_names(folders, model)
+    targets = list(range(len(names))) if merges is None else merges.tolist()
+    folders = {folder: targets[index] for folder, index in folders.items() if targets[index] >= 0}
     selected = {folders[word] for word in options.classes if word in folders}
-    selected |= select_classes([word for word in options.classes if word not in folders], all_names, merges) or set()
-    entries = [entry for entry in entries if not selected or isinstance(entry, Skipped) or entry.label in selected]
+    selected |= select_classes([word for word in options.classes if word not in folders], names, merges) or set()
+
+    scored = selected or set(targets) - {-1}
+    entries = [each for each in entries if isinstance(each, Skipped) or targets[each.label] in scored]
     entries = entries[: options.count or None]
     skipped = [entry for entry in entries if isinstance(entry, Skipped)]
     labelled = [entry for entry in entries if isinstance(entry, Labelled)]
@@ -68,19 +61,23 @@ def load_class_dataset(options: DataOptions, model_names: Sequence[str] | None, 
         cause = f"--classes: {split} has no image of {some(options.classes)}"
         raise InputError(cause if options.classes else f"--class-map drops every image of {split}")
     samples = [
-        Sample(path, key, 0, 0, Instances(_NO_BOX, np.array([label])))
+        Sample(path, key, 0, 0, Instances(_NO_BOX, np.array([targets[label]])))
         for (path, label), key in zip(labelled, image_keys([entry.path for entry in labelled]), strict=True)
     ]
-    return Dataset(
-        all_names,
-        samples,
-        root,
-        skipped,
-        selected=frozenset(selected) or None,
-        sources=[split],
-        searched=[split],
-        merges=merges,
-    )
+    chosen = frozenset(selected) or None
+    return Dataset(names, samples, root, skipped, selected=chosen, sources=[split], searched=[split], merges=merges)
+
+
+def _class_names(folders: Mapping[str, int], model: ModelClasses) -> tuple[Sequence[str], Ints | None]:
+    """The names and merges after `--class-map`. A class has the model's name, or else its folder's, or its number."""
+    by_index = dict(enumerate(map(str, range(model.count)))) | {index: folder for folder, index in folders.items()}
+    by_index |= enumerate(model.names)
+    own_names = [by_index[index] for index in range(len(by_index))]
+    model.class_map.require_followed(list(folders), [own_names[index] for index in folders.values()], own_names)
+    names, merges = model.class_map.applied(own_names)
+    if merges is not None and len(set(merges[: model.count].tolist()) - {-1}) < 2:
+        raise InputError("--class-map must leave the model two classes or more, or every image would be right")
+    return names, merges
 
 
 def _located(written: str, fallback: Path) -> Path:
@@ -142,27 +139,25 @@ def _split_folder(root: Path, options: DataOptions) -> Path:
 
 
 def _in_folders(
-    split: Path, model_names: Sequence[str] | None, class_count: int, options: DataOptions
+    split: Path, model: ModelClasses, options: DataOptions
 ) -> tuple[list[Labelled | Skipped], dict[str, int]]:
-    (folders, loose), rule = _contents(split), options.match_classes
+    """The images of the class folders under `split`, and the class of each folder."""
+    (folders, loose), class_map = _contents(split), model.class_map
     images = {folder: sorted(walk_images(split / folder, SUFFIXES)) for folder in folders}
     if not any(images.values()):
         raise InputError(f"{split}: no class folder holds an image. Make a folder for each class, or give --label-file")
-    _require_classes_not_splits(split, image_folders(split, chain(*images.values())), model_names, rule)
-    class_map = ClassMap(options.class_map)
-    class_map.require_used([*folders, *(model_names or ())], is_whole=True)
-    unknown = [folder for folder, at in zip(folders, class_map.join(folders, model_names or ()), strict=True) if at < 0]
-    if model_names and rule != "index":  # a dropped folder needs no class, but keeps its place in the sorted order
+    _require_classes_not_splits(split, image_folders(split, chain(*images.values())), model)
+    class_map.require_used([*folders, *model.names], is_whole=True)
+    unknown = [folder for folder, at in zip(folders, class_map.join(folders, model.names), strict=True) if at < 0]
+    if model.names and model.rule != "index":  # a dropped folder needs no class, but keeps its place in the order
         images |= {folder: [] for folder, new in zip(unknown, class_map.renamed(unknown), strict=True) if not new}
         if not any(images.values()):
             raise InputError(f"--class-map drops every image of {split}")
-    if rule or len(unknown) == len(folders) or not protocol_named(options.protocol).skips_unknown_classes:
+    if model.rule or len(unknown) == len(folders) or not protocol_named(options.protocol).skips_unknown_classes:
         unknown = []
     folders = [folder for folder in folders if folder not in unknown]
     skipped = [Skipped(path, f"{path}: the model has no class {name}") for name in unknown for path in images[name]]
-    classes = match_folders(
-        folders, {name for name in folders if not images[name]}, model_names, class_count, rule, class_map
-    )
+    classes = match_folders(folders, {name for name in folders if not images[name]}, model)
     if loose:
         notice(
             f"{len(loose)} image(s) in {split} are in no class folder, and are not scored: {some(loose)}",
@@ -171,19 +166,17 @@ def _in_folders(
     return [*(Labelled(path, classes[folder]) for folder in folders for path in images[folder]), *skipped], classes
 
 
-def _require_classes_not_splits(
-    top: Path, folders: set[tuple[str, ...]], model_names: Sequence[str] | None, rule: str | None
-) -> None:
+def _require_classes_not_splits(top: Path, folders: set[tuple[str, ...]], model: ModelClasses) -> None:
     """Refuse class folders that look like splits.
 
     `train` passes as a class if the model has that class, if --match-classes is given, or if it is one of several
     folders that simply hold images.
     """
-    classes = set(map(folded, model_names or ()))
+    classes = set(map(folded, model.names))
     firsts = {names[0] for names in folders}
     suspects = {name for name in firsts if (split_named(name) or name == "images") and folded(name) not in classes}
     nested = any(len(names) > 1 for names in folders if names[0] in suspects)
-    if suspects and not rule and (nested or len(suspects) > 1 or len(firsts) <= 2):
+    if suspects and not model.rule and (nested or len(suspects) > 1 or len(firsts) <= 2):
         raise InputError(
             f"{top} has no split to validate on, and the folders {some(sorted(suspects))} do not look like classes. "
             "Give --data the folder that holds the class folders, or --task, or --match-classes index if they are"
@@ -191,13 +184,9 @@ def _require_classes_not_splits(
     require_one_split(top, {names[1:] for names in folders})
 
 
-def _listed(
-    file: Path, root: Path, split: Path, model_names: Sequence[str] | None, class_count: int, options: DataOptions
-) -> list[Labelled | Skipped]:
+def _listed(file: Path, root: Path, split: Path, model: ModelClasses, task: str) -> list[Labelled | Skipped]:
     images = sorted(walk_images(root, SUFFIXES))
-    rule, class_map = options.match_classes, ClassMap(options.class_map)
-    task = options.split if options.label_file else "val"  # a split's own table holds no other
-    entries = read_label_file(file, images, root, split, model_names, class_count, rule, class_map, task)
+    entries = read_label_file(file, images, root, split, model, task)
     labelled = {entry.path for entry in entries if isinstance(entry, Labelled)}
     beside = set(map(os.path.dirname, labelled))
     if unlisted := [path for path in images if path not in labelled and os.path.dirname(path) in beside]:

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Skipped
-from yolo_eval.datasets.class_map import DROPPED, ClassMap, suggestion
+from yolo_eval.datasets.class_map import DROPPED, suggestion
+from yolo_eval.datasets.classification.names import ModelClasses
 from yolo_eval.datasets.classification.tables import PADDING, Row, table_under
 from yolo_eval.datasets.files.listing import IMAGE_SUFFIXES, is_image
 from yolo_eval.datasets.files.locate import existing, native, parts_of
@@ -45,24 +46,16 @@ class _Line(NamedTuple):
 
 
 def read_label_file(
-    file: Path,
-    images: Sequence[str],
-    root: Path,
-    split: Path,
-    names: Sequence[str] | None,
-    count: int,
-    rule: str | None,
-    class_map: ClassMap = ClassMap(),  # noqa: B008 - it is never changed
-    task: str = "val",
+    file: Path, images: Sequence[str], root: Path, split: Path, model: ModelClasses, task: str = "val"
 ) -> list[Labelled | Skipped]:
-    """The images that `file` labels, in its order.
+    """The images that `file` labels, in its order. `task` is the value of --task.
 
     `images` are all the images under `root`, sorted. Where several have one name, the one under `split` is meant.
-    The model has `count` classes with these `names`. `rule` and `task` are the values of --match-classes and --task.
     """
-    finder, classes = _Finder(images, root, split), _classes_by_name(names or (), class_map)
-    lines = list(_lines(file, finder, classes, rule))
-    class_map.require_used([*(names or map(str, range(count))), *{line.word for line in lines}], is_whole=False)
+    finder, classes, count = _Finder(images, root, split), _classes_by_name(model), model.count
+    lines = list(_lines(file, finder, classes, model.rule))
+    known_names = [*(model.names or map(str, range(count))), *{line.word for line in lines}]
+    model.class_map.require_used(known_names, is_whole=False)
     if (fold := _fold_of(lines, task, file)) is not None:
         lines = [line for line in lines if line.fold == fold]
         notice(f"{task}: using the {len(lines)} rows of {file.name} that are marked {fold!r}")
@@ -75,7 +68,7 @@ def read_label_file(
         raise InputError(f"{file}: holds no labels. Write lines of `name id`, or of `id`")
     if odd := next((line for line in lines if bool(line.name) != bool(lines[0].name)), None):
         raise InputError(f"{odd.place}: some lines are `name id` and others `id` alone; write them all one way")
-    lines = _by_id_or_name(_named_by_folders(lines, classes), names or (), rule)
+    lines = _by_id_or_name(_named_by_folders(lines, classes), model)
     if beyond := next((line for line in lines if line.label != _DROPPED and not 0 <= line.label < count), None):
         hint = "; ids count from 0" if beyond.label == count else ""
         raise InputError(
@@ -114,13 +107,14 @@ def _named_by_folders(lines: list[_Line], classes: Mapping[str, int]) -> list[_L
     ]
 
 
-def _by_id_or_name(lines: list[_Line], names: Sequence[str], rule: str | None) -> list[_Line]:
+def _by_id_or_name(lines: list[_Line], model: ModelClasses) -> list[_Line]:
     """Where a line's id and its class name disagree, choose one as --match-classes says, or refuse the file."""
-    if rule == "index" or not (moved := next((line for line in lines if line.named not in (None, line.label)), None)):
+    moved = next((line for line in lines if line.named not in (None, line.label)), None)
+    if model.rule == "index" or not moved:
         return lines
-    if rule is None:
+    if model.rule is None:
         raise InputError(
-            f"{moved.place}: {names[moved.named or 0]!r} is class {moved.label} here, and the model's class "
+            f"{moved.place}: {model.names[moved.named or 0]!r} is class {moved.label} here, and the model's class "
             f"{moved.named}. Give --match-classes name to go by the names, or --match-classes index to go by the ids"
         )
     if nameless := next((line for line in lines if line.named is None), None):
@@ -128,8 +122,9 @@ def _by_id_or_name(lines: list[_Line], names: Sequence[str], rule: str | None) -
     return [line._replace(label=line.named or 0) for line in lines]
 
 
-def _classes_by_name(names: Sequence[str], class_map: ClassMap) -> dict[str, int]:
-    """The class of each folded name that stands for one alone."""
+def _classes_by_name(model: ModelClasses) -> dict[str, int]:
+    """The class of each folded name, also of those in `--class-map`. A name that several classes share is left out."""
+    names, class_map = model.names, model.class_map
     by_name: dict[str, list[int]] = defaultdict(list)
     for index, name in enumerate(names):
         by_name[folded(name)].append(index)

@@ -12,6 +12,7 @@ from yolo_eval.datasets.spelling import folded
 ROBOFLOW_TABLE = "_classes.csv"
 PADDING = " \t,;|\"'\ufeff\x1a\xa0"  # left by spreadsheets, and by joining files on Windows
 
+# The titles of each kind of column, in order of preference.
 _PATH_TITLES = ("path", "filepath", "file path", "image path")
 _FILE_TITLES: tuple[str, ...] = ("filename", "file name", "file", "image", "image name", "image id", "fname", "img")
 _FILE_TITLES += tuple(
@@ -27,15 +28,15 @@ _WORDS = {"": 0.0, "false": 0.0, "true": 1.0}
 
 class Row(NamedTuple):
     name: str  # of the image; empty where the file holds ids alone
-    words: tuple[str, ...]  # the first gives the class, and another may give the class's name; none: it has no class
+    words: tuple[str, ...]  # the class, and then any other cells that may name it; empty if the row has no class
     fold: str = ""
 
 
 class Table(NamedTuple):
     delimiter: str
-    name: int  # columns
-    labels: list[int]
-    fold: int | None
+    name: int  # the column of the images' names
+    labels: list[int]  # the columns that give the class, the preferred one first
+    fold: int | None  # the column of the split or fold
     one_hot: dict[int, str]  # where each class has a column of ones and zeros, its title
 
     def row(self, line: str, place: str, by_index: bool) -> Row | None:
@@ -65,6 +66,7 @@ def _is_marked(cell: str, title: str, place: str) -> bool:
 
 
 def table_under(header: str) -> Table | None:
+    """The table that this line is the header of, or None if it is no header."""
     for delimiter in "\t;,":
         cells = _cells(header, delimiter)
         titles = list(map(folded, cells))

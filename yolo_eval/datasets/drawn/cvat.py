@@ -120,9 +120,8 @@ def _shape(name: str, element: Element) -> shapes.Shape:
     elif element.tag == "ellipse":
         shape = shapes.ellipse(name, numbers("cx", "cy"), numbers("rx", "ry"), degrees)
     elif element.tag == "polygon":
-        shape = shapes.polygon(
-            name, shapes.numbers(re.split("[;,]", element.get("points", "")), "a <polygon>'s points")
-        )
+        points = shapes.numbers(re.split("[;,]", element.get("points", "")), "a <polygon>'s points")
+        shape = shapes.polygon(name, points)
     elif element.tag == "mask":
         left, top, width, height = numbers("left", "top", "width", "height")
         pixels = partial(_pixels, element.get("rle", ""), int(height), int(width))

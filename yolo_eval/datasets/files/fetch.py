@@ -1,6 +1,8 @@
 """Fetching one file over HTTP. Nothing else in the package opens a connection."""
 
 import os
+from collections.abc import Generator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -32,6 +34,11 @@ def file_name(url: str) -> str:
 
 def fetch(url: str, path: Path) -> None:
     """Save `url` as `path`, which the caller discards if this raises. Official files may come from a mirror."""
+    with writing(path), path.open("wb") as file, closing(_download(url)) as blocks:
+        file.writelines(blocks)
+
+
+def _download(url: str) -> Generator[bytes, None, None]:
     from http.client import HTTPException
     from urllib.error import HTTPError
     from urllib.request import HTTPRedirectHandler, Request, build_opener
@@ -51,15 +58,11 @@ def fetch(url: str, path: Path) -> None:
         request = Request(parts._replace(path=quote(parts.path, "/%+=,:@")).geturl(), None, {"User-Agent": "yolo-eval"})
         with build_opener(Redirects).open(request, timeout=_TIMEOUT_SECONDS) as response:
             expected, received = int(response.headers.get("Content-Length", 0)), 0
-            with writing(path):
-                file = path.open("wb", buffering=0)
-            with file, progress(expected or None, file_name(url), "B", unit_scale=True) as bar:
+            with progress(expected or None, file_name(url), "B", unit_scale=True) as bar:
                 while block := response.read1(MIB):
                     received += len(block)
-                    with writing(path):
-                        while block:  # an unbuffered write may be short
-                            block = block[file.write(block) :]
-                    bar.update(received - bar.n)
+                    yield block
+                    bar.update(len(block))
     except HTTPError as error:
         raise DownloadError(f"cannot download {shown}: the server answered {error.code} {error.reason}") from None
     except (OSError, HTTPException, ValueError) as error:

@@ -63,7 +63,7 @@ def list_images(sources: Sequence[Path], homes: Sequence[Path], relocated: dict[
 
 
 def walk_images(folder: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> Iterator[str]:
-    """The images under `folder`, in no order. Links are followed, but no folder is entered twice."""
+    """The files with these suffixes under `folder`, in no order. Links are followed, but enter no folder twice."""
     pending, seen = deque([str(folder)]), set()
     while pending:
         current = pending.popleft()
