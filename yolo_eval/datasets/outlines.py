@@ -6,6 +6,7 @@ import numpy as np
 
 from yolo_eval.core.records import Rle, Segmentation
 from yolo_eval.datasets.files.headers import MAX_PIXELS
+from yolo_eval.ops.boxes import corners_around, corners_to_coco
 from yolo_eval.ops.masks import rle
 
 _FARTHEST = 4  # times the image's size; drawing a polygon takes memory in proportion to its length
@@ -31,8 +32,7 @@ def segmentation_box(segmentation: Segmentation) -> list[float]:
     """The x, y, w, h around a checked segmentation."""
     if isinstance(segmentation, dict):
         return list(rle.bounding_box(segmentation).tolist())
-    points = np.concatenate(segmentation).reshape(-1, 2)
-    return [*points.min(0).tolist(), *np.ptp(points, axis=0).tolist()]
+    return list(corners_to_coco(corners_around(np.concatenate(segmentation).reshape(-1, 2))).tolist())
 
 
 def checked_segmentation(given: Any, height: int, width: int) -> Segmentation:

@@ -22,6 +22,21 @@ def corners_to_centres(boxes: Array) -> Array:
     return namespace(boxes).concat([(low + high) / 2, high - low], axis=-1)
 
 
+def coco_to_corners(boxes: Floats) -> Floats:
+    """(..., 4) left, top, w, h to x1, y1, x2, y2."""
+    return np.concatenate([boxes[..., :2], boxes[..., :2] + boxes[..., 2:]], axis=-1)
+
+
+def corners_to_coco(boxes: Floats) -> Floats:
+    """(..., 4) x1, y1, x2, y2 to left, top, w, h."""
+    return np.concatenate([boxes[..., :2], boxes[..., 2:] - boxes[..., :2]], axis=-1)
+
+
+def corners_around(points: Floats) -> Floats:
+    """(..., K, 2) points to the (..., 4) corners of the box around them."""
+    return np.concatenate([points.min(axis=-2), points.max(axis=-2)], axis=-1)
+
+
 def box_areas(boxes: Array) -> Array:
     """(..., 4) corners to (...) areas."""
     return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])

@@ -5,9 +5,9 @@ import numpy as np
 from yolo_eval.commands.score.columns import FARTHEST, NOT_SCORED, SavedColumns
 from yolo_eval.commands.score.evidence import LabelHits, find_label_hits, fitting_canvas, is_outvoted, rows_to_examine
 from yolo_eval.commands.score.layout import Layout, usual_layouts
-from yolo_eval.commands.score.options import PredictionOptions
 from yolo_eval.core.console import warn
 from yolo_eval.core.records import Bools, Floats, Instances, Ints
+from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.files.reading import BadFile
 
@@ -17,9 +17,9 @@ _SIGNIFICANT_SHARE = 0.1  # of the rows; a smaller share may be chance
 _FEWEST_HITS, _FEWEST_ROWS = 2, 10
 
 
-def checked_boxes(saved: SavedColumns, layout: Layout, options: PredictionOptions) -> Instances:
+def checked_boxes(saved: SavedColumns, layout: Layout, settings: Settings) -> Instances:
     """The saved objects, with boxes as left, top, width and height, and with a confidence in every row."""
-    if saved.form == "txt" and not np.isnan(saved.scores).all():
+    if not np.isnan(saved.scores).all():
         saved.refuse(np.isnan(saved.scores), "has no confidence, unlike other predictions")
     boxes, scores = layout.read(saved, slice(None))
     saved.refuse((boxes > _LARGEST) | (boxes < -_LARGEST), "the box is far larger than any image")
@@ -32,8 +32,8 @@ def checked_boxes(saved: SavedColumns, layout: Layout, options: PredictionOption
     if saved.objects.keypoints is not None:
         saved.refuse(~(np.abs(saved.objects.keypoints) <= _LARGEST), "a keypoint is NaN or infinite")
     if len(saved) and np.isnan(scores).all():
-        if options.at_conf is not None or options.want:
-            flag = "--want" if options.want else "--at-conf"
+        if settings.at_conf is not None or settings.want:
+            flag = "--want" if settings.want else "--at-conf"
             raise BadFile(f"{saved.source} holds no confidences for {flag} to choose by; save them with --save-conf")
         warn(
             "the predictions have no confidences, so each counts as 1: P and R hold, but mAP and the curves need a "
@@ -41,7 +41,6 @@ def checked_boxes(saved: SavedColumns, layout: Layout, options: PredictionOption
             code="no-confidences",
         )
         scores = np.ones(len(saved))
-    saved.refuse(np.isnan(scores), "has no confidence, unlike other predictions")
     saved.refuse(np.abs(scores) > np.finfo(np.float32).max, "the confidence is too large a number")
     if len(saved) and not 0 <= scores.min() <= scores.max() <= 1:
         warn(
@@ -52,10 +51,10 @@ def checked_boxes(saved: SavedColumns, layout: Layout, options: PredictionOption
 
 
 def refuse_other_layouts(
-    saved: SavedColumns, sample_indices: Ints, layout: Layout, dataset: Dataset, options: PredictionOptions
+    saved: SavedColumns, sample_indices: Ints, layout: Layout, dataset: Dataset, settings: Settings
 ) -> None:
     """Boxes that are read in the wrong layout are usually still valid, and would just get a believable low score."""
-    if saved.form != "json" and saved.has_shapes:
+    if not saved.has_layout:
         return
     examined = rows_to_examine(saved, sample_indices != NOT_SCORED)
     if not examined:
@@ -63,12 +62,12 @@ def refuse_other_layouts(
     numbers = saved.objects.boxes[np.concatenate(list(examined.values()))]
     if np.isnan(numbers).all():
         return
-    if not (layout.normalised or options.box_units) and np.nanmax(numbers) <= FARTHEST and (numbers % 1 > 0).any():
+    if not (layout.normalised or settings.box_units) and np.nanmax(numbers) <= FARTHEST and (numbers % 1 > 0).any():
         raise BadFile(
             f"{saved.source}: the boxes seem to be normalised, but COCO's `bbox` is in pixels. "
             "Give --box-units normalised, or --box-units pixels if they are that small"
         )
-    if options.columns:
+    if settings.columns:
         return
     layouts = usual_layouts(saved, layout.normalised)
     hits = {each: find_label_hits(saved, examined, sample_indices, each, dataset) for each in layouts}
@@ -79,7 +78,7 @@ def refuse_other_layouts(
             f"{saved.source}: the boxes do not seem to be {layout.spelled(saved)}. Say what they are: "
             f"--columns {likeliest.spelled(saved)} would fit, and --columns {layout.spelled(saved)} keeps that reading"
         )
-    if not options.box_units and (canvas := fitting_canvas(usual, layout.normalised)):
+    if not settings.box_units and (canvas := fitting_canvas(usual, layout.normalised)):
         raise BadFile(
             f"{saved.source}: the boxes fit the labels only if they are read on {canvas}. Save them on the original "
             f"images, or give --box-units {'normalised' if layout.normalised else 'pixels'} if that is where they are"

@@ -8,11 +8,11 @@ import numpy as np
 from yolo_eval.commands.score.columns import NOT_SCORED, SavedColumns
 from yolo_eval.commands.score.evidence import LabelHits, find_label_hits, is_outvoted, rows_to_examine
 from yolo_eval.commands.score.layout import Layout
-from yolo_eval.commands.score.options import PredictionOptions
 from yolo_eval.commands.score.truth import Reading, Truth
 from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Bools, Ints
+from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.class_map import DROPPED, ClassMap, suggestion
 from yolo_eval.datasets.coco.document import id_key
 from yolo_eval.datasets.coco.truth import COCO_CATEGORY_IDS
@@ -32,34 +32,34 @@ class ClassJoin:
     """Class names decide where the file has them. Otherwise one of the usual numberings must fit all of its ids."""
 
     def __init__(
-        self, saved: SavedColumns, truth: Truth, sample_indices: Ints, layout: Layout, options: PredictionOptions
+        self, saved: SavedColumns, truth: Truth, sample_indices: Ints, layout: Layout, settings: Settings
     ) -> None:
-        self._saved, self._truth, self._options = saved, truth, options
+        self._saved, self._truth, self._settings = saved, truth, settings
         self._sample_indices, self._layout = sample_indices, layout
         self._dataset, self._given = truth.dataset, saved.classes.values
         self._folded_names = list(map(folded, truth.dataset.names))
-        self._class_map = ClassMap(options.class_map)
+        self._class_map = ClassMap(settings.class_map)
         # If the labels put their classes in no order, a number means nothing until the user says that it does.
-        is_numbered = truth.dataset.has_class_order or options.category_ids or options.match_classes == "index"
+        is_numbered = truth.dataset.has_class_order or settings.category_ids or settings.match_classes == "index"
         self._indices = range(len(truth.dataset.names) if is_numbered else 0)
 
     def classes(self, *, uses_truths_ids: bool) -> Ints:
         """For each class code, the class that it is scored as, or `NOT_SCORED`."""
-        options, numbering = self._options, self._stated_numbering()
+        settings, numbering = self._settings, self._stated_numbering()
         self._class_map.require_used([*self._dataset.known_names, *self._saved_names], is_whole=False)
         keeps_all = self._dataset.selected is None and DROPPED not in self._class_map.rules.values()
-        if options.single_cls and (keeps_all or self._is_from_single_cls_run(numbering)):
+        if settings.single_cls and (keeps_all or self._is_from_single_cls_run(numbering)):
             return np.zeros(len(self._given), np.int32)
         if self._saved.form == "masks":
-            reading = self._known(list(map(self._class_of_mask, self._given)), "index")
+            reading = self._all_known(list(map(self._class_of_mask, self._given)), "index")
         elif numbering:
-            reading = self._known(self._numberings[numbering], numbering)
-        elif options.match_classes == "name":
-            reading = self._on_request_by_name()
+            reading = self._all_known(self._numberings[numbering], numbering)
+        elif settings.match_classes == "name":
+            reading = self._by_names_alone()
         else:
             reading = self._by_stated_names() or self._by_fitting_numbering(uses_truths_ids)
         names = self._dataset.stated_names
-        paired = [None if index in (None, NOT_SCORED) else names[index or 0] for index in reading]
+        paired = [None if index is None or index == NOT_SCORED else names[index] for index in reading]
         self._class_map.require_followed(self._saved_names, paired, self._dataset.known_names)
         return self._as_scored(reading)
 
@@ -68,7 +68,7 @@ class ClassJoin:
         return [str(name or word) for word, name in zip(self._given, self._saved.classes.names, strict=True)]
 
     def _stated_numbering(self) -> str | None:
-        numbering, rule = self._options.category_ids, self._options.match_classes
+        numbering, rule = self._settings.category_ids, self._settings.match_classes
         if self._saved.form == "masks" and (numbering or rule):
             raise InputError("--category-ids and --match-classes do not apply to mask images; name them by class")
         # Beside --data, `--match-classes index` also pairs the annotation file's categories with the names.
@@ -84,7 +84,7 @@ class ClassJoin:
 
     def _as_scored(self, reading: Reading) -> Ints:
         classes = np.array([NOT_SCORED if index is None else index for index in reading], np.int32)
-        return self._dataset.scored_classes(classes, self._options.single_cls)
+        return self._dataset.scored_classes(classes, self._settings.single_cls)
 
     @cached_property
     def _usual(self) -> str:
@@ -100,7 +100,7 @@ class ClassJoin:
         numberings = {"index": self._read(range(count)), "from-1": self._read(range(1, count + 1))}
         if count == len(COCO_CATEGORY_IDS) and folded(self._dataset.stated_names[0]) == "person":
             # A model with 91 outputs, such as DETR, can predict the ids that COCO never annotated.
-            unused = range(92) if self._options.category_ids == "coco" else ()
+            unused = range(92) if self._settings.category_ids == "coco" else ()
             numberings["coco"] = self._read(COCO_CATEGORY_IDS, unused)
         if self._truth.ids.annotations:
             reading = self._read(self._truth.ids.categories)
@@ -115,18 +115,14 @@ class ClassJoin:
         classes = dict.fromkeys(map(id_key, unscored), NOT_SCORED) | {id_key(word): at for at, word in enumerate(ids)}
         return [classes.get(id_key(word)) for word in self._given]
 
-    def _class_named(self, name: Id) -> int | None:
-        if (new := self._class_map.renamed([str(name)])[0]) != str(name) and str(
-            name
-        ) not in self._dataset.stated_names:
+    def _class_named(self, given: Id) -> int | None:
+        """The one class that has this name. A name that the dataset does not state goes through `--class-map` first."""
+        name, dataset = str(given), self._dataset
+        if name not in dataset.stated_names and (new := self._class_map.renamed([name])[0]) != name:
             if new == DROPPED:
                 return NOT_SCORED
             name = new
-        for known, word in (
-            (self._dataset.stated_names, str(name)),
-            (self._dataset.names, str(name)),
-            (self._folded_names, folded(str(name))),
-        ):
+        for known, word in ((dataset.stated_names, name), (dataset.names, name), (self._folded_names, folded(name))):
             if word in known:
                 return known.index(word) if known.count(word) == 1 else None
         return None
@@ -144,6 +140,7 @@ class ClassJoin:
         return [None if name is None else self._class_named(name) for name in self._saved.classes.names]
 
     def _by_stated_names(self) -> Reading | None:
+        """Match by the file's class names if all are known, or by its ids if those are names. Otherwise None."""
         usual = self._numberings[self._usual]
         if None not in self._named:
             if None not in usual and self._merged(usual) != self._merged(self._named):
@@ -155,14 +152,15 @@ class ClassJoin:
         ids_as_names = list(map(self._class_named, self._given))
         return ids_as_names if None in usual and None not in ids_as_names else None
 
-    def _on_request_by_name(self) -> Reading:
+    def _by_names_alone(self) -> Reading:
+        """Under `--match-classes name`, a class that the truth lacks is left out."""
         names = self._saved.classes.names
         if None in names:
             if self._saved.form == "txt":
                 raise InputError(
                     f"--match-classes name: {self._saved.source} has no classes.txt that names its classes"
                 )
-            return self._by_stated_names() or self._known(self._numberings[self._usual], self._usual)
+            return self._by_stated_names() or self._all_known(self._numberings[self._usual], self._usual)
         if names and set(self._named) == {None}:
             raise InputError(f"--match-classes name: {self._truth.name} has none of the classes {some(names)}")
         if unknown := [name for name, index in zip(names, self._named, strict=True) if index is None]:
@@ -257,7 +255,7 @@ class ClassJoin:
         found, names = {*self._merged(self._named), NOT_SCORED}, self._dataset.stated_names
         return [name for name, at in zip(names, self._merged([*range(len(names))]), strict=True) if at not in found]
 
-    def _known(self, reading: Reading, numbering: str) -> Reading:
+    def _all_known(self, reading: Reading, numbering: str) -> Reading:
         if None in reading:
             raise self._unknown(reading, numbering)
         return reading
@@ -270,7 +268,7 @@ class ClassJoin:
         elif numbering in ("annotations", "coco"):
             ids = COCO_CATEGORY_IDS if numbering == "coco" else self._truth.ids.categories
             known = f"Its ids are {some(map(repr, ids), 15)}"
-        if "coco" in self._numberings and not self._options.category_ids:
+        if "coco" in self._numberings and not self._settings.category_ids:
             known += f"; give --category-ids coco if they are {_MEANINGS['coco']}, to leave out the unused ones"
         what = "category" if self._saved.form == "json" else "class"
         return self._truth.unknown(self._saved, what, self._given, reading, known)

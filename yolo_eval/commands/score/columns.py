@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -28,7 +29,8 @@ class SavedColumns:
     """Rows are in the order of the file, or of the sorted files."""
 
     source: Path
-    form: str  # "json" (COCO's ids, pixels), "txt" (file names, class indices, normalised) or "masks" (file names)
+    # A JSON has COCO's ids and pixels. Txt files have stems, class indices and normalised numbers. Masks have names.
+    form: Literal["json", "txt", "masks"]
     locate: Callable[[int], str]  # a row's file and line or entry, for a message
     images: IdColumn
     classes: IdColumn
@@ -46,8 +48,9 @@ class SavedColumns:
         return self.objects.scores
 
     @property
-    def has_shapes(self) -> bool:
-        return self.objects.masks is not None or self.objects.keypoints is not None
+    def has_layout(self) -> bool:
+        """Whether each box is four numbers of its own, whose order and units `--columns` and `--box-units` may give."""
+        return self.form == "json" or (self.objects.masks is None and self.objects.keypoints is None)
 
     def refuse(self, faulty: Bools, cause: str) -> None:
         """Raise for the first row that is `faulty` in any column."""

@@ -14,7 +14,7 @@ from yolo_eval.commands.score.formats.mask_files import as_rle
 from yolo_eval.commands.score.layout import Layout
 from yolo_eval.core.records import Bools, Floats, Ints, Sample
 from yolo_eval.datasets.dataset import Dataset
-from yolo_eval.ops.boxes import box_iou, centres_to_corners
+from yolo_eval.ops.boxes import box_iou, centres_to_corners, coco_to_corners, corners_around
 from yolo_eval.ops.masks import rle
 
 _IMAGES_EXAMINED = 64
@@ -114,9 +114,7 @@ def _extent(saved: SavedColumns, row: int, sample: Sample) -> Floats:
     """The corners around a row's mask or keypoints, in pixels. They are zero if the mask does not fit the image."""
     if saved.objects.masks and saved.objects.masks[row] is not None:
         with suppress(ValueError):
-            left, top, width, height = rle.bounding_box(as_rle(saved.objects.masks[row], sample.height, sample.width))
-            return np.array([left, top, left + width, top + height])
+            return coco_to_corners(rle.bounding_box(as_rle(saved.objects.masks[row], sample.height, sample.width)))
     elif saved.objects.keypoints is not None:
-        points = saved.objects.keypoints[row, :, :2]
-        return np.hstack([points.min(axis=0), points.max(axis=0)])
+        return corners_around(saved.objects.keypoints[row, :, :2])
     return np.zeros(4)

@@ -42,7 +42,7 @@ class ImageJoin:
         if self._rule == "id" and not self._has_ids:
             raise InputError("--match-images id needs COCO JSON files for both the predictions and the truth")
         if self._rule == "id":
-            reading = self._known(self._by_id, self._given)
+            reading = self._all_known(self._by_id, self._given)
         elif self._rule == "name" or not self._has_ids:
             reading = self._known_by_name()
         elif any(self._saved.images.names):
@@ -89,7 +89,8 @@ class ImageJoin:
     def _by_name(self) -> Reading:
         return [image.sample if image else None for image in self._found]
 
-    def _known(self, reading: Reading, words: Sequence[str], hint: str = "") -> Reading:
+    def _all_known(self, reading: Reading, words: Sequence[str], hint: str = "") -> Reading:
+        """Return `reading`, or refuse the file with those of `words` that match no image."""
         if None in reading:
             ids = self._truth.ids.images
             examples = ids.values() if self._saved.form == "json" and not any(self._saved.images.names) else ids
@@ -99,13 +100,14 @@ class ImageJoin:
         return reading
 
     def _known_by_name(self) -> Reading:
-        reading = self._known(self._by_name, self._names)
+        reading = self._all_known(self._by_name, self._names)
         self._refuse_other_folders(reading, [True for _ in reading])
         return reading
 
     def _by_stem(self) -> Reading:
+        """Some ids are not the JSON's, so all must be stems. If neither fits, the closer reading words the error."""
         if None in self._by_name and self._by_id.count(None) <= self._by_name.count(None):
-            self._known(self._by_id, self._given)
+            self._all_known(self._by_id, self._given)
         reading = self._known_by_name()
         notice(
             f"The predictions' image ids are not those of {self._truth.name}; matched as file names.",
@@ -123,7 +125,9 @@ class ImageJoin:
             return self._by_id
         reading = [(self._by_name if named else self._by_id)[code] for code, named in enumerate(is_named)]
         ids_fit = None not in self._by_id
-        self._known(reading, self._names, "; to go by `image_id` instead, give --match-images id" if ids_fit else "")
+        self._all_known(
+            reading, self._names, "; to go by `image_id` instead, give --match-images id" if ids_fit else ""
+        )
         self._refuse_other_folders(reading, is_named)
         if ids_fit and reading != self._by_id:
             notice(
@@ -163,7 +167,7 @@ class ImageJoin:
         ]
         contested = [place != NOT_SCORED and len(names_by_sample[place]) > 1 for place in reading]
         uncontested = [None if elsewhere[code] and contested[code] else place for code, place in enumerate(reading)]
-        self._known(uncontested, self._names)
+        self._all_known(uncontested, self._names)
         if any(contested):
             first, second, *_ = sorted(names_by_sample[reading[contested.index(True)]])
             raise BadFile(f"{self._saved.source}: both {first} and {second} are for one image")

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from yolo_eval.commands.score.columns import SavedColumns
-from yolo_eval.commands.score.options import PredictionOptions
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Floats, Ints
+from yolo_eval.core.settings import Settings
 
 CENTRE, LEFT_TOP, CORNERS = ("cx", "cy", "w", "h"), ("x", "y", "w", "h"), ("x1", "y1", "x2", "y2")
 _TENSORFLOW_CORNERS = ("y1", "x1", "y2", "x2")
@@ -15,7 +15,7 @@ _TENSORFLOW_CORNERS = ("y1", "x1", "y2", "x2")
 
 @dataclass(frozen=True)
 class Layout:
-    """`columns` says what a row's five numbers really are. Readers store the first four as a box, then a score."""
+    """`columns` names a row's five numbers in the file's order, which readers store as a box and then a score."""
 
     columns: tuple[str, ...]
     normalised: bool
@@ -40,22 +40,22 @@ class Layout:
         return ",".join(["class", *names] if saved.form == "txt" else names)
 
 
-def stated_layout(saved: SavedColumns, options: PredictionOptions) -> Layout:
+def stated_layout(saved: SavedColumns, settings: Settings) -> Layout:
     """The layout that `--columns` and `--box-units` state, or else the one that the format prescribes."""
     is_txt = saved.form == "txt"
-    if (options.columns or options.box_units) and saved.form != "json" and saved.has_shapes:
+    if (settings.columns or settings.box_units) and not saved.has_layout:
         raise InputError(f"--columns and --box-units describe plain boxes, and {saved.source} holds masks or keypoints")
-    normalised = options.box_units == "normalised" if options.box_units else is_txt
+    normalised = settings.box_units == "normalised" if settings.box_units else is_txt
     usual = Layout((*(CENTRE if is_txt else LEFT_TOP), "conf"), normalised)
-    if not options.columns or not len(saved):
+    if not settings.columns or not len(saved):
         return usual
-    names = options.columns.replace(",", " ").split()
+    names = settings.columns.replace(",", " ").split()
     numbers = tuple(names[1:] if is_txt else names)
     columns = numbers if _has_confidence_column(saved) else (*numbers, "conf")
     known = (sorted([*form, "conf"]) for form in (CENTRE, LEFT_TOP, CORNERS))
     if sorted(columns) not in known or (is_txt and names[0] != "class"):
         raise InputError(
-            f"--columns {options.columns}: name each number of a box in {saved.source}, as in "
+            f"--columns {settings.columns}: name each number of a box in {saved.source}, as in "
             f"{usual.spelled(saved)}. A box is cx,cy,w,h or x,y,w,h or x1,y1,x2,y2, in any order"
         )
     return Layout(columns, normalised)

@@ -41,31 +41,21 @@ def saved_records(samples: Sequence[Sample], counts: Ints, rows: Instances, sett
     for axis in (0, 1):  # a column at a time, which NumPy does several times faster
         corners[:, axis + 2] = rows.boxes[:, axis] + rows.boxes[:, axis + 2]
     np.clip(corners, 0, np.repeat(limits, counts, axis=0), out=corners)
-    found = Instances(
-        corners,
-        rows.classes,
-        rows.scores.astype(np.float32),
-        rows.masks,
-        keypoints=rows.keypoints,
-        rotated=rows.rotated,
-    )
+    found = rows.replace(boxes=corners, scores=rows.scores.astype(np.float32), areas=None)
 
     label_counts = np.array([len(sample.labels) for sample in samples])
     normalised = centres_to_corners(np.concatenate([sample.labels.boxes for sample in samples]))
     classes = np.concatenate([sample.labels.classes for sample in samples])
     if imgsz:
-        normalised[:, ::2] *= np.repeat(_stretches(samples, imgsz, Fit(letterbox=protocol.letterbox)), label_counts)[
-            :, None
-        ]
+        stretches = _stretches(samples, imgsz, Fit(letterbox=protocol.letterbox))
+        normalised[:, ::2] *= np.repeat(stretches, label_counts)[:, None]
     labels = Instances(normalised.clip(0, 1) * np.repeat(limits, label_counts, axis=0), classes)
 
     if rows.rotated is not None:
         labels.rotated = rotated_labels(samples, [Layout.unchanged(each.height, each.width) for each in samples])
     if rows.keypoints is not None:
         scales = np.repeat(np.column_stack([limits[:, :2], np.ones(len(limits))]), label_counts, axis=0)
-        labels.keypoints = (
-            Instances.join([sample.labels for sample in samples], "keypoints").keypoints * scales[:, None]
-        )
+        labels.keypoints = Instances.join([each.labels for each in samples], "keypoints").keypoints * scales[:, None]
 
     def with_overlaps(record: ImageRecord) -> ImageRecord:
         overlaps = {MASKS.name: _mask_overlaps(record, imgsz, protocol)} if rows.masks is not None else {}
@@ -90,7 +80,7 @@ def _stretches(samples: Sequence[Sample], imgsz: int, fit: Fit) -> Floats:
 
 
 def _mask_overlaps(record: ImageRecord, imgsz: int | None, protocol: Protocol) -> Overlaps:
-    """By the IoU of whole masks at the image's own size."""
+    """The IoU of the predicted and the true masks, both whole and at the image's own size."""
     sample, found = record.sample, record.detections
     assert sample.labels.masks is not None and found.masks is not None
     if imgsz and len(sample.labels.masks):

@@ -1,15 +1,14 @@
 """Saved predictions against the truth: the records that a live run would have made, through the same scoring."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Sequence
 
 from yolo_eval.commands.score.columns import SavedColumns
-from yolo_eval.commands.score.options import PredictionOptions
-from yolo_eval.commands.score.predictions import held_shapes, join_predictions, read_predictions
+from yolo_eval.commands.score.formats.reading import read_predictions
+from yolo_eval.commands.score.predictions import join_predictions
 from yolo_eval.commands.score.records import chosen_imgsz, saved_records, with_previews
 from yolo_eval.commands.score.saved_run import following_its_run, refuse_unfinished
+from yolo_eval.commands.score.shapes import held_shapes
 from yolo_eval.core.console import warn
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.findings import collecting_findings
@@ -77,8 +76,7 @@ def _score(settings: Settings, exact_labels: bool) -> Result:
     names = scored_names(dataset.names, settings)
     settings = with_requests_checked(settings, shapes, names, dataset.samples, dataset.class_targets)
     _check_outputs(saved, settings, shapes, dataset)
-    options = settings.part(PredictionOptions)
-    samples, counts, objects, cut = join_predictions(saved, dataset, truth.ids, options, iou_types)
+    samples, counts, objects, cut = join_predictions(saved, dataset, truth.ids, settings, iou_types)
     records = saved_records(samples, counts, objects, settings)
     if settings.plots and dataset.sources:
         records = with_previews(records, dataset.samples, settings)
@@ -94,12 +92,10 @@ def _score(settings: Settings, exact_labels: bool) -> Result:
 
 
 def _stated_keypoints(settings: Settings) -> tuple[int, int] | None:
-    with quietly():  # reading the dataset says it all again
-        return (
-            None
-            if isinstance(settings.data, Default)
-            else open_source(settings.part(DataOptions)).config.keypoint_shape
-        )
+    if isinstance(settings.data, Default):
+        return None
+    with quietly():  # loading the dataset gives the same notices again
+        return open_source(settings.part(DataOptions)).config.keypoint_shape
 
 
 def _check_outputs(saved: SavedColumns, settings: Settings, shapes: Sequence[Shape], dataset: Dataset) -> None:
@@ -107,7 +103,7 @@ def _check_outputs(saved: SavedColumns, settings: Settings, shapes: Sequence[Sha
     place = planned_place(settings)
     if settings.save_txt:
         refuse_searched_folder(place / LABELS if settings.exist_ok else place, [saved.source], "txt files")
-    if settings.plots and saved.form not in ("txt", "json"):  # a folder of mask images
+    if settings.plots and saved.form == "masks":
         refuse_searched_folder(place, [saved.source], "pictures")
 
 

@@ -21,6 +21,7 @@ from yolo_eval.datasets.labels.annotations import Entries, Id, with_classes
 from yolo_eval.datasets.options import DataOptions
 from yolo_eval.datasets.outlines import segmentation_area
 from yolo_eval.metrics.detection.overlaps import PERSON_IN_BOX
+from yolo_eval.ops.boxes import coco_to_corners, corners_to_coco
 
 # COCO numbered 91 categories and annotated 80.
 COCO_CATEGORY_IDS = tuple(sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83}))
@@ -96,8 +97,7 @@ def json_truth(
 
 
 def _crowds(objects: Instances) -> Instances:
-    boxes, classes = objects.boxes[objects.crowd], objects.classes[objects.crowd]
-    return Instances(np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]]), classes)
+    return Instances(coco_to_corners(objects.boxes[objects.crowd]), objects.classes[objects.crowd])
 
 
 def entries_of(coco: CocoFile, samples: Sequence[Sample]) -> Entries:
@@ -142,12 +142,12 @@ def scored_categories(coco: CocoFile, dataset: Dataset, options: DataOptions) ->
 
 
 def _from_labels(sample: Sample, masks: bool) -> Instances:
-    low, high = np.hsplit(label_corners(sample), 2)
-    boxes = np.hstack([low, high - low])
-    objects = sample.labels.replace(boxes=boxes, masks=None, areas=(high - low).prod(1), crowd=np.zeros(len(low), bool))
+    boxes = corners_to_coco(label_corners(sample))
+    areas = boxes[:, 2] * boxes[:, 3]
+    objects = sample.labels.replace(boxes=boxes, masks=None, areas=areas, crowd=np.zeros(len(boxes), bool))
     if objects.keypoints is not None:  # COCO's area is that of the object, which is taken as a share of its box
         keypoints = objects.keypoints * (sample.width, sample.height, 1)
-        objects = objects.replace(keypoints=keypoints, areas=objects.columns["areas"] * PERSON_IN_BOX)
+        objects = objects.replace(keypoints=keypoints, areas=areas * PERSON_IN_BOX)
     if not masks:
         return objects
     if sample.labels.masks is None:

@@ -15,6 +15,7 @@ from yolo_eval.datasets.class_map import DROPPED, ClassMap, suggestion
 from yolo_eval.datasets.files.names import ImageIndex, Parts, best, name_parts, spelling_rank, without_suffix
 from yolo_eval.datasets.files.reading import BadFile, some
 from yolo_eval.datasets.options import DataOptions
+from yolo_eval.ops.boxes import coco_to_corners
 
 Id = int | str
 
@@ -139,7 +140,6 @@ def with_classes(objects: Instances, classes: Ints) -> Instances:
 
 def visible_objects(objects: Instances, height: int, width: int) -> tuple[Floats, Bools]:
     """The corners of x, y, w, h boxes, clipped to the image, and which objects have an area there and are no crowd."""
-    left_top, sizes = objects.boxes[:, :2], objects.boxes[:, 2:]
-    corners = np.hstack([left_top, left_top + sizes]).clip(0, [width, height] * 2)
+    corners = coco_to_corners(objects.boxes).clip(0, [width, height] * 2)
     has_area = (corners[:, 2] > corners[:, 0]) & (corners[:, 3] > corners[:, 1])
     return corners, has_area if objects.crowd is None else has_area & ~objects.crowd

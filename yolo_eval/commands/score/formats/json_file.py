@@ -22,6 +22,7 @@ from yolo_eval.datasets.coco.document import id_key
 from yolo_eval.datasets.files.json_file import MAX_JSON_BYTES
 from yolo_eval.datasets.files.locate import native
 from yolo_eval.datasets.files.reading import BadFile, collector_paused, read_text
+from yolo_eval.ops.boxes import corners_to_coco
 from yolo_eval.ops.rotated import enclosing_boxes, smallest_rotated_boxes
 
 _CHUNK_BYTES = 1 << 16  # the objects decoded from this much fit in the CPU's cache, which halves the time
@@ -200,16 +201,14 @@ def _rotated(saved: SavedColumns, entries: dict[int, _Entry]) -> dict[str, Float
     if not entries:
         return {}
     saved.refuse(~np.isin(np.arange(len(saved)), list(entries)), "has no `rbox` or `poly`, unlike other entries")
-    saved.refuse(
-        np.array([not abs(sum(e.rbox or e.poly or ())) < 1e9 for e in entries.values()]), "the box is not finite"
-    )
+    sums = np.array([sum(entry.rbox or entry.poly or ()) for entry in entries.values()])
+    saved.refuse(~(np.abs(sums) < 1e9), "the box is not finite")
     outlines = np.array([entry.poly for entry in entries.values() if not entry.rbox], np.float32).reshape(-1, 4, 2)
     fitted = iter(smallest_rotated_boxes(outlines).tolist())
     rotated = np.array([entry.rbox or next(fitted) for entry in entries.values()])
     saved.refuse(rotated[:, 2:4] < 0, "`rbox` has a negative width or height")
     saved.refuse(np.abs(rotated[:, 4]) > 2 * math.pi, "the angle of `rbox` must be in radians")
-    low, high = np.hsplit(enclosing_boxes(rotated), 2)
-    return {"rotated": rotated, "boxes": np.hstack([low, high - low])}
+    return {"rotated": rotated, "boxes": corners_to_coco(enclosing_boxes(rotated))}
 
 
 def _beside(file: Path, segmentation: Any) -> Any:

@@ -15,13 +15,14 @@ from yolo_eval.commands.score.columns import FARTHEST, IdColumn, SavedColumns
 from yolo_eval.core.records import Floats, Instances, Ints
 from yolo_eval.datasets.files.reading import BadFile, read_text
 from yolo_eval.datasets.yolo.rows import MAX_LABEL_BYTES, row_numbers
-from yolo_eval.ops.boxes import corners_to_centres
+from yolo_eval.ops.boxes import corners_around, corners_to_centres
 
 _NAMED_ROW = re.compile(r"\s*([^\W\d].*?)[\s,]+([-+.\d][-+.,\deE\s]*)")  # `traffic light 0.9 12 8 40 90`
 _BOX_FIELDS = 5
 _PERSON_KEYPOINTS = 17
-StatedShape = Callable[[], tuple[int, int] | None]  # of the dataset's keypoints; asked for only if rows are long
 _ROWS_ALIKE = 10  # traced polygons vary in length, so this many alike suggest keypoints
+# Gives the dataset's `kpt_shape`. That means opening the dataset, so it is called only if the rows are long.
+StatedShape = Callable[[], tuple[int, int] | None]
 
 
 def read_saved_txt(
@@ -138,8 +139,7 @@ def _parse_rows(values: Floats, keypoint_shape: tuple[int, int] | None, locate: 
     if coordinates.shape[1] > 4:
         refuse(np.abs(coordinates) > FARTHEST, "a point is far outside [0, 1]; for pixels, divide by the image's size")
         polygons = coordinates.reshape(len(values), -1, 2)
-        boxes = corners_to_centres(np.hstack([polygons.min(axis=1), polygons.max(axis=1)]))
-        return objects.replace(boxes=boxes, masks=list(polygons))
+        return objects.replace(boxes=corners_to_centres(corners_around(polygons)), masks=list(polygons))
     if not (keypoint_shape and len(values)):
         return objects
     return objects.replace(keypoints=values[:, _BOX_FIELDS : count - spare].reshape(len(values), *keypoint_shape))
