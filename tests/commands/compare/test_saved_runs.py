@@ -1,16 +1,22 @@
 """`compare` with saved runs, files of predictions and `Result`s."""
 
+import dataclasses
 import json
 import math
 import shutil
+from pathlib import Path
 
 import cv2
+import numpy as np
+import onnx
 import pytest
 from support import DEMO_DATA, DEMO_WEIGHTS, ROOT, copy_demo, run_command
 
 import yolo_eval
 from yolo_eval import InputError
 from yolo_eval.commands.compare.models import OpenModels
+from yolo_eval.commands.export.run import InputShape, export_model
+from yolo_eval.network.load import load_network
 
 SMALL = {"imgsz": 160, "count": 12}
 SILENT = {"quiet": True, "save": False}
@@ -110,11 +116,66 @@ def test_a_model_scores_exactly_as_its_own_predictions_do_from_anywhere(runs, tm
     given = [moved, DEMO_WEIGHTS, runs["json"].save_dir, runs["json"], runs["json"].save_dir / "demo_predictions.json"]
     comparison = yolo_eval.compare(dict(zip("abcde", given, strict=True)), **SILENT)
     assert [entry.source for entry in comparison.entries] == ["predictions", "model", "run", "result", "predictions"]
-    assert (
-        comparison.baseline.metrics == yolo_eval.score(moved, DEMO_DATA, count=12, conf_thres=0.001, **SILENT).metrics
-    )
+    assert comparison.baseline.metrics == yolo_eval.score(moved, DEMO_DATA, count=12, **SILENT).metrics
     for difference in comparison.differences:
-        assert list(bounds(difference).values()) == [pytest.approx((0, 0, 0), abs=1e-5)] * 4
+        assert list(bounds(difference).values()) == [(0, 0, 0)] * 4
+
+
+@pytest.mark.parametrize("saving", [{"save_json": True}, {"save_txt": True, "save_conf": True}])
+def test_a_score_that_was_rounded_down_to_the_threshold_still_counts(runs, tmp_path, saving):
+    scores = np.concatenate([record.detections.scores for record in runs["json"].records]).astype(float)
+    lowest = next(score for score in np.sort(scores[scores > 0.5]) if score - round(score, 5) > 1e-6)
+    options = {"conf_thres": round(lowest, 5), "project": tmp_path, "plots": False, "quiet": True}
+    run = yolo_eval.evaluate(DEMO_DATA, DEMO_WEIGHTS, **SMALL, **saving, **options)
+    file = run.save_dir / ("labels" if "save_txt" in saving else "demo_predictions.json")
+    comparison = compare(run.save_dir, file, max_drop=0)
+    assert comparison.passed and list(bounds(comparison.differences[0]).values()) == [(0, 0, 0)] * 4
+    counts = [sum(len(record.detections) for record in each.records) for each in (run, comparison.entries[1].result)]
+    assert counts[0] == counts[1]
+
+
+def test_a_run_of_score_and_its_file_drop_the_same_scores(runs, tmp_path):
+    file = shutil.copy(runs["json"].save_dir / "demo_predictions.json", tmp_path)
+    options = {"conf_thres": json.loads(Path(file).read_text())[0]["score"], "count": 12}
+    run = yolo_eval.score(file, DEMO_DATA, project=tmp_path, plots=False, quiet=True, **options)
+    (difference,) = compare(run.save_dir, file, **options).differences
+    assert list(bounds(difference).values()) == [(0, 0, 0)] * 4
+
+
+def test_without_a_threshold_a_model_meets_a_whole_file(tmp_path):
+    options = {"conf_thres": 0, "imgsz": 96, "count": 4}
+    run = yolo_eval.evaluate(DEMO_DATA, DEMO_WEIGHTS, save_json=True, project=tmp_path, plots=False, **options)
+    own = run.save_dir / "demo_predictions.json"
+    live = compare(DEMO_WEIGHTS, shutil.copy(own, tmp_path), data=DEMO_DATA, **options)
+    for comparison in (live, compare(run.save_dir, own)):
+        assert list(bounds(comparison.differences[0]).values()) == [(0, 0, 0)] * 4
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"conf_thres": 0}, "--conf-thres 0.001 against --conf-thres 0"),
+        ({"count": 0}, r"other images \(12 and 48"),
+        ({"iou_type": "segm"}, "--iou-type segm does not apply to demo.pt"),
+    ],
+)
+def test_a_model_that_cannot_meet_a_file_is_not_run(runs, no_model_may_run, options, cause):
+    with pytest.raises(InputError, match=cause):
+        compare(DEMO_WEIGHTS, runs["json"].save_dir / "demo_predictions.json", **options)
+
+
+def test_a_model_is_not_run_for_a_report_that_cannot_pair_it(no_model_may_run):
+    other_iou = yolo_eval.evaluate(DEMO_DATA, DEMO_WEIGHTS, at_iou=0.75, **SMALL, **SILENT)
+    with pytest.raises(InputError, match="--report cannot pair"):
+        compare(other_iou, DEMO_WEIGHTS, report=True, save=True)
+
+
+def test_no_model_is_run_if_the_second_does_not_fit_the_data(tmp_path, no_model_may_run):
+    network = load_network(DEMO_WEIGHTS)
+    reordered = export_model(dataclasses.replace(network, names=network.names[::-1]), InputShape(1, 64, 64))
+    onnx.save(reordered, tmp_path / "reordered.onnx")
+    with pytest.raises(InputError, match="class names in another order"):
+        compare(DEMO_WEIGHTS, tmp_path / "reordered.onnx", data=DEMO_DATA)
 
 
 def test_another_tools_folder_and_a_cap_that_only_a_file_gets(runs, tmp_path):
@@ -158,6 +219,7 @@ def test_a_run_of_the_first_release_is_a_baseline_as_far_as_its_files_allow(runs
     [
         ({"protocol": "ultralytics"}, "--protocol yolov5 against --protocol ultralytics"),
         ({"conf_thres": 0.25}, "--conf-thres 0.001 against --conf-thres 0.25"),
+        ({"conf_thres": 0}, "--conf-thres 0.001 against --conf-thres 0"),
         ({"single_cls": True}, "other labels|other rules"),
         ({"classes": "star"}, "other labels.*no --classes against --classes star"),
         ({"count": 0}, r"other images \(12 and 48"),
@@ -319,7 +381,7 @@ def test_files_of_predictions_are_told_which_run_they_follow(runs, capsys):
     assert "--count 12" in printed.out + printed.err
 
 
-def test_recorded_slices_of_other_images_are_not_compared(tmp_path):
+def test_recorded_slices_of_other_images_are_not_compared(tmp_path, no_model_may_run):
     options = {"slice_by": r"val_(\d)", "project": tmp_path, "plots": False, "quiet": True, **SMALL}
     run = yolo_eval.evaluate(DEMO_DATA, DEMO_WEIGHTS, **options)
 
@@ -327,5 +389,14 @@ def test_recorded_slices_of_other_images_are_not_compared(tmp_path):
         first, second = data["slices"]
         first["fingerprint"], second["fingerprint"] = second["fingerprint"], first["fingerprint"]
 
-    with pytest.raises(InputError, match="makes other slices"):
-        compare(run.save_dir, edited(run, tmp_path / "other", swap), slice_by=options["slice_by"])
+    swapped = edited(run, tmp_path / "other", swap)
+    for other in (run.save_dir, DEMO_WEIGHTS):
+        with pytest.raises(InputError, match="makes other slices"):
+            compare(swapped, other, slice_by=options["slice_by"])
+
+
+def test_a_model_gets_the_slices_that_a_run_has_recorded(tmp_path):
+    options = {"slice_by": r"val_(\d)", **SMALL}
+    run = yolo_eval.evaluate(DEMO_DATA, DEMO_WEIGHTS, project=tmp_path, plots=False, quiet=True, **options)
+    (difference,) = compare(run.save_dir, DEMO_WEIGHTS, **options).differences
+    assert [(each.name, each.metrics["map50"].value) for each in difference.slices] == [("0", 0), ("1", 0)]

@@ -38,7 +38,7 @@ def test_a_model_does_not_differ_from_its_own_run_or_predictions(shared, tmp_pat
         matching = options.get("match_classes") if baseline == file else None  # a file reads it its own way
         comparison = yolo_eval.compare([baseline, shared / "weights" / weights], match_classes=matching, **SILENT)
         (difference,) = comparison.differences
-        assert [each.value for each in difference.metrics.values()] == pytest.approx([0] * len(full.metrics), abs=1e-4)
+        assert [each.value for each in difference.metrics.values()] == [0] * len(full.metrics)
         assert [note.code for note in difference.notes] == ["unpaired"] * (baseline == plain.save_dir)
         assert not difference.causes
         assert len(difference.changes) == len(full.shapes) * (baseline != plain.save_dir)
@@ -61,7 +61,7 @@ def test_masks_that_were_scored_at_other_sizes_are_not_compared(shared, tmp_path
     with pytest.raises(InputError, match="one task"):
         yolo_eval.compare(given, **SILENT)
     for difference in yolo_eval.compare(given, iou_type="bbox", **SILENT).differences:
-        assert [each.value for each in difference.metrics.values()] == pytest.approx([0] * 4, abs=1e-4)
+        assert [each.value for each in difference.metrics.values()] == [0] * 4
 
 
 def test_a_classifiers_ordinary_run_is_paired_through_images_csv(shared, tmp_path):

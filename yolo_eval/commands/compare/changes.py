@@ -1,18 +1,19 @@
 """How the scores change, which labels one model finds and the other misses, and which false alarms are its own."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from yolo_eval.commands.compare.result import Changes, Entry, ImageChange, unpaired
-from yolo_eval.core.records import Bools, Instances
+from yolo_eval.core.records import Bools, Instances, Sample
 from yolo_eval.core.result import Result
 from yolo_eval.metrics.bootstrap import Interval, mean_interval, paired_difference
 from yolo_eval.metrics.detection.overlaps import Measure, between_runs, box_overlaps
 from yolo_eval.ops.matching import match_free_labels
 from yolo_eval.report.symptoms import USUAL_CONFIDENCE, confident
 
+UNALIGNED = "the two list their labels in other orders, or were counted at other IoUs"
 _ROUNDING = 1e-3  # of the image's side
 
 
@@ -47,11 +48,15 @@ def find_changes(baseline: Entry, entry: Entry, at_conf: float | None) -> dict[s
 
 def have_same_rows(first: Result, second: Result) -> bool:
     """Whether each label is in the same row of both, and was matched at the same IoU."""
-    labels = {record.sample.key: record.sample.labels for record in first.records}
-    ours = Instances.join([labels[record.sample.key] for record in second.records], "boxes", "classes")
-    theirs = Instances.join([record.sample.labels for record in second.records], "boxes", "classes")
-    is_alike = np.array_equal(ours.classes, theirs.classes) and np.allclose(ours.boxes, theirs.boxes, atol=_ROUNDING)
+    is_alike = lists_labels_as(first, [record.sample for record in second.records])
     return is_alike and getattr(first.counts, "iou", None) == getattr(second.counts, "iou", None)
+
+
+def lists_labels_as(result: Result, samples: Sequence[Sample]) -> bool:
+    labels = {sample.key: sample.labels for sample in samples}
+    ours = Instances.join([record.sample.labels for record in result.records], "boxes", "classes")
+    theirs = Instances.join([labels[record.sample.key] for record in result.records], "boxes", "classes")
+    return np.array_equal(ours.classes, theirs.classes) and np.allclose(ours.boxes, theirs.boxes, atol=_ROUNDING)
 
 
 def detection_changes(baseline: Result, other: Result, at_conf: float | None) -> dict[str, Changes]:

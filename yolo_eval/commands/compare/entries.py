@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from yolo_eval.backends.formats import is_checkpoint
+from yolo_eval.commands.compare.changes import UNALIGNED, lists_labels_as
 from yolo_eval.commands.compare.models import Model, OpenModels
 from yolo_eval.commands.compare.result import Entry
 from yolo_eval.commands.compare.sources import checks
@@ -19,6 +20,7 @@ from yolo_eval.core.result import Result, Shape
 from yolo_eval.core.settings import SCORE_FLAGS, Settings, flag_name
 from yolo_eval.datasets.files.locate import native
 from yolo_eval.report.decisions.grouping import group_images
+from yolo_eval.report.files.provenance import names_fingerprint
 from yolo_eval.tasks.scoring import COUNTS_IOU
 
 
@@ -35,6 +37,7 @@ class Entries:
             of_files = [*SCORE_FLAGS, *(["box_units"] if any(each.is_file for each in sources) else [])]
             own = self.settings.replace(**{name: getattr(Settings, name) for name in of_files})
             self._models = OpenModels(models, own, stack, {} if settings.iou_type else kinds)
+            _require_shapes(self._models, settings.iou_type)
             chosen = self._models.settings  # by the first model, where neither the user nor a run did
             self.settings = self.settings.replace(
                 data=chosen.data, protocol=str(chosen.protocol), single_cls=chosen.single_cls
@@ -46,8 +49,11 @@ class Entries:
         self.saved = [
             self._like_the_files(entry) if source.result else entry for source, entry in self._saved_by_source()
         ]
-        checks.require_comparable(self.saved)
-        self._require_whole_and_alike()
+        checks.require_comparable(self.saved, self.settings)
+        for entry in self.saved:
+            self._require_whole(entry)
+            if self._models:
+                self._require_like_the_models(entry, self._models)
 
     def _saved_by_source(self) -> list[tuple[Source, Entry]]:
         return list(zip((each for each in self._sources if not each.is_model), self.saved, strict=True))
@@ -69,13 +75,13 @@ class Entries:
         by_name = {entry.name: entry for entry in self.saved}
         by_name |= {name: self._like_the_files(model.entry) for name, model in models.items()}
         entries = [by_name[each.name] for each in self._sources]
-        checks.require_comparable(entries)
+        checks.require_comparable(entries, self.settings)
         return entries, models
 
     def _read(self, source: Source) -> Entry:
         if source.run is None:
             assert source.predictions
-            result = score_file(source.predictions, self.settings)
+            result = score_file(source.predictions, self.settings, any(each.ran_a_model for each in self._sources))
             return Entry(
                 source.name, source.path, "predictions", _as_saved_by(Scores.of(result), source.saved_by), result
             )
@@ -117,28 +123,39 @@ class Entries:
         scores = entry.scores.with_figures_of(result) if self._has_files else entry.scores
         return dataclasses.replace(entry, result=result, scores=scores)
 
-    def _require_whole_and_alike(self) -> None:
-        settings = self.settings
-        for entry in self.saved:
-            scores, names = entry.scores, f"{entry.name} and the models"
-            if settings.strict and (skipped := len(scores.data["images"]["skipped"])):
-                raise InputError(f"{entry.name} left out {skipped} images, which --strict and gates do not allow")
-            for name in ("at_iou", "at_conf", "report"):
-                self._require_detections(entry, name)
-            if settings.slice_by != scores.settings.slice_by:
-                own = scores.settings.slice_by
-                hint = f". Its own slices need exactly {typed('slice_by', own)}" if own else ""
-                self._require_detections(entry, "slice_by", hint)
-            if self._models is None:
-                continue
-            chosen = self._models.settings
-            if not settings.iou_type:
-                checks.require_one_task({entry.name: scores.kind, self._models.name: self._models.task.name})
-            rules = checks.rules_of(scores)
-            checks.require_same_rules(names, rules, {name: value for name in rules if (value := getattr(chosen, name))})
-            if not (scores.data["images"]["skipped"] or settings.iou_type or entry.source == "predictions"):
-                truth = checks.Truth.of_dataset(self._models.dataset, settings)
-                checks.require_same_data(names, checks.Truth.of(scores), truth, scores.settings, settings)
+    def _require_whole(self, entry: Entry) -> None:
+        if self.settings.strict and (skipped := len(entry.scores.data["images"]["skipped"])):
+            raise InputError(f"{entry.name} left out {skipped} images, which --strict and gates do not allow")
+        for name in ("at_iou", "at_conf", "report"):
+            self._require_detections(entry, name)
+        if self.settings.slice_by != (own := entry.scores.settings.slice_by):
+            hint = f". Its own slices need exactly {typed('slice_by', own)}" if own else ""
+            self._require_detections(entry, "slice_by", hint)
+
+    def _require_like_the_models(self, entry: Entry, models: OpenModels) -> None:
+        """What would otherwise be refused only once the models have run."""
+        settings, scores, names = self.settings, entry.scores, f"{entry.name} and the models"
+        if not settings.iou_type:
+            checks.require_one_task({entry.name: scores.kind, models.name: models.task.name})
+        rules, chosen = checks.rules_of(scores, settings), vars(models.settings)
+        settled = {name: chosen[name] for name in rules if chosen[name] not in (None, ())}  # a run settles the rest
+        checks.require_same_rules(names, rules, settled)
+        if scores.data["images"]["skipped"]:  # only reading the images tells whether the models skip them too
+            return
+        samples = models.dataset.samples
+        truth = checks.Truth.of_samples(samples, models.dataset.names)
+        if settings.iou_type or entry.source == "predictions":  # its labels may have been read for other shapes
+            truth = truth._replace(fingerprint={})
+        checks.require_same_data(names, checks.Truth.of(scores), truth, scores.settings, settings)
+        if entry.result is None and settings.slice_by:
+            groups = group_images(settings.slice_by, samples)
+            today = {name: names_fingerprint([samples[at] for at in indices]) for name, indices in groups.items()}
+            if today != {each["name"]: each.get("fingerprint") for each in scores.data["slices"]}:
+                raise InputError(f"--slice-by makes other slices of {entry.name} than of {models.name}")
+        if (result := entry.result) and settings.report and result.located:
+            is_at_one_iou = _counted_iou(result.settings) == _counted_iou(settings)
+            if not (is_at_one_iou and lists_labels_as(result, samples)):
+                raise InputError(f"--report cannot pair the labels of {entry.name} and {models.name}: {UNALIGNED}")
 
     def _require_detections(self, entry: Entry, option: str, hint: str = "") -> None:
         if not is_chosen(self.settings, option):
@@ -151,9 +168,20 @@ class Entries:
             )
 
 
+def _require_shapes(models: OpenModels, iou_types: Sequence[str]) -> None:
+    """Every model that locates objects has boxes."""
+    held = {name for shape in models.task.shapes if shape.located for name in ("bbox", shape.iou_type or "rotated")}
+    if lacking := [name for name in iou_types if name not in held]:
+        raise InputError(f"--iou-type {lacking[0]} does not apply to {models.name}, a model for {models.task.name}")
+
+
+def _counted_iou(settings: Settings) -> float:
+    return COUNTS_IOU if settings.at_iou is None else settings.at_iou
+
+
 def _point(settings: Settings) -> tuple[object, ...]:
     """Where precision and recall are counted."""
-    return settings.at_conf, COUNTS_IOU if settings.at_iou is None else settings.at_iou, settings.thresholds
+    return settings.at_conf, _counted_iou(settings), settings.thresholds
 
 
 def _as_saved_by(scores: Scores, run: Scores | None) -> Scores:

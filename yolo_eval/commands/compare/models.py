@@ -1,15 +1,14 @@
 """The models of a comparison, opened so that all see the same canvases."""
 
-import dataclasses
 import statistics
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from yolo_eval.backends.formats import model_file, size_on_disk
-from yolo_eval.backends.protocol import Backend
+from yolo_eval.backends.protocol import Backend, ModelInfo
 from yolo_eval.commands.compare.result import Entry
 from yolo_eval.commands.compare.sources.checks import require_one_task
 from yolo_eval.commands.compare.sources.scores import Scores
@@ -18,6 +17,7 @@ from yolo_eval.commands.single_calls import timed_call
 from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.findings import Finding, collecting_findings
+from yolo_eval.core.notices import quietly
 from yolo_eval.core.records import Pixels, Sample
 from yolo_eval.core.result import Result
 from yolo_eval.core.settings import Default, Settings
@@ -27,6 +27,7 @@ from yolo_eval.engine.examine import canvas_of
 from yolo_eval.engine.open_model import find_weights, open_model
 from yolo_eval.engine.validation import validate
 from yolo_eval.tasks.registry import task_for
+from yolo_eval.tasks.scoring import scored_names
 
 TIMED_CALLS, TIMED_SECONDS = (3, 20), 0.5  # the fewest and the most; between them, as many as fit in this time
 
@@ -69,6 +70,7 @@ class OpenModels:
             raise InputError("--rect does not apply beside a converted model, which gives all models a square canvas")
         self._settings = settings.replace(rect="square") if converted else settings
         self._share_preprocessing()
+        self._require_one_numbering()
         if converted and not self._always_square and any(backend.info.is_checkpoint for backend in self._backends):
             notice("The .pt runs on the converted model's canvas; alone, on rectangular batches, it scores otherwise")
 
@@ -79,8 +81,27 @@ class OpenModels:
 
     @cached_property
     def dataset(self) -> Dataset:
-        """For the checks that must come before the models run."""
-        return self.task.open_dataset(self.settings, self._backends[0].info)[0]
+        """As it will be scored, for the checks that must come before the models run."""
+        return self._dataset_for(self._backends[0].info)
+
+    def _dataset_for(self, info: ModelInfo) -> Dataset:
+        dataset = self.task.open_dataset(self.settings, info)[0]
+        samples = [
+            each if each.labels.difficult is None else replace(each, labels=each.labels[~each.labels.difficult])
+            for each in dataset.samples
+        ]
+        return replace(dataset, samples=samples, names=scored_names(dataset.names, self.settings))
+
+    def _require_one_numbering(self) -> None:
+        """A model with other classes than the first must fit the data too. A classifier's labels take its indices."""
+        first, *others = (backend.info for backend in self._backends)
+        for name, info in zip(self._names[1:], others, strict=True):
+            if _classes(info) != _classes(first):
+                labels = {each.key: each.labels.classes.tolist() for each in self.dataset.samples}
+                with quietly():  # its own run will say it
+                    own = self._dataset_for(info).samples
+                if any(labels.get(each.key) not in (None, each.labels.classes.tolist()) for each in own):
+                    raise InputError(f"{name} numbers the classes otherwise than {self._names[0]}: validate each alone")
 
     def _with_one_protocol(self, settings: Settings) -> Settings:
         """The first model chooses the protocol, the image size and the data for all."""
@@ -89,7 +110,7 @@ class OpenModels:
         if isinstance(settings.protocol, Default) and len({info.protocol for info in infos}) > 1:
             notice(f"All models are scored by the protocol of the first, {own.protocol}; --protocol chooses another")
         for backend in self._backends:
-            backend.info = dataclasses.replace(backend.info, protocol=own.protocol, trained_with={"imgsz": own.imgsz})
+            backend.info = replace(backend.info, protocol=own.protocol, trained_with={"imgsz": own.imgsz})
         return settings.replace(data=own.data, single_cls=own.single_cls)
 
     def _share_preprocessing(self) -> None:
@@ -107,16 +128,10 @@ class OpenModels:
                 self._findings[name].append(Finding("shared-resize", message, shown=True))
             fits = size and (self._always_square or not (size[0] % info.stride or size[1] % info.stride))
             own_size = info.input_size or (size if fits else None)
-            backend.info = dataclasses.replace(info, fit=fit, stride=stride, input_size=own_size)
+            backend.info = replace(info, fit=fit, stride=stride, input_size=own_size)
 
     def score(self) -> list[Model]:
-        models = list(map(self._score, self._names, self._paths, self._backends, self._sizes))
-        # A classifier's labels are in its own indices, where a detector's are in the dataset's.
-        labels = [{each.sample.key: each.labels.classes.tolist() for each in model.result.records} for model in models]
-        for name, own in zip(self._names, labels, strict=True):
-            if any(labels[0].get(key, classes) != classes for key, classes in own.items()):
-                raise InputError(f"{name} numbers the classes otherwise than {self._names[0]}: validate each alone")
-        return models
+        return list(map(self._score, self._names, self._paths, self._backends, self._sizes))
 
     def _score(self, name: str, path: Path, backend: Backend, size: int | None) -> Model:
         settings = self._settings.replace(weights=path, imgsz=size or self._settings.imgsz)
@@ -127,6 +142,11 @@ class OpenModels:
         latency = _latency_ms(backend, result.settings, pixels)
         entry = Entry(name, str(path), "model", Scores.of(result), result, canvas, size_on_disk(path), latency)
         return Model(path, backend, entry, result)
+
+
+def _classes(info: ModelInfo) -> tuple[object, ...]:
+    """All that a dataset is fitted to."""
+    return list(info.names or ()), info.class_count, info.keypoint_shape
 
 
 def _latency_ms(backend: Backend, settings: Settings, pixels: Pixels) -> float:

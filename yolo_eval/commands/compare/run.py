@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 
 from yolo_eval.commands.compare.causes import find_causes
-from yolo_eval.commands.compare.changes import find_changes, score_changes
+from yolo_eval.commands.compare.changes import UNALIGNED, find_changes, score_changes
 from yolo_eval.commands.compare.entries import Entries
 from yolo_eval.commands.compare.gates import drop_limits, drop_verdicts, layer_verdict
 from yolo_eval.commands.compare.models import Model
@@ -19,8 +19,6 @@ from yolo_eval.core.findings import Finding
 from yolo_eval.core.notices import first_time, showing_notices
 from yolo_eval.core.settings import Settings
 from yolo_eval.report.symptoms import USUAL_CONFIDENCE
-
-_UNALIGNED = "the two list their labels in other orders, or were counted at other IoUs"
 
 
 def compare(
@@ -60,7 +58,7 @@ def compare(
                 verdicts += [layer_verdict(similar, models[baseline.name].result, model.result)] if tolerance else []
             metrics, changes = score_changes(baseline, entry), find_changes(baseline, entry, settings.at_conf)
             if settings.report and not changes:
-                raise InputError(f"--report cannot pair the labels of {baseline.name} and {entry.name}: {_UNALIGNED}")
+                raise InputError(f"--report cannot pair the labels of {baseline.name} and {entry.name}: {UNALIGNED}")
             causes = find_causes(baseline, entry, model)
             difference = Difference(entry, metrics, changes, causes, similar, verdicts, slices)
             notes = [*reservations(baseline, entry), *_missing(baseline, difference)]
@@ -75,7 +73,7 @@ def _missing(baseline: Entry, difference: Difference) -> Iterator[Finding]:
         headline = baseline.scores.shapes[0].headline[0]
         lacking = [each for each in (baseline, difference.entry) if each.lacks and not each.scores.outcomes(headline)]
         reasons = [f"{each.name} {each.lacks}" for each in lacking]
-        why = ", and ".join(reasons) or _UNALIGNED
+        why = ", and ".join(reasons) or UNALIGNED
         yield Finding("unpaired", f"There are no {' and no '.join(missing)}: {why}.")
     if baseline.scores.of_files != difference.entry.scores.of_files:
         message = (

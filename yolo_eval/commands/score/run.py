@@ -23,7 +23,7 @@ from yolo_eval.datasets.options import DataOptions
 from yolo_eval.datasets.source import open_source
 from yolo_eval.engine.applicability import refuse_options, with_class_rules
 from yolo_eval.engine.diagnosis.conclusion import concluded
-from yolo_eval.metrics.detection.coco_inputs import coco_keypoints
+from yolo_eval.metrics.detection.coco_inputs import SCORE_DECIMALS, coco_keypoints
 from yolo_eval.metrics.detection.cut_curves import check_conf_thres
 from yolo_eval.metrics.detection.shapes import BOXES, MASKS, POSES, ROTATED_BOXES
 from yolo_eval.report.decisions.requests import with_requests_checked
@@ -37,24 +37,26 @@ from yolo_eval.tasks.pose import require_as_many_keypoints, with_sigmas
 from yolo_eval.tasks.scoring import ObjectScorer, scored_names
 
 _BEYOND_ANY_BOX = 1 << 20  # pixels a side for an image of unknown size; a power of two divides without rounding
+_FLOAT32_STEP = 1e-7  # more than lies between two neighbouring scores
 # By the values of --iou-type. Rotated boxes take the place of upright ones.
 _TASKS = {"bbox": "detect", "segm": "segment", "keypoints": "pose", "rotated": "obb"}
 _SHAPES = {"bbox": BOXES, "segm": MASKS, "keypoints": POSES, "rotated": ROTATED_BOXES}
 _WORDS = {"segm": "masks", "keypoints": "keypoints", "rotated": "rotated boxes"}
 
 
-def score_saved(settings: Settings, *, exact_labels: bool = False) -> Result:
+def score_saved(settings: Settings, *, exact_labels: bool = False, as_a_model: bool = False) -> Result:
     """Score the predictions that `settings.weights` names, printing and writing nothing.
 
     With `exact_labels`, predictions that lie in their run's folder do not take its --imgsz.
+    `as_a_model` keeps every score that may have been above --conf-thres before it was rounded for a file.
     """
     with collector_paused(), collecting_findings() as findings:
         check_conf_thres(settings)
-        result = _score(settings, exact_labels)
+        result = _score(settings, exact_labels, as_a_model)
     return concluded(result.after_findings(findings))
 
 
-def _score(settings: Settings, exact_labels: bool) -> Result:
+def _score(settings: Settings, exact_labels: bool, as_a_model: bool) -> Result:
     refuse_unfinished(settings.weights[0])
     saved = read_predictions(settings.weights[0], settings.iou_type, lambda: _stated_keypoints(settings))
     settings = with_class_rules(following_its_run(saved, settings, exact_labels))
@@ -76,7 +78,8 @@ def _score(settings: Settings, exact_labels: bool) -> Result:
     names = scored_names(dataset.names, settings)
     settings = with_requests_checked(settings, shapes, names, dataset.samples, dataset.class_targets)
     _check_outputs(saved, settings, shapes, dataset)
-    samples, counts, objects, cut = join_predictions(saved, dataset, truth.ids, settings, iou_types)
+    reading = settings.replace(conf_thres=_below_rounding(settings.conf_thres)) if as_a_model else settings
+    samples, counts, objects, cut = join_predictions(saved, dataset, truth.ids, reading, iou_types)
     records = saved_records(samples, counts, objects, settings)
     if settings.plots and dataset.sources:
         records = with_previews(records, dataset.samples, settings)
@@ -89,6 +92,10 @@ def _score(settings: Settings, exact_labels: bool) -> Result:
     result = ObjectScorer(task, shapes, settings, coco, cut).result(records, dataset.names)
     origin = Provenance(now(), coco_truth_sha256=truth_hash.result())
     return dataclasses.replace(result, skipped=dataset.skipped, relocated=dataset.relocated, provenance=origin)
+
+
+def _below_rounding(conf_thres: float) -> float:
+    return max(min(conf_thres, round(conf_thres, SCORE_DECIMALS)) - _FLOAT32_STEP, 0)
 
 
 def _stated_keypoints(settings: Settings) -> tuple[int, int] | None:

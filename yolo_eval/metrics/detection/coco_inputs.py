@@ -15,6 +15,8 @@ from yolo_eval.metrics.table import Table
 from yolo_eval.ops.boxes import corners_to_centres
 from yolo_eval.ops.masks import rle
 
+SCORE_DECIMALS = 5  # in a saved JSON
+
 
 @dataclass(frozen=True)
 class CocoReader:
@@ -158,7 +160,7 @@ def coco_boxes(detections: Instances) -> tuple[Floats, Floats]:
     assert detections.scores is not None
     boxes = corners_to_centres(detections.boxes)
     boxes[:, :2] -= boxes[:, 2:] / 2  # by way of the centre, because YOLOv5's float32 rounding shows in the decimals
-    return boxes.astype(np.float64).round(3), detections.scores.astype(np.float64).round(5)
+    return boxes.astype(np.float64).round(3), detections.scores.astype(np.float64).round(SCORE_DECIMALS)
 
 
 def coco_keypoints(detections: Instances) -> Floats | None:

@@ -3,23 +3,21 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from yolo_eval.backends.formats import is_checkpoint
 from yolo_eval.commands.compare.result import Entry
-from yolo_eval.commands.compare.sources.options import SUBSET, typed
+from yolo_eval.commands.compare.sources.options import SUBSET, is_chosen, typed
 from yolo_eval.commands.compare.sources.scores import Scores
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.findings import Finding
+from yolo_eval.core.records import Sample
 from yolo_eval.core.settings import Settings
-from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.files.locate import native
 from yolo_eval.datasets.files.reading import some
 from yolo_eval.metrics.detection.protocols import protocol_named
 from yolo_eval.report.files.provenance import differ_by_rounding_at_most, label_fingerprint
-from yolo_eval.tasks.scoring import scored_names
 
 _ON_TODAYS_DATA = "To score a run on today's data, name its weights or its predictions in place of its folder"
 _CHANGED_IMAGE = "other images (they have the same names, but a file has changed)"
@@ -45,13 +43,8 @@ class Truth(NamedTuple):
         return cls(scores.image_count, counts, per_image, scores.fingerprint, scores.data.get("label_sketch"))
 
     @classmethod
-    def of_dataset(cls, dataset: Dataset, settings: Settings) -> "Truth":
-        """As a run on it will record it, but without reading the images."""
-        names = scored_names(dataset.names, settings)
-        samples = [
-            each if each.labels.difficult is None else replace(each, labels=each.labels[~each.labels.difficult])
-            for each in dataset.samples
-        ]
+    def of_samples(cls, samples: Sequence[Sample], names: Sequence[str]) -> "Truth":
+        """As a run on them will record it, but without reading the images."""
         counts = Counter(names[index] for each in samples for index in each.labels.classes.tolist())
         labels, sketch = label_fingerprint(samples, names)
         return cls(len(samples), counts, {}, {"labels": labels}, sketch)
@@ -92,13 +85,13 @@ def require_one_task(kinds: Mapping[str, str]) -> None:
         raise InputError(f"only models of one task can be compared, but {each}")
 
 
-def require_comparable(entries: Sequence[Entry]) -> None:
+def require_comparable(entries: Sequence[Entry], settings: Settings) -> None:
     require_one_task({entry.name: entry.scores.kind for entry in entries})
     for first, second in itertools.combinations(entries, 2):
         if first.is_model and second.is_model:  # they ran on one dataset with one set of settings
             continue
         names, (one, other) = f"{first.name} and {second.name}", (first.scores, second.scores)
-        require_same_rules(names, rules_of(one), rules_of(other))
+        require_same_rules(names, rules_of(one, settings), rules_of(other, settings))
         if one.of_files != other.of_files and (other if one.of_files else one).mask_resolution:
             raise InputError(
                 f"{names} cannot be compared: a validation scores masks on its canvas, and predictions are scored at "
@@ -107,12 +100,16 @@ def require_comparable(entries: Sequence[Entry]) -> None:
         require_same_data(names, Truth.of(one), Truth.of(other), one.settings, other.settings)
 
 
-def rules_of(scores: Scores) -> dict[str, Any]:
-    """The settings that change what a figure means, and not how good the detections are."""
+def rules_of(scores: Scores, common: Settings) -> dict[str, Any]:
+    """The settings that change what a figure means, and not how good the detections are.
+
+    A file that is scored whole stands for the usual --conf-thres, or for a lower one in the `common` settings.
+    """
     settings = scores.settings
     rules = {name: getattr(settings, name) for name in ("protocol", "single_cls", "sigmas")}
     usual = protocol_named(settings.protocol).usual_conf_thres(scores.kind)
-    rules["conf_thres"] = settings.conf_thres if scores.is_validation else settings.conf_thres or usual
+    whole = min(usual, common.conf_thres) if is_chosen(common, "conf_thres") else usual
+    rules["conf_thres"] = settings.conf_thres if scores.is_validation else settings.conf_thres or whole
     if scores.is_validation:
         rules["credit_cut_curves"] = settings.credit_cut_curves
     if scores.mask_resolution and not scores.of_files:

@@ -27,9 +27,9 @@ class Unreproduced(InputError):
     """A run's predictions no longer give its figures."""
 
 
-def score_file(path: Path, settings: Settings) -> Result:
-    """Any tool's predictions, against labels that are not moved to any canvas."""
-    result = _score(path, _for_score(settings), exact_labels=True)
+def score_file(path: Path, settings: Settings, as_a_model: bool) -> Result:
+    """Any tool's predictions, against labels that are not moved to any canvas. `as_a_model` is `score_saved`'s."""
+    result = _score(path, _for_score(settings), exact_labels=True, as_a_model=as_a_model)
     for finding in result.findings:
         if finding.code in _MEANINGLESS:
             raise InputError(f"{path} cannot be compared: {finding.message}")
@@ -77,16 +77,15 @@ def _other_truth(before: Scores, again: Scores) -> str | None:
 
 
 def _score_again(path: Path, run: Scores, settings: Settings, own: dict[str, object], exact_labels: bool) -> Result:
-    """The run has applied its thresholds already. Only a high one is repeated, since it says how a curve ends."""
-    conf_thres = run.settings.conf_thres if run.settings.conf_thres > Settings.conf_thres else 0.0
-    usual = {**_AS_WRITTEN_HERE, "conf_thres": conf_thres, "max_det": SCORE_DEFAULTS["max_det"]}
+    """Unless `own` has a --conf-thres, the run's was applied before saving, and only says how a curve ends."""
+    usual = {**_AS_WRITTEN_HERE, "conf_thres": run.settings.conf_thres, "max_det": SCORE_DEFAULTS["max_det"]}
     iou_types = tuple(shape.iou_type or "rotated" for shape in run.shapes)
     settings = _for_score(settings).replace(**usual | {"iou_type": settings.iou_type or iou_types} | own)
     is_letterboxed = run.settings.resize in (None, "letterbox") and not run.settings.tile
     if run.is_validation and is_letterboxed and not exact_labels:
         settings = settings.replace(imgsz=int(run.settings.imgsz))
     with quietly(), collecting_findings(private=True):  # the run has said it all
-        return _score(path, settings, exact_labels)
+        return _score(path, settings, exact_labels, as_a_model="conf_thres" not in own)
 
 
 def _for_score(settings: Settings) -> Settings:
@@ -95,7 +94,7 @@ def _for_score(settings: Settings) -> Settings:
     return Settings(root=settings.root).replace(**given | {name: SCORE_DEFAULTS[name] for name in unchosen})
 
 
-def _score(path: Path, settings: Settings, exact_labels: bool) -> Result:
+def _score(path: Path, settings: Settings, exact_labels: bool, as_a_model: bool) -> Result:
     if isinstance(settings.data, Default) and not settings.annotations:
         raise InputError(f"to score {path}, give the truth as --data (a dataset) or --annotations (its labels alone)")
-    return score_saved(settings.replace(weights=path), exact_labels=exact_labels)
+    return score_saved(settings.replace(weights=path), exact_labels=exact_labels, as_a_model=as_a_model)

@@ -44,6 +44,11 @@ class Source:
     def is_file(self) -> bool:
         return not (self.run or self.is_model)
 
+    @property
+    def ran_a_model(self) -> bool:
+        """Whether its --conf-thres met a model's own scores, and not the rounded ones of a file."""
+        return self.is_model or any(run and run.is_validation for run in (self.run, self.saved_by))
+
 
 class _Marks(msgspec.Struct):
     format_version: Any = None
