@@ -113,7 +113,8 @@ class Feeder:
 
     def _unrounded(self, pixels: NDArray[Any]) -> Floats:
         spec = self._input.spec
-        real = (pixels.astype(np.float32) - self._mean) / self._deviation
+        real = np.subtract(pixels, self._mean, dtype=np.float32)
+        real /= self._deviation
         return real / spec.scale + spec.zero_point if spec.scale else real
 
     def _convert(self, pixels: NDArray[Any]) -> NDArray[Any]:
@@ -121,7 +122,7 @@ class Feeder:
         if self._dtype.kind != "f":
             limits = np.iinfo(self._dtype)
             values = (values if self._truncates else np.rint(values)).clip(limits.min, limits.max)
-        return values.astype(self._dtype)
+        return values.astype(self._dtype, copy=False)
 
     def _normalisation(self, metadata: Metadata, kind: Kind) -> tuple[tuple[float, ...], tuple[float, ...]]:
         if 0 < (mean := max(metadata.mean or [0])) < 1:

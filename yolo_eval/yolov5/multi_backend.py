@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from yolo_eval.backends.kinds import IMAGENET_MEAN, IMAGENET_SCALE, KINDS
@@ -14,6 +15,7 @@ from yolo_eval.datasets.load import load_dataset
 from yolo_eval.datasets.options import DataOptions
 from yolo_eval.engine.applicability import for_tensors
 from yolo_eval.engine.open_model import open_model
+from yolo_eval.ops.arrays import to_host
 from yolo_eval.ops.heads import join_rows
 
 # YOLOv5's object has an attribute of each name, which says whether the model is in that format.
@@ -60,15 +62,16 @@ class DetectMultiBackend(torch.nn.Module):
         A classifier takes its input normalised with ImageNet's statistics, as in YOLOv5, and gives logits.
         """
         backend = self._backend(augment)
-        pixels = im.detach().permute(0, 2, 3, 1).float()
+        pixels: Any = im.detach().permute(0, 2, 3, 1).float()
+        if not backend.takes_tensors:
+            pixels = to_host(pixels)  # after arithmetic in torch, its idle threads would spin on the runtime's cores
         if KINDS[backend.info.kind].imagenet_input:
-            pixels = pixels / pixels.new_tensor(IMAGENET_SCALE) + pixels.new_tensor(IMAGENET_MEAN)
+            constant: Any = pixels.new_tensor if backend.takes_tensors else np.float32
+            pixels = pixels / constant(IMAGENET_SCALE) + constant(IMAGENET_MEAN)
         else:
             pixels = pixels * 255
-        parts = [
-            self._outputs(backend, part if backend.takes_tensors else part.cpu().numpy())
-            for part in pixels.split(backend.images_per_call)
-        ]
+        size = backend.images_per_call
+        parts = [self._outputs(backend, pixels[start : start + size]) for start in range(0, len(pixels), size)]
         outputs = parts[0] if len(parts) == 1 else [torch.cat(column) for column in zip(*parts, strict=True)]
         return outputs[0] if len(outputs) == 1 else outputs
 
