@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from yolo_eval.core.console import notice
+from yolo_eval.core.errors import InputError
 from yolo_eval.core.files import BUNDLED_DATA
 from yolo_eval.datasets.config import DataConfig
 from yolo_eval.datasets.config_paths import Locator, NotFound
 from yolo_eval.datasets.files.archives import is_archive, publish, staging, unpack
 from yolo_eval.datasets.files.cache import cache_folder, is_whole, store
-from yolo_eval.datasets.files.fetch import DownloadError, fetch, file_name, is_url
+from yolo_eval.datasets.files.fetch import fetch, file_name, is_url
 from yolo_eval.datasets.files.listing import is_image, list_images, walk_images
 from yolo_eval.datasets.files.locate import is_absolute, parts_of
 
@@ -27,7 +28,7 @@ _COCO_FORMS = {
 
 
 def _is_data(name: str) -> bool:
-    """A YAML chooses where its archive lands, so nothing that could be imported or run may come out of one."""
+    """Whether to unpack this member. A YAML chooses where it lands, so it must be nothing that could be run."""
     return is_image(name) or name.lower().endswith((".txt", ".json", ".names", ".md", "license"))
 
 
@@ -130,7 +131,7 @@ def _dataset_folder(content: Path, name: str, config: DataConfig, split: str) ->
         with suppress(NotFound):
             if os.path.isdir(folder) and _locator(folder, config).find_split(split):
                 return folder
-    raise DownloadError(f"{config.source}: the download does not hold `{split}: {config.splits[split][0]}`")
+    raise InputError(f"{config.source}: the download does not hold `{split}: {config.splits[split][0]}`")
 
 
 def _coco_folder(config: DataConfig) -> str | None:

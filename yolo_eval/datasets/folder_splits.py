@@ -79,10 +79,10 @@ def _named_splits(folder: Path, whole: Path, wanted: str) -> dict[str, Path]:
     with_folder = {split_named(name) or name for name in folders}
     lists = {name: file for name, file in lists.items() if (split_named(name) or name) not in with_folder}
     beside = folder.parent if folder.name.lower() in ("jpegimages", "images") else folder
-    return _without_twins(lists | folders) or image_sets(beside, wanted)
+    return _without_aliases(lists | folders) or image_sets(beside, wanted)
 
 
-def _without_twins(named: dict[str, Path]) -> dict[str, Path]:
+def _without_aliases(named: dict[str, Path]) -> dict[str, Path]:
     """Of several names for one split, leave out those that hold no images, or that are links to another."""
     kept: dict[str, Path] = {}
     for name, path in sorted(named.items(), key=lambda item: _is_empty(item[1])):

@@ -15,7 +15,7 @@ from yolo_eval.core.files import BUNDLED_DATA, replacing
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.downloads import can_create
 from yolo_eval.datasets.files.cache import cache_folder
-from yolo_eval.datasets.files.fetch import DownloadError, fetch, is_url
+from yolo_eval.datasets.files.fetch import fetch, is_url
 from yolo_eval.datasets.files.locate import native
 from yolo_eval.datasets.load import load_dataset
 from yolo_eval.datasets.options import DataOptions
@@ -86,7 +86,7 @@ def find_weights(name: str, root: Path) -> Path:
         with replacing(destination) as partial:
             fetch(release + given.name, partial)
             if not _is_whole_checkpoint(partial):
-                raise DownloadError(
+                raise InputError(
                     f"cannot download {given.name}: what arrived is not a whole checkpoint (a login page, perhaps)"
                 )
     return destination

@@ -4,7 +4,7 @@ import numpy as np
 
 from yolo_eval.commands.score.columns import FARTHEST, NOT_SCORED, SavedColumns
 from yolo_eval.commands.score.evidence import LabelHits, find_label_hits, fitting_canvas, is_outvoted, rows_to_examine
-from yolo_eval.commands.score.layout import Layout, usual_layouts
+from yolo_eval.commands.score.layout import BoxLayout, usual_layouts
 from yolo_eval.core.console import warn
 from yolo_eval.core.records import Bools, Floats, Instances, Ints
 from yolo_eval.core.settings import Settings
@@ -17,7 +17,7 @@ _SIGNIFICANT_SHARE = 0.1  # of the rows; a smaller share may be chance
 _FEWEST_HITS, _FEWEST_ROWS = 2, 10
 
 
-def checked_boxes(saved: SavedColumns, layout: Layout, settings: Settings) -> Instances:
+def checked_boxes(saved: SavedColumns, layout: BoxLayout, settings: Settings) -> Instances:
     """The saved objects, with boxes as left, top, width and height, and with a confidence in every row."""
     if not np.isnan(saved.scores).all():
         saved.refuse(np.isnan(saved.scores), "has no confidence, unlike other predictions")
@@ -51,7 +51,7 @@ def checked_boxes(saved: SavedColumns, layout: Layout, settings: Settings) -> In
 
 
 def refuse_other_layouts(
-    saved: SavedColumns, sample_indices: Ints, layout: Layout, dataset: Dataset, settings: Settings
+    saved: SavedColumns, sample_indices: Ints, layout: BoxLayout, dataset: Dataset, settings: Settings
 ) -> None:
     """Boxes that are read in the wrong layout are usually still valid, and would just get a believable low score."""
     if not saved.has_layout:

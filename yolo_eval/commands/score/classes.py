@@ -7,7 +7,7 @@ import numpy as np
 
 from yolo_eval.commands.score.columns import NOT_SCORED, SavedColumns
 from yolo_eval.commands.score.evidence import LabelHits, find_label_hits, is_outvoted, rows_to_examine
-from yolo_eval.commands.score.layout import Layout
+from yolo_eval.commands.score.layout import BoxLayout
 from yolo_eval.commands.score.truth import Reading, Truth
 from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
@@ -32,7 +32,7 @@ class ClassJoin:
     """Class names decide where the file has them. Otherwise one of the usual numberings must fit all of its ids."""
 
     def __init__(
-        self, saved: SavedColumns, truth: Truth, sample_indices: Ints, layout: Layout, settings: Settings
+        self, saved: SavedColumns, truth: Truth, sample_indices: Ints, layout: BoxLayout, settings: Settings
     ) -> None:
         self._saved, self._truth, self._settings = saved, truth, settings
         self._sample_indices, self._layout = sample_indices, layout

@@ -34,7 +34,7 @@ class SavedColumns:
     locate: Callable[[int], str]  # a row's file and line or entry, for a message
     images: IdColumn
     classes: IdColumn
-    # Boxes are float64, with their numbers in the file's order (see `Layout`). A missing box or score is NaN.
+    # Boxes are float64, with their numbers in the file's order (see `BoxLayout`). A missing box or score is NaN.
     # A mask is still unchecked: it is COCO's `segmentation`, normalised points, a mask image's `Path`, or None.
     objects: Instances
     image_sizes: Mapping[int, tuple[float, float]] = field(default_factory=dict)  # width and height, by image code

@@ -11,7 +11,7 @@ import numpy as np
 
 from yolo_eval.commands.score.columns import NOT_SCORED, SavedColumns
 from yolo_eval.commands.score.formats.mask_files import as_rle
-from yolo_eval.commands.score.layout import Layout
+from yolo_eval.commands.score.layout import BoxLayout
 from yolo_eval.core.records import Bools, Floats, Ints, Sample
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.ops.boxes import box_iou, centres_to_corners, coco_to_corners, corners_around
@@ -59,7 +59,7 @@ def rows_to_examine(saved: SavedColumns, eligible: Bools) -> dict[int, Ints]:
 
 @np.errstate(all="ignore")  # under a wrong reading, any number may stand in a box
 def find_label_hits(
-    saved: SavedColumns, examined: dict[int, Ints], sample_indices: Ints, layout: Layout, dataset: Dataset
+    saved: SavedColumns, examined: dict[int, Ints], sample_indices: Ints, layout: BoxLayout, dataset: Dataset
 ) -> LabelHits:
     """`sample_indices` holds each image code's index among the dataset's samples."""
     rows = np.concatenate([np.zeros(0, np.int64), *examined.values()])

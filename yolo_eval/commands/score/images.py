@@ -9,7 +9,7 @@ import numpy as np
 
 from yolo_eval.commands.score.columns import NOT_SCORED, SavedColumns
 from yolo_eval.commands.score.evidence import find_label_hits, is_outvoted, rows_to_examine
-from yolo_eval.commands.score.layout import Layout
+from yolo_eval.commands.score.layout import BoxLayout
 from yolo_eval.commands.score.truth import Reading, Truth
 from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
@@ -30,7 +30,7 @@ class KnownImage(NamedTuple):
 class ImageJoin:
     """A `file_name` decides where there is one. Otherwise the ids must all fit as the JSON's ids, or all as stems."""
 
-    def __init__(self, saved: SavedColumns, truth: Truth, layout: Layout, rule: str | None) -> None:
+    def __init__(self, saved: SavedColumns, truth: Truth, layout: BoxLayout, rule: str | None) -> None:
         self._saved, self._truth, self._layout, self._rule = saved, truth, layout, rule
         self._dataset = truth.dataset
         self._has_ids = saved.form == "json" and truth.ids.annotations is not None

@@ -14,7 +14,7 @@ _TENSORFLOW_CORNERS = ("y1", "x1", "y2", "x2")
 
 
 @dataclass(frozen=True)
-class Layout:
+class BoxLayout:
     """`columns` names a row's five numbers in the file's order, which readers store as a box and then a score."""
 
     columns: tuple[str, ...]
@@ -40,13 +40,13 @@ class Layout:
         return ",".join(["class", *names] if saved.form == "txt" else names)
 
 
-def stated_layout(saved: SavedColumns, settings: Settings) -> Layout:
+def stated_layout(saved: SavedColumns, settings: Settings) -> BoxLayout:
     """The layout that `--columns` and `--box-units` state, or else the one that the format prescribes."""
     is_txt = saved.form == "txt"
     if (settings.columns or settings.box_units) and not saved.has_layout:
         raise InputError(f"--columns and --box-units describe plain boxes, and {saved.source} holds masks or keypoints")
     normalised = settings.box_units == "normalised" if settings.box_units else is_txt
-    usual = Layout((*(CENTRE if is_txt else LEFT_TOP), "conf"), normalised)
+    usual = BoxLayout((*(CENTRE if is_txt else LEFT_TOP), "conf"), normalised)
     if not settings.columns or not len(saved):
         return usual
     names = settings.columns.replace(",", " ").split()
@@ -58,14 +58,14 @@ def stated_layout(saved: SavedColumns, settings: Settings) -> Layout:
             f"--columns {settings.columns}: name each number of a box in {saved.source}, as in "
             f"{usual.spelled(saved)}. A box is cx,cy,w,h or x,y,w,h or x1,y1,x2,y2, in any order"
         )
-    return Layout(columns, normalised)
+    return BoxLayout(columns, normalised)
 
 
-def usual_layouts(saved: SavedColumns, normalised: bool) -> list[Layout]:
+def usual_layouts(saved: SavedColumns, normalised: bool) -> list[BoxLayout]:
     """The layouts that common tools write."""
     forms = (CENTRE, LEFT_TOP, CORNERS, _TENSORFLOW_CORNERS)
     orders = [(*form, "conf") for form in forms] + [("conf", *form) for form in forms if _has_confidence_column(saved)]
-    return [Layout(columns, normalised) for columns in orders]
+    return [BoxLayout(columns, normalised) for columns in orders]
 
 
 def _has_confidence_column(saved: SavedColumns) -> bool:

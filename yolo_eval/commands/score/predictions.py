@@ -10,7 +10,6 @@ from yolo_eval.commands.score.classes import ClassJoin
 from yolo_eval.commands.score.columns import NOT_SCORED, SavedColumns
 from yolo_eval.commands.score.images import ImageJoin
 from yolo_eval.commands.score.layout import stated_layout
-from yolo_eval.commands.score.merging import without_duplicates
 from yolo_eval.commands.score.shapes import with_scored_shapes
 from yolo_eval.commands.score.truth import Truth
 from yolo_eval.core.console import notice
@@ -20,6 +19,9 @@ from yolo_eval.core.result import CocoIds
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.metrics.detection.cut_curves import find_cut, find_partial_cut
+from yolo_eval.metrics.table import Table
+from yolo_eval.ops.boxes import coco_to_corners
+from yolo_eval.ops.nms_host import rotated_survivors, survivors
 
 
 def join_predictions(
@@ -64,7 +66,7 @@ def join_predictions(
     objects = with_scored_shapes(objects, iou_types, sizes, counts, lambda at: saved.locate(int(rows[at])))
     merged = np.flatnonzero(np.bincount(by_code[by_code != NOT_SCORED]) > 1)
     if settings.class_map and len(merged) and not settings.single_cls:
-        counts, objects = without_duplicates(counts, objects, merged, settings.iou_thres)
+        counts, objects = _without_duplicates(counts, objects, merged, settings.iou_thres)
     return samples, counts, objects, _cut(saved, sample_indices, len(samples), settings.conf_thres)
 
 
@@ -91,3 +93,25 @@ def _by_image(rows: Ints, owners: Ints, scores: Floats, image_count: int, limit:
     if counts.max() > limit:
         rows = rows[np.arange(len(rows)) - np.repeat(np.cumsum(counts) - counts, counts) < limit]
     return images, np.minimum(counts, limit), rows
+
+
+def _without_duplicates(counts: Ints, objects: Instances, merged: Ints, iou: float) -> tuple[Ints, Instances]:
+    """Run NMS within each of the `merged` classes, as one object may have been saved under several of their parts.
+
+    Each image's objects come by falling score, with x, y, w, h boxes.
+    """
+    table, is_kept = Table(counts, objects), ~np.isin(objects.classes, merged)
+    for index in merged:
+        rows = np.flatnonzero(objects.classes == index)
+        own = table.only("boxes" if objects.rotated is None else "rotated").where(rows)
+        if objects.rotated is None:
+            kept = survivors(coco_to_corners(own.objects.boxes), own.counts.tolist(), iou, len(rows))
+        else:
+            kept = rotated_survivors(own.columns["rotated"], own.counts.tolist(), iou, len(rows))
+        is_kept[rows[kept]] = True
+    notice(
+        f"Merged classes share one NMS at IoU {iou:g}, which removes {(~is_kept).sum()} predictions.",
+        code="merged-predictions",
+    )
+    table = table.where(np.flatnonzero(is_kept))
+    return table.counts, table.objects

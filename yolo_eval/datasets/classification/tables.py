@@ -32,7 +32,7 @@ class Row(NamedTuple):
     fold: str = ""
 
 
-class Table(NamedTuple):
+class LabelTable(NamedTuple):
     delimiter: str
     name: int  # the column of the images' names
     labels: list[int]  # the columns that give the class, the preferred one first
@@ -65,7 +65,7 @@ def _is_marked(cell: str, title: str, place: str) -> bool:
     )
 
 
-def table_under(header: str) -> Table | None:
+def table_under(header: str) -> LabelTable | None:
     """The table that this line is the header of, or None if it is no header."""
     for delimiter in "\t;,":
         cells = _cells(header, delimiter)
@@ -80,11 +80,11 @@ def table_under(header: str) -> Table | None:
         others = {at: cells[at] for at, title in enumerate(titles) if title not in ("", "unlabeled", *NAME_TITLES)}
         fold = folds[0] if folds else None
         if labels:
-            return Table(delimiter, names[0], labels, fold, {})
+            return LabelTable(delimiter, names[0], labels, fold, {})
         if folds and len(rest := others.keys() - set(folds)) == 1:
-            return Table(delimiter, names[0], list(rest), fold, {})
+            return LabelTable(delimiter, names[0], list(rest), fold, {})
         if len(others) > 1:
-            return Table(delimiter, names[0], [], fold, {at: others[at] for at in others if at not in folds})
+            return LabelTable(delimiter, names[0], [], fold, {at: others[at] for at in others if at not in folds})
     return None
 
 

@@ -61,7 +61,7 @@ class PerImageReader(ShapeReader):
 
 
 def _named_after(file: str, stated: str, stems: Collection[str]) -> str:
-    """The path of a label file's image, if that lay beside it: `a.xml` and `a.jpg.xml` are both for `a.jpg`.
+    """The path that a label file's image would have beside it: `a.xml` and `a.jpg.xml` are both for `a.jpg`.
 
     The suffix of the `stated` name tells `a.png` from `a.jpg`. The images' `stems` show if one is called `a.jpg.png`.
     """

@@ -19,10 +19,6 @@ _OFFICIAL_PLACES = ("github.com/ultralytics/", "ultralytics.com/", "images.cocod
 _TIMEOUT_SECONDS = 20
 
 
-class DownloadError(InputError):
-    """A file could not be fetched whole."""
-
-
 def is_url(text: str) -> bool:
     return text.lower().startswith(("http://", "https://")) and len(text.split()) == 1
 
@@ -64,11 +60,11 @@ def _download(url: str) -> Generator[bytes, None, None]:
                     yield block
                     bar.update(len(block))
     except HTTPError as error:
-        raise DownloadError(f"cannot download {shown}: the server answered {error.code} {error.reason}") from None
+        raise InputError(f"cannot download {shown}: the server answered {error.code} {error.reason}") from None
     except (OSError, HTTPException, ValueError) as error:
-        raise DownloadError(
+        raise InputError(
             f"cannot download {shown}: {getattr(error, 'reason', error)}. Is this machine offline? "
             f"The bundled demo needs no download:\n  {DEMO_COMMAND}"
         ) from None
     if received < expected:
-        raise DownloadError(f"cannot download {shown}: it stopped after {received} of {expected} bytes. Try again")
+        raise InputError(f"cannot download {shown}: it stopped after {received} of {expected} bytes. Try again")

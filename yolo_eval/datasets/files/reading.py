@@ -22,7 +22,7 @@ class BadFile(InputError):
 
 
 def unreadable(path: str | os.PathLike[str], error: OSError | ValueError) -> BadFile:
-    """Turn the operating system's error into a `BadFile`. It raises `ValueError` for a NUL in a name."""
+    """Turn the error from opening a file into a `BadFile`. A NUL in a name gives a `ValueError`."""
     return BadFile(f"{path}: {getattr(error, 'strerror', None) or error}")
 
 

@@ -6,7 +6,7 @@ from xml.parsers.expat import ErrorString
 
 from yolo_eval.datasets.files.reading import BadFile, read_start, read_text
 
-# Both put text into the document that the file does not hold there: gigabytes of it, or another file's.
+# These declarations can expand to gigabytes of text, or pull in another file's.
 _DECLARATION = re.compile("<!(ENTITY|ATTLIST)")
 _COMMENT = re.compile("<!--.*?(-->|$)", re.DOTALL)
 

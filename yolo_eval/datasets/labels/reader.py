@@ -90,7 +90,7 @@ def warn_of_boxes_as_masks() -> None:
 
 
 def report_strays(files: Sequence[str]) -> None:
-    """`files` are the label files that have no image."""
+    """Tell the user of label files that have no image."""
     if files:
         notice(
             f"Label files without an image of the same name are not scored ({len(files)}): {some(files, 1)}",

@@ -14,7 +14,7 @@ _NO_SPLITS = ("classes", "names", "backup", "eval", "results", "labels", "map", 
 
 
 def is_darknet_data(path: str | Path) -> bool:
-    """Large binary files have this suffix too."""
+    """Whether `path` is a `.data` file that names a split. Large binary files have this suffix too."""
     if not (str(path).lower().endswith(".data") and os.path.isfile(path)):
         return False
     return any(key.lower() in ("train", "valid") for key, _ in _SETTING.findall(read_start(path)))

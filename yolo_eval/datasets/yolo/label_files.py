@@ -186,8 +186,9 @@ class LabelFiles:
             names = self._disk.names(str(folder)) if folder else frozenset()
             if any(map(_is_label_file, names)):
                 return os.path.join(str(folder), ""), names
+            # A folder with only names such as `test.txt` is the last resort, as that file may label a `test.jpg`.
             if not without_labels[0] and any(name.lower().endswith(".txt") for name in names):
-                without_labels = os.path.join(str(folder), ""), names  # but `test.txt` may label a `test.jpg`
+                without_labels = os.path.join(str(folder), ""), names
         names = self._disk.names(image_folder)
         stems = {name[:-4] for name in names if _is_label_file(name)}
         if any(is_image(name) and name.rpartition(".")[0] in stems for name in names):
