@@ -79,6 +79,7 @@ CASES = {
     "yaml laughs": (lambda f: put(f / "data.yaml", laughs(30, 9) + "val: *a29"), "must be a path"),
     "yaml laughs in names": (lambda f: put(f / "data.yaml", laughs(30, 9) + "names: *a29"), "must be a list"),
     "yaml laughs in nc": (lambda f: put(f / "data.yaml", laughs(30, 9) + "nc: *a29"), "must be a number"),
+    "yaml laughs in kpt_shape": (lambda f: put(f / "data.yaml", laughs(30, 9) + "kpt_shape: *a29"), "as in [17, 3]"),
     "yaml depth": (lambda f: put(f / "data.yaml", "val: " + "[" * 40), "32 nested levels"),
     "yaml abyss": (lambda f: put(f / "data.yaml", "val: " + "[" * 10**6), "nest"),
     "json": (huge_json, "limit of 2047 MiB"),

@@ -2,6 +2,7 @@
 
 import os
 import re
+import reprlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -106,7 +107,9 @@ def _keypoint_shape(shape: Any, source: str) -> tuple[int, int] | None:
         return None
     if isinstance(shape, list | tuple) and not shape:
         return 0, 0
-    if not (match := re.fullmatch(r"\W*(\d{1,6})[^\w.]+([23])\W*", str(shape))):
+    # YAML's aliases can nest a list that would fill the memory if it were written out in full.
+    text = reprlib.repr(shape) if isinstance(shape, list | Mapping) else str(shape)
+    if not (match := re.fullmatch(r"\W*(\d{1,6})[^\w.]+([23])\W*", text)):
         raise InputError(f"{source}: `kpt_shape` must be the number of keypoints, then 2 or 3, as in [17, 3]")
     return int(match[1]), int(match[2])
 
