@@ -81,7 +81,7 @@ def simulated_command(file: Path, delay_ms: float) -> None:
     from yolo_eval.backends.devices import GPU_FOLLOWERS
     from yolo_eval.backends.protocol import Backend
     from yolo_eval.cli.main import main
-    from yolo_eval.engine import planned_batches, validation
+    from yolo_eval.engine import planned_batches, processes, validation
     from yolo_eval.ops.heads import ListedRows, Prediction
     from yolo_eval.tasks import coco_scoring, detection, scoring
 
@@ -136,7 +136,7 @@ def simulated_command(file: Path, delay_ms: float) -> None:
     clocked("records", detection.DetectionTask, "record")
     clocked("YOLOv5's matching", scoring.ObjectScorer, "_match")
     clocked("COCO's matching", coco_scoring.CocoScorer, "add")
-    validation.open_model, validation.read_image = lambda _: device, cached_reader()
+    validation.open_model, processes.read_image = lambda _: device, cached_reader()
     try:
         main()
     finally:

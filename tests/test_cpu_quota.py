@@ -5,7 +5,7 @@ import math
 import pytest
 
 from yolo_eval.core import threads
-from yolo_eval.core.cgroups import cpu_quota
+from yolo_eval.core.cgroups import cpu_quota, memory_limit
 
 V1, V2 = "cgroup cgroup rw,cpu,cpuacct", "cgroup2 cgroup2 rw,nsdelegate"
 
@@ -26,14 +26,29 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_the_least_quota_above_the_process_counts(tmp_path, name):
-    membership, top, filesystem, files, cores = CASES[name]
+def laid_out(tmp_path, membership, top, filesystem, files):
     mounts = f"21 1 8:1 / / rw - ext4 /dev/sda1 rw\n37 21 0:33 {top} {tmp_path}/groups rw shared:9 - {filesystem}"
     for file, content in {"../cgroup": membership, "../mountinfo": mounts, **files}.items():
         (tmp_path / "groups" / file).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "groups" / file).write_text(f"{content}\n")
-    assert cpu_quota(tmp_path) == cores
+    return tmp_path
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_least_quota_above_the_process_counts(tmp_path, name):
+    *layout, cores = CASES[name]
+    assert cpu_quota(laid_out(tmp_path, *layout)) == cores
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        ("0::/a/b", "/", V2, {"a/memory.max": 4096, "a/b/memory.max": "max", "c/memory.max": 1}),
+        ("3:memory:/a\n4:cpu:/c", "/", "cgroup cgroup rw,memory", {"a/memory.limit_in_bytes": 4096}),
+    ],
+)
+def test_the_least_memory_limit_above_the_process_counts(tmp_path, layout):
+    assert memory_limit(laid_out(tmp_path, *layout)) == 4096
 
 
 def test_a_system_without_control_groups_has_no_quota(tmp_path):

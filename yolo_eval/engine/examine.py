@@ -29,8 +29,11 @@ def canvas_of(sample: Sample, info: ModelInfo, imgsz: int) -> Pixels:
     return pixels
 
 
+def examined_samples(samples: Sequence[Sample]) -> list[Sample]:
+    return spread([sample for sample in samples if len(sample.labels)] or samples, EXAMINED_IMAGES)
+
+
 def _canvases(samples: Sequence[Sample], info: ModelInfo, imgsz: int) -> Iterator[Pixels]:
-    with_objects = [sample for sample in samples if len(sample.labels)]
-    for sample in spread(with_objects or samples, EXAMINED_IMAGES):
+    for sample in examined_samples(samples):
         with suppress(UnreadableImage):  # the run reports it
             yield canvas_of(sample, info, imgsz)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
@@ -16,6 +16,7 @@ from yolo_eval.backends.protocol import Backend, ModelInfo, whole_strides
 from yolo_eval.core.console import notice, progress
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.findings import Finding, collecting_findings, record_finding
+from yolo_eval.core.records import Sample
 from yolo_eval.core.result import Prepared, Provenance, Result
 from yolo_eval.core.settings import Default, Settings
 from yolo_eval.datasets.batches.plans import BatchPlan
@@ -26,10 +27,11 @@ from yolo_eval.engine.applicability import for_validation
 from yolo_eval.engine.consumers import Collector, Consumer
 from yolo_eval.engine.diagnosis.conclusion import concluded
 from yolo_eval.engine.early_files import EarlyFiles
-from yolo_eval.engine.examine import examine_model
+from yolo_eval.engine.examine import examine_model, examined_samples
 from yolo_eval.engine.loop import run_loop
 from yolo_eval.engine.open_model import open_model
 from yolo_eval.engine.planned_batches import without_opencv_threads
+from yolo_eval.engine.processes import run_on_all_cores
 from yolo_eval.engine.ranks import Ranks
 from yolo_eval.engine.step import Stepper
 from yolo_eval.engine.tiles import batches_of
@@ -63,12 +65,13 @@ def validate_sizes(
 ) -> list[Result]:
     """A result for each image size (for `settings.imgsz` if there are none) on rank 0, and no result on the others."""
     with collecting_findings() as findings, ExitStack() as stack:
+        opened_with = None if backend or settings.timed else settings
         if backend is None:
             opened: list[Backend] = []
             ranks.from_all(lambda: opened.append(stack.enter_context(closing(open_model(settings)))))
             backend = opened[0]
         try:
-            results = _validate(settings, sizes, ranks, backend, stack, will_save)
+            results = _validate(settings, sizes, ranks, backend, opened_with, stack, will_save)
         except FloatingPointError as error:
             model = ", ".join(settings.weights)
             raise InputError(f"{model}: {error}, so it has no score; did training diverge?") from None
@@ -77,9 +80,16 @@ def validate_sizes(
 
 
 def _validate(
-    settings: Settings, sizes: Sequence[int], ranks: Ranks, backend: Backend, stack: ExitStack, will_save: bool
+    settings: Settings,
+    sizes: Sequence[int],
+    ranks: Ranks,
+    backend: Backend,
+    opened_with: Settings | None,
+    stack: ExitStack,
+    will_save: bool,
 ) -> list[Result]:
-    info, task_class = backend.info, task_for(backend.info)
+    """With `opened_with`, other processes may open the model too."""
+    info, task_class, hashing = backend.info, task_for(backend.info), start_hashing(backend.files)
     settings = task_class.with_defaults(for_validation(settings, [info]), info)
     if info.fit.rule == "stretch":  # results.json must say so, or `score` would place the labels as a letterbox does
         settings = settings.replace(resize="stretch")
@@ -110,20 +120,21 @@ def _validate(
 
     jobs = ranks.from_leader(plan)
     samples = [sample for batch in jobs[0].plans for sample in batch.samples]
-    ranks.from_all(lambda: examine_model(backend, samples, jobs[0].task.settings.imgsz))
+    examined, imgsz = examined_samples(samples), jobs[0].task.settings.imgsz
+    ranks.from_all(lambda: examine_model(backend, examined, imgsz))
+    weights_hash = hashing.result()
 
     @functools.cache
     def open_in_fp32() -> Backend:
-        exact = stack.enter_context(closing(open_model(settings.replace(half=False, precision="fp32"))))
-        examine_model(exact, samples, jobs[0].task.settings.imgsz)
-        return exact
+        exact = _open_examined(settings.replace(half=False, precision="fp32"), examined, imgsz, weights_hash)
+        return stack.enter_context(closing(exact))
 
     steppers = [Stepper(backend, job.task, open_in_fp32) for job in jobs]
+    open_again = functools.partial(_open_examined, opened_with, examined, imgsz, weights_hash) if opened_with else None
     if not ranks.leads:
-        ranks.from_all(lambda: _run_share(jobs, steppers, ranks, []))
+        ranks.from_all(lambda: _run_share(jobs, steppers, ranks, [], open_again))
         return []
     dataset, truth = opened[0]
-    weights_hash = start_hashing(backend.files)
     truth_hash = start_hashing([truth.ids.annotations] if truth and truth.ids.annotations else [])
     scorers = [job.task.scorer(truth) for job in jobs]
     consumers: list[Consumer] = []
@@ -136,16 +147,26 @@ def _validate(
     elif in_order:
         consumers.append(lambda step: scorers[0].add(step.records))
     shares, findings, checksums = zip(
-        *ranks.from_all(lambda: _run_share(jobs, steppers, ranks, consumers)), strict=True
+        *ranks.from_all(lambda: _run_share(jobs, steppers, ranks, consumers, open_again)), strict=True
     )
     for finding in itertools.chain(*findings):
         record_finding(finding)
     each = zip(jobs, scorers, *shares, strict=True)
     results = [_score(job, scorer, parts, dataset, backend) for job, scorer, *parts in each]
     of_all_ranks = {path: checksum for part in checksums for path, checksum in part.items()}
-    origin = Provenance(now(), weights_hash.result(), truth_hash.result(), of_all_ranks)
+    origin = Provenance(now(), weights_hash, truth_hash.result(), of_all_ranks)
     prepared = early.finish(results[0].records) if early else Prepared()
     return [dataclasses.replace(result, provenance=origin, prepared=prepared) for result in results]
+
+
+def _open_examined(settings: Settings, samples: Sequence[Sample], imgsz: int, weights_hash: str | None) -> Backend:
+    """The run's model once more. A training may have replaced its file since, and one score must not mix the two."""
+    backend = open_model(settings)
+    if weights_hash and start_hashing(backend.files).result() != weights_hash:
+        backend.close()
+        raise InputError(f"{', '.join(settings.weights)} changed during the run: validate a copy of it")
+    examine_model(backend, samples, imgsz)
+    return backend
 
 
 def _fitted_size(size: int, info: ModelInfo) -> int:
@@ -157,18 +178,23 @@ def _fitted_size(size: int, info: ModelInfo) -> int:
 
 
 def _run_share(
-    jobs: Sequence[_Job], steppers: Sequence[Stepper], ranks: Ranks, consumers: Sequence[Consumer]
+    jobs: Sequence[_Job],
+    steppers: Sequence[Stepper],
+    ranks: Ranks,
+    consumers: Sequence[Consumer],
+    open_again: Callable[[], Backend] | None,
 ) -> tuple[list[Collector], list[Finding], dict[str, int]]:
     """This rank's batches of each job, what it found on the way, and the checksums of its images."""
     checksums: dict[str, int] = {}
-    read_file = functools.partial(read_image, checksums=checksums)
     shares, backend = [ranks.share(job.plans) for job in jobs], steppers[0].backend
-    collectors = [Collector() for _ in jobs]
     image_count = sum(len(plan.samples) for share in shares for plan in share)
     with progress(image_count, "Validating") as bar, without_opencv_threads(backend), collecting_findings() as findings:
         consumers = [*consumers, lambda step: bar.update(len(step.records) + len(step.batch.skipped))]
+        if len(jobs) == 1:
+            return [run_on_all_cores(steppers[0], shares[0], consumers, checksums, open_again)], findings, checksums
+        collectors = [Collector() for _ in jobs]
         for paths in _groups(shares):
-            read = functools.cache(read_file) if len(jobs) > 1 else read_file
+            read = functools.cache(functools.partial(read_image, checksums=checksums))
             for stepper, share, collector in zip(steppers, shares, collectors, strict=True):
                 plans = [
                     dataclasses.replace(plan, samples=[sample for sample in plan.samples if sample.path in paths])
@@ -188,7 +214,7 @@ def _groups(shares: Sequence[Sequence[BatchPlan]]) -> Iterator[set[str]]:
         seen.update(sample.path for sample in fresh)
         group.update(sample.path for sample in fresh)
         size += sum(3 * sample.height * sample.width for sample in fresh)
-        if len(shares) > 1 and size >= DECODED_BYTES:
+        if size >= DECODED_BYTES:
             yield group
             group, size = set(), 0
     if group:
