@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from yolo_eval.network import graph as ops
 from yolo_eval.network.graph import Graph, Node
@@ -86,9 +87,15 @@ class NodeWriter:
                 node.attribute.add(name=name, type="INTS", ints=value)
         return output
 
-    def constant(self, role: str, values: Any, dtype: str = "<f4") -> str:
-        array, name = np.asarray(values, dtype), f"{self.name}.{role}"
-        element = FLOAT if dtype == "<f4" else _INT64
+    def floats(self, values: Any, role: str = "") -> str:
+        """Add a float32 constant. A layer's weight and bias are named after their `role`, as in torch's export."""
+        return self._constant(np.asarray(values, "<f4"), FLOAT, role)
+
+    def ints(self, values: Any) -> str:
+        return self._constant(np.asarray(values, "<i8"), _INT64)
+
+    def _constant(self, array: NDArray[Any], element: int, role: str = "") -> str:
+        name = f"{self.name}.{role or f'constant_{len(self.target.initializer)}'}"
         self.target.initializer.add(name=name, data_type=element, dims=array.shape, raw_data=array.tobytes())
         return name
 
@@ -107,7 +114,7 @@ class _Writer(NodeWriter):
         last.name = last.output[0] = node.name
 
     def _operators(self, operation: ops.Operation, x: str, *others: str) -> None:
-        op, constant = self.op, self.constant
+        op, floats, ints = self.op, self.floats, self.ints
         match operation:
             case ops.Conv():
                 self._convolution("Conv", operation, x)
@@ -124,7 +131,7 @@ class _Writer(NodeWriter):
             case ops.Activation("relu"):
                 op("Relu", x)
             case ops.Activation("relu6"):
-                op("Clip", x, constant("least", 0), constant("most", 6))
+                op("Clip", x, floats(0), floats(6))
             case ops.Add():
                 op("Add", x, *others)
             case ops.Concat():
@@ -133,12 +140,12 @@ class _Writer(NodeWriter):
                 op("MaxPool", x, kernel_shape=kernel, strides=stride, pads=padding * 2)
             case ops.Upsample(scale, "nearest"):
                 rule = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-                op("Resize", x, "", constant("scales", (1, 1, *scale)), mode="nearest", **rule)
+                op("Resize", x, "", floats((1, 1, *scale)), mode="nearest", **rule)
             case ops.Upsample(scale, _, align_corners):
                 rule = {"coordinate_transformation_mode": "align_corners" if align_corners else "half_pixel"}
-                op("Resize", x, "", constant("scales", (1, 1, *scale)), mode="linear", **rule)
+                op("Resize", x, "", floats((1, 1, *scale)), mode="linear", **rule)
             case ops.Pad(left, right, top, bottom):
-                op("Pad", x, constant("pads", (0, 0, top, left, 0, 0, bottom, right), "<i8"), mode="constant")
+                op("Pad", x, ints((0, 0, top, left, 0, 0, bottom, right)), mode="constant")
             case ops.SpaceToDepth(block):
                 self._space_to_depth(block, x)
             case ops.DepthToSpace(block):
@@ -148,9 +155,9 @@ class _Writer(NodeWriter):
             case ops.Flatten():
                 op("Flatten", x, axis=1)
             case ops.Channels(start, stop, 1):
-                op("Slice", x, *(constant(str(at), [value], "<i8") for at, value in enumerate((start, stop, 1))))
+                op("Slice", x, ints([start]), ints([stop]), ints([1]))
             case ops.Channels() as kept:
-                op("Gather", x, constant("kept", kept.indices(self.shapes[x][0]), "<i8"), axis=1)
+                op("Gather", x, ints(kept.indices(self.shapes[x][0])), axis=1)
             case ops.AveragePool(kernel):
                 op("AveragePool", x, kernel_shape=kernel, strides=(1, 1))
             case ops.Attention(heads, areas):
@@ -158,66 +165,69 @@ class _Writer(NodeWriter):
             case ops.Passing(threshold):
                 self._passing(threshold, x)
             case ops.Cells():
-                op("Transpose", op("NonZero", op("Squeeze", x, constant("axis", [1], "<i8"))), perm=[1, 0])
+                op("Transpose", op("NonZero", op("Squeeze", x, ints([1]))), perm=[1, 0])
             case ops.RowsAt():
                 op("GatherND", op("Transpose", x, perm=[0, 2, 3, 1]), *others)
             case ops.Neighbours():
                 self._neighbours(x, *others)
             case ops.Windows():
-                rows = op("Concat", x, constant("zeros", np.zeros((1, *self.shapes[x]))), axis=0)
+                rows = op("Concat", x, floats(np.zeros((1, *self.shapes[x]))), axis=0)
                 op("Flatten", op("Gather", rows, *others), axis=1)
             case ops.Linear(weight, bias):
-                op("Gemm", x, constant("weight", weight), constant("bias", bias), transB=1)
+                op("Gemm", x, floats(weight, "weight"), floats(bias, "bias"), transB=1)
 
     def _passing(self, threshold: float, x: str) -> None:
-        """ReduceMax may drop a NaN. All channels sum the same inputs, so one shows whether those are finite."""
-        op, integers = self.op, functools.partial(self.constant, dtype="<i8")
+        """ReduceMax may drop a NaN, so `first - first` is added to the maximum, which is NaN unless `first` is finite.
+
+        One channel is enough for that, because all channels are sums of the same inputs.
+        """
+        op, ints = self.op, self.ints
         pixels = op("Transpose", x, perm=[0, 2, 3, 1])  # `RowsAt` needs this too
-        first = op("Gather", pixels, integers("first", 0), axis=3)
+        first = op("Gather", pixels, ints(0), axis=3)
         best = op("Add", op("ReduceMax", pixels, axes=[3], keepdims=0), op("Sub", first, first))
-        passes = op("Not", op("Less", best, self.constant("threshold", threshold)))
-        op("Unsqueeze", op("Cast", passes, to=FLOAT), integers("channel", [1]))
+        passes = op("Not", op("Less", best, self.floats(threshold)))
+        op("Unsqueeze", op("Cast", passes, to=FLOAT), ints([1]))
 
     def _neighbours(self, mask: str, cells: str) -> None:
-        op, integers = self.op, functools.partial(self.constant, dtype="<i8")
-        planes = op("Squeeze", op("Cast", mask, to=_INT64), integers("channel", [1]))
-        counts = op("CumSum", op("Reshape", planes, integers("flat", [-1])), integers("axis", 0))
-        padded = op("Pad", op("Reshape", counts, op("Shape", planes)), integers("border", (0, 1, 1) * 2))
-        steps = integers("steps", list(np.ndindex(1, 3, 3)))
-        places = op("Add", op("Unsqueeze", cells, integers("window", [1])), steps)
-        op("Sub", op("GatherND", padded, places), integers("one", 1))
+        """A running count over the mask numbers its cells from 1. The border of zeros thus gives the position -1."""
+        op, ints = self.op, self.ints
+        planes = op("Squeeze", op("Cast", mask, to=_INT64), ints([1]))
+        counts = op("CumSum", op("Reshape", planes, ints([-1])), ints(0))
+        padded = op("Pad", op("Reshape", counts, op("Shape", planes)), ints((0, 1, 1) * 2))
+        steps = ints(list(np.ndindex(1, 3, 3)))
+        places = op("Add", op("Unsqueeze", cells, ints([1])), steps)
+        op("Sub", op("GatherND", padded, places), ints(1))
 
     def _convolution(self, kind: str, conv: ops.Conv | ops.ConvTranspose, x: str, **more: Any) -> None:
-        inputs = [x, self.constant("weight", conv.weight)]
+        inputs = [x, self.floats(conv.weight, "weight")]
         if conv.bias is not None:
-            inputs.append(self.constant("bias", conv.bias))
+            inputs.append(self.floats(conv.bias, "bias"))
         window = {"kernel_shape": conv.weight.shape[2:], "strides": conv.stride, "dilations": conv.dilation}
         self.op(kind, *inputs, pads=conv.padding * 2, group=conv.groups, **window, **more)
 
     def _space_to_depth(self, block: int, x: str) -> None:
         """Write it as slices, because OpenVINO cannot compile the operator of this name for a dynamic input size."""
-        roles = {"ends": (2**31 - 1,) * 2, "axes": (2, 3), "steps": (block, block)}
-        rest = [self.constant(role, values, "<i8") for role, values in roles.items()]
-        starts = [self.constant(f"start_{top}_{left}", (top, left), "<i8") for top, left in np.ndindex(block, block)]
-        self.op("Concat", *(self.op("Slice", x, start, *rest) for start in starts), axis=1)
+        ends, axes, steps = self.ints((2**31 - 1,) * 2), self.ints((2, 3)), self.ints((block, block))
+        slices = [self.op("Slice", x, self.ints(start), ends, axes, steps) for start in np.ndindex(block, block)]
+        self.op("Concat", *slices, axis=1)
 
     def _attention(self, heads: int, areas: int, *maps: str) -> None:
-        op, constant = self.op, self.constant
+        op, ints = self.op, self.ints
 
-        def by_head(role: str, part: str) -> str:
+        def by_head(part: str) -> str:
             """(B, heads, depth, pixels), with an axis of areas before the depth if there are several."""
             sizes = (0, heads, self.shapes[part][0] // heads, *([areas] if areas > 1 else []), -1)
-            reshaped = op("Reshape", part, constant(role, sizes, "<i8"))
+            reshaped = op("Reshape", part, ints(sizes))
             return swapped(reshaped, 2) if areas > 1 else reshaped
 
         def swapped(x: str, axis: int) -> str:
             return op("Transpose", x, perm=[*range(axis), axis + 1, axis, *range(axis + 2, last + 1)])
 
         last = 4 if areas > 1 else 3
-        query, key, value = map(by_head, ("queries", "keys", "values"), maps)
-        query = op("Mul", swapped(query, last - 1), constant("scale", (self.shapes[maps[0]][0] // heads) ** -0.5))
+        query, key, value = map(by_head, maps)
+        query = op("Mul", swapped(query, last - 1), self.floats((self.shapes[maps[0]][0] // heads) ** -0.5))
         shares = op("Softmax", op("MatMul", query, key), axis=last)
         mixed = op("MatMul", value, swapped(shares, last - 1))
         mixed = swapped(mixed, 2) if areas > 1 else mixed
-        shape = constant("shape", (0, *self.shapes[maps[2]]), "<i8") if self.fixed_size else op("Shape", maps[2])
+        shape = ints((0, *self.shapes[maps[2]])) if self.fixed_size else op("Shape", maps[2])
         op("Reshape", mixed, shape)

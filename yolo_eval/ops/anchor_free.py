@@ -52,11 +52,8 @@ class AnchorFreeLevel:
         branches = [branch[at] for branch in (self.logits, self.sides, self.extras) if branch is not None]
         values = finite_float32(xp.concat(branches, axis=1))  # checked at once, since each check waits for a GPU
         classes, end = self.logits.shape[1], self.logits.shape[1] + self.sides.shape[1]
-        scores, distances, extras = (
-            sigmoid(values[:, :classes]),
-            self._distances(values[:, classes:end]),
-            values[:, end:],
-        )
+        scores, extras = sigmoid(values[:, :classes]), values[:, end:]
+        distances = self._distances(values[:, classes:end])
         corners = xp.astype(xp.stack([x, y], axis=1), xp.float32)
         near, far = distances[:, :2], distances[:, 2:]
         offsets = (far - near) / 2

@@ -43,9 +43,7 @@ class Job:
 @dataclass(frozen=True)
 class Outcome:
     trial: Trial
-    outputs: Mapping[str, Floats] = field(
-        default_factory=dict
-    )  # for the image, with positions normalised to the canvas
+    outputs: Mapping[str, Floats] = field(default_factory=dict)  # with positions normalised to the canvas
     fit: Fit | None = None
 
 

@@ -1,4 +1,4 @@
-"""What the decoding of every head is written with."""
+"""The ONNX helpers that the decoders of all heads share."""
 
 import math
 from collections.abc import Sequence
@@ -51,9 +51,3 @@ class DecodingWriter(NodeWriter):
     def reshape(self, tensor: str, *axes: int) -> str:
         """`axes` are those after the batch's."""
         return self.op("Reshape", tensor, self.ints([0, *axes]))
-
-    def floats(self, values: Any) -> str:
-        return self.constant(f"constant_{len(self.target.initializer)}", values)
-
-    def ints(self, values: Any) -> str:
-        return self.constant(f"constant_{len(self.target.initializer)}", values, "<i8")

@@ -1,7 +1,7 @@
 """Collects a graph's nodes while a checkpoint's modules are walked."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 from yolo_eval.network import graph as ops
@@ -61,6 +61,18 @@ class Builder:
                 module.refuse("where a linear layer belongs")
             x = self.emit(module.name, pointwise(module.tensor("weight", 2), module.optional_tensor("bias")), x)
         return x
+
+    def chain(self, module: Module, start: Sequence[str], parts: Iterable[Module]) -> str:
+        """Concatenate the tensors in `start` and the output of each part, which reads the tensor before it."""
+        tensors = list(start)
+        for part in parts:
+            tensors.append(self.run(tensors[-1], part))
+        return self.cat(module, *tensors)
+
+    def residual(self, module: Module, x: str, *parts: Module, add: bool = True) -> str:
+        """Pass `x` through each part in turn and, if `add` is set, add `x` to the result."""
+        y = self.run(x, *parts)
+        return self.add(module, x, y) if add else y
 
     def add(self, module: Module, first: str, second: str) -> str:
         return self.emit(f"{module.name}.add", ops.Add(), first, second)

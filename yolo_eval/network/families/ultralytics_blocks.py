@@ -4,7 +4,7 @@ In every block's function, `b` is the builder, `m` is the stored module, and `x`
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -26,21 +26,8 @@ def _halves(b: Builder, m: Module, x: str) -> list[str]:
     return [b.emit(f"{m.name}.half", ops.Channels(start, stop), x) for start, stop in ends]
 
 
-def _chain(b: Builder, m: Module, start: Sequence[str], parts: Iterable[Module]) -> str:
-    """Join the tensors in `start` and the output of each part, which reads the tensor before it."""
-    tensors = list(start)
-    for part in parts:
-        tensors.append(b.run(tensors[-1], part))
-    return b.cat(m, *tensors)
-
-
-def _skip(b: Builder, m: Module, x: str, *parts: Module, add: bool = True) -> str:
-    y = b.run(x, *parts)
-    return b.add(m, x, y) if add else y
-
-
 def _c2f(b: Builder, m: Module, x: str) -> str:
-    return b.run(_chain(b, m, _halves(b, m, b.run(x, m["cv1"])), m["m"]), m["cv2"])
+    return b.run(b.chain(m, _halves(b, m, b.run(x, m["cv1"])), m["m"]), m["cv2"])
 
 
 def _c2(b: Builder, m: Module, x: str) -> str:
@@ -50,16 +37,16 @@ def _c2(b: Builder, m: Module, x: str) -> str:
 
 def _sppf(b: Builder, m: Module, x: str) -> str:
     count = m.integer("n", _MOST_POOLS) if "n" in m.settings else 3
-    y = b.run(_chain(b, m, [b.run(x, m["cv1"])], [m["m"]] * count), m["cv2"])
+    y = b.run(b.chain(m, [b.run(x, m["cv1"])], [m["m"]] * count), m["cv2"])
     return b.add(m, y, x) if m.settings.get("add") else y
 
 
 def _spp_elan(b: Builder, m: Module, x: str) -> str:
-    return b.run(_chain(b, m, [b.run(x, m["cv1"])], (m["cv2"], m["cv3"], m["cv4"])), m["cv5"])
+    return b.run(b.chain(m, [b.run(x, m["cv1"])], (m["cv2"], m["cv3"], m["cv4"])), m["cv5"])
 
 
 def _elan(b: Builder, m: Module, x: str) -> str:
-    return b.run(_chain(b, m, _halves(b, m, b.run(x, m["cv1"])), (m["cv2"], m["cv3"])), m["cv4"])
+    return b.run(b.chain(m, _halves(b, m, b.run(x, m["cv1"])), (m["cv2"], m["cv3"])), m["cv4"])
 
 
 def _rep_conv(b: Builder, m: Module, x: str) -> str:
@@ -119,7 +106,7 @@ def _attention(b: Builder, m: Module, x: str, key_depth: int, areas: int = 1) ->
 
 
 def _attend_and_feed(b: Builder, m: Module, x: str, feed: str, add: bool = True) -> str:
-    return _skip(b, m, _skip(b, m, x, m["attn"], add=add), m[feed], add=add)
+    return b.residual(m, b.residual(m, x, m["attn"], add=add), m[feed], add=add)
 
 
 def _c2_psa(b: Builder, m: Module, x: str) -> str:
@@ -133,7 +120,7 @@ def _psa(b: Builder, m: Module, x: str) -> str:
 
 
 def _a2c2f(b: Builder, m: Module, x: str) -> str:
-    y = b.run(_chain(b, m, [b.run(x, m["cv1"])], m["m"]), m["cv2"])
+    y = b.run(b.chain(m, [b.run(x, m["cv1"])], m["m"]), m["cv2"])
     if (gamma := m.optional_tensor("gamma")) is None:
         return y
     return b.add(m, x, b.emit(f"{m.name}.gamma", ops.Conv(gamma.reshape(-1, 1, 1, 1), None, groups=gamma.size), y))
@@ -198,7 +185,7 @@ BLOCKS: dict[str, Block] = {
     "AConv": lambda b, m, x: b.run(_smoothed(b, m, x), m["cv1"]),
     "ADown": _a_down,
     "SCDown": lambda b, m, x: b.run(x, m["cv1"], m["cv2"]),
-    "CIB": lambda b, m, x: _skip(b, m, x, m["cv1"], add=m.flag("add")),
+    "CIB": lambda b, m, x: b.residual(m, x, m["cv1"], add=m.flag("add")),
     "Attention": lambda b, m, x: _attention(b, m, x, m.integer("key_dim", _MOST_CHANNELS)),
     "AAttn": lambda b, m, x: _attention(b, m, x, m.integer("head_dim", _MOST_CHANNELS), m.integer("area")),
     "PSABlock": lambda b, m, x: _attend_and_feed(b, m, x, "ffn", m.flag("add")),

@@ -47,8 +47,7 @@ def _focus(b: Builder, m: Module, x: str) -> str:
 
 
 def _bottleneck(b: Builder, m: Module, x: str) -> str:
-    y = b.run(x, m["cv1"], m["cv2"])
-    return b.add(m, x, y) if m.flag("add") else y
+    return b.residual(m, x, m["cv1"], m["cv2"], add=m.flag("add"))
 
 
 def _c3(b: Builder, m: Module, x: str) -> str:
@@ -66,15 +65,7 @@ def _spp(b: Builder, m: Module, x: str) -> str:
 
 
 def _sppf(b: Builder, m: Module, x: str) -> str:
-    parts = [b.run(x, m["cv1"])]
-    for _ in range(3):
-        parts.append(b.run(parts[-1], m["m"]))
-    return b.run(b.cat(m, *parts), m["cv2"])
-
-
-def _ghost_conv(b: Builder, m: Module, x: str) -> str:
-    y = b.run(x, m["cv1"])
-    return b.cat(m, y, b.run(y, m["cv2"]))
+    return b.run(b.chain(m, [b.run(x, m["cv1"])], [m["m"]] * 3), m["cv2"])
 
 
 def _transformer_block(b: Builder, m: Module, x: str) -> str:
@@ -114,7 +105,7 @@ BLOCKS: dict[str, Block] = {
     "SPP": _spp,
     "SPPF": _sppf,
     "Focus": _focus,
-    "GhostConv": _ghost_conv,
+    "GhostConv": lambda b, m, x: b.chain(m, [b.run(x, m["cv1"])], [m["cv2"]]),
     "GhostBottleneck": lambda b, m, x: b.add(m, b.run(x, m["conv"]), b.run(x, m["shortcut"])),
     "TransformerBlock": _transformer_block,
     "TransformerLayer": _transformer_layer,
