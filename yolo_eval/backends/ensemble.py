@@ -24,7 +24,7 @@ class Ensemble(Wrapper):
                     f"an ensemble needs the same classes in the same order: {labels[0]} has {self.info.names}, "
                     f"{label} has {member.info.names}"
                 )
-        options = frozenset().union(*(member.info.options for member in members))  # one member is enough for each
+        options = frozenset().union(*(member.info.options for member in members))  # an option may suit just one
         self.info = dataclasses.replace(self.info, stride=max(each.info.stride for each in members), options=options)
 
     def infer(self, inputs: Any) -> Prediction:

@@ -35,10 +35,10 @@ def model_file(path: Path) -> Path:
 
 
 def server_address(name: str) -> Path | None:
-    """Return the address that `name` is, unless it is no URL or that of a file to download."""
+    """Return `name` as a server's address, or None if it is not a URL or is the URL of a file to download."""
     if not _SERVER.match(name):
         return None
-    if "@" in name:  # which is not repeated, since it may hold a password
+    if "@" in name:  # the message leaves out the address, since it may hold a password
         raise InputError("a server's address takes no user or password")
     ending = Path(re.sub(r"^.*?//[^/]*|[?#].*", "", name))
     is_file = is_checkpoint(ending) or ending.suffix.lower() in _DOWNLOADS or format_of(ending) in FORMATS

@@ -114,7 +114,7 @@ class LiveModel(TorchBackend):
 
 
 class _Fork(LiveModel):
-    """A module that is ours to set up, unlike a training's, whose arithmetic is the caller's choice."""
+    """A fork's module, which we loaded. Unlike a training loop's, it is moved to the device and runs without TF32."""
 
     def __init__(
         self, module: torch.nn.Module, kind: Kind, classes: int, precision: str, augment: bool, rows: LiveRows | None
@@ -175,7 +175,7 @@ def _private_copy(module: torch.nn.Module, dtype: torch.dtype) -> torch.nn.Modul
     """Make a deep copy in `dtype`. Activations that a training step left cannot be copied, and are shared."""
     attributes = (value for part in module.modules() for value in vars(part).values())
     ready = {id(value): value for value in attributes if isinstance(value, torch.Tensor) and not value.is_leaf}
-    for weight in module.parameters():  # converting them at once saves a copy in their own dtype
+    for weight in module.parameters():  # converting them here saves first copying them in the old dtype
         if type(weight) is torch.nn.Parameter and weight.is_floating_point():
             ready[id(weight)] = torch.nn.Parameter(weight.detach().to(dtype, copy=True), requires_grad=False)
     return copy.deepcopy(module, ready).to(dtype)

@@ -54,7 +54,7 @@ def recognise_live_rows(
         raise refusal("They list finished detections: return the rows before NMS.")
     corners = every_cell and evidence.has_corners(table)
     centres = (corners_to_centres(table[:, :4]) if corners else table)[:, :2]
-    # All zeros get a score of zero, and no error.
+    # A model whose boxes are all zero is not refused. It just scores zero.
     if every_cell and evidence.looks_normalised(centres) and centres.any():
         raise refusal("Their boxes are normalised or undecoded.")
     if count >= room:

@@ -17,7 +17,7 @@ from yolo_eval.core.settings import Kind
 from yolo_eval.ops.heads import Prediction
 
 LEAST_STRIDE = 32
-OwnCanvas = Callable[[int, int, int], tuple[int, int]]  # from an image's height and width, and `imgsz`
+OwnCanvas = Callable[[int, int, int], tuple[int, int]]  # maps an image's height and width, and `imgsz`, to a canvas
 ENGINE_SETTINGS = frozenset({"engine", "device", "precision"})  # every engine applies these, or raises an error
 
 
@@ -48,7 +48,7 @@ class ModelInfo:
     precision: str = "fp32"
     stride: int = LEAST_STRIDE
     input_size: tuple[int, int] | None = None  # height and width, if the file fixes them
-    rectangular: bool = False  # although it is not a checkpoint, its batches get tight canvases
+    rectangular: bool = False  # it gets rectangular batches, although it is not a checkpoint
     fit: Fit = Fit()
     versions: Mapping[str, str] = field(default_factory=dict)  # of the libraries that run the model
     task: str | None = None  # the task that its metadata names, which may be any word
@@ -81,7 +81,7 @@ class Backend(ABC):
     """An opened model. Up to `streams` threads may call it at the same time."""
 
     info: ModelInfo
-    files: Sequence[Path] = ()  # that it was read from
+    files: Sequence[Path] = ()  # the files that the model was read from
     streams: int = 1
     followers: int = 0  # further threads that finish earlier batches while a device runs the next
     on_callers_thread: bool = False  # it may depend on what the caller has set for its thread, such as `torch.no_grad`

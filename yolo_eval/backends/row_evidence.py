@@ -24,7 +24,7 @@ LISTED_COLUMNS = 6  # corners, score, class
 
 class Pyramid(NamedTuple):
     strides: Sequence[int]
-    anchors: int  # in each cell
+    anchors: int  # the number in each cell
 
 
 def grid_of(canvas: Canvas, stride: int) -> tuple[int, int]:

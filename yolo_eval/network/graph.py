@@ -229,7 +229,7 @@ class AnchorFree:
     strides: tuple[float, ...]
     bins: Floats | None  # the distance that each channel of a box's side stands for; None if a side has one channel
     extras: int = 0  # the channels of a third branch
-    meaning: Keypoints | Angle | None = None  # of those; mask coefficients have none
+    meaning: Keypoints | Angle | None = None  # what the extras are; None for mask coefficients
     one_to_one: bool = False  # these branches were trained to need no NMS
     has_one_to_one: bool = False  # the checkpoint holds such branches
     augments: bool = False  # Ultralytics gives it test-time augmentation

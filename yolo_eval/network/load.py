@@ -64,7 +64,7 @@ def _contents(saved: Any) -> str:
 def _describe(family: Family, root: Module, one_to_one: bool) -> Network:
     *body, head = root["model"] if "model" in root else root.refuse()
     if root.block not in family.roots:
-        _require_head(family, head)  # it says best what kind of model this is
+        _require_head(family, head)  # an unknown head says more about the model than its class does
         root.refuse()
     builder = Builder(family.blocks)
     results: list[Result] = []

@@ -37,7 +37,7 @@ class AnchorFreeLevel:
 
     stride: float
     bins: Array | None  # the distance that each channel of a side stands for; None if a side has one channel
-    meaning: Keypoints | Angle | None  # of `extras`; mask coefficients need no decoding
+    meaning: Keypoints | Angle | None  # what `extras` are; None for mask coefficients, which need no decoding
     cells: Array | None  # (K, 3) image, y, x, where the model computed only the cells that may pass
     logits: Array
     sides: Array  # the distances to the box's left, top, right and bottom

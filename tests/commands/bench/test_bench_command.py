@@ -8,7 +8,7 @@ from support import ROOT, run_command
 
 from yolo_eval.backends.runtimes.open_vino import import_openvino
 from yolo_eval.backends.runtimes.registry import is_installed
-from yolo_eval.commands.bench.run import onnx_size
+from yolo_eval.commands.bench.size import onnx_size
 from yolo_eval.commands.export.run import export
 from yolo_eval.core.settings import Settings
 from yolo_eval.network.load import load_network

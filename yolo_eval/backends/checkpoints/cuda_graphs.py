@@ -33,7 +33,7 @@ class CudaGraphs:
             self._shape, self._calls, self._recording = inputs.shape, 0, None
         self._calls += 1
         if inputs.is_cuda and self._calls == CALLS_BEFORE_RECORDING + 1:
-            # Ordinary calls need less memory.
+            # If the recording does not fit in memory, ordinary calls go on, which need less.
             with torch.cuda.device(inputs.device), suppress(torch.cuda.OutOfMemoryError):
                 self._recording = self._record(inputs.clone())
         if self._recording is None:

@@ -19,7 +19,7 @@ TO_CENTRES: dict[str, Callable[[Floats], Floats]] = {
 ASK_FOR_FORMAT = f"pass --box-format with one of {', '.join(TO_CENTRES)}"
 
 _BEST_OBJECTS = NmsRules(confidence=0.05, iou=0.5, max_det=10, across_classes=True)
-LEAST_CONFIDENCE = 0.25  # in all of an image's boxes; less than this is weaker evidence
+LEAST_CONFIDENCE = 0.25  # an image whose boxes' scores sum to less than this counts for less
 LEAST_AGREEMENT = 0.5  # yolov5n has 0.84 on COCO, and at most 0.43 in a wrong format
 CLEAR_LEAD, SLIGHT_LEAD = 0.25, 0.01
 FEWEST_WINS, WINS_PER_LOSS = 5, 4
@@ -40,7 +40,7 @@ def mirror_agreement(plain: Prediction, mirrored: Prediction, width: int) -> flo
 
 
 def clear_winner(agreements: Sequence[Sequence[float]]) -> int | None:
-    """Given each image's agreement under each reading, the reading that fits and clearly beats every other."""
+    """From the (images, readings) agreements, return the reading that fits and clearly beats all others, if any."""
     table = np.array(agreements)
     table = table[table.any(axis=1)]  # an image on which the model finds nothing says nothing
     if not len(table):

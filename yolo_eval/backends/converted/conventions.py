@@ -1,4 +1,4 @@
-"""What the exporters of other detectors leave unsaid in the file, as the keys of our own metadata."""
+"""Supplies the metadata that DETR and TFLite SSD exports do not store, from their exporters' conventions."""
 
 import json
 from collections.abc import Mapping, Sequence

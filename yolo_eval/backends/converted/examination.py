@@ -35,7 +35,7 @@ Run = Callable[[Pixels], Outputs]
 
 
 def examined(layout: Table, canvases: Sequence[Pixels], run: Run, metadata: Metadata, has_nms: bool) -> Table:
-    """`layout` with what was left open decided. `has_nms` is whether the file shows that it runs NMS itself."""
+    """Decide the column order, the box format and the need for NMS. `has_nms` says that the graph holds NMS."""
     if isinstance(layout, Listed):
         layout = _with_column_order(layout, canvases, run)
     if layout.box_format is None:
@@ -75,7 +75,7 @@ def _with_box_format(layout: Table, canvases: Sequence[Pixels], run: Run) -> Tab
 def confirmed_yolox(
     layout: CellRows, runs: Sequence[Run], canvases: Sequence[Pixels], declared: bool
 ) -> tuple[CellRows, int]:
-    """`layout` with the point of a cell that its offsets start from, and which of `runs` feeds the model rightly."""
+    """Find whether offsets start from a cell's corner or its centre, and which of `runs` feeds the model correctly."""
     layout = dataclasses.replace(layout, box_format=CENTRES)
     origins = [dataclasses.replace(layout, source=dataclasses.replace(layout.source, origin=at)) for at in (0, 0.5)]
     best = _best_reading([(reading, run) for run in runs for reading in origins], canvases)
@@ -89,7 +89,7 @@ def confirmed_yolox(
 
 
 def _best_reading(readings: Sequence[tuple[Table, Run]], canvases: Sequence[Pixels]) -> int | None:
-    """Which way to read and feed the model makes its boxes follow their objects into the mirror image, if one does."""
+    """Return the index of the reading under which a mirrored image gives mirrored boxes, if there is a clear one."""
     agreements = []
     for canvas in canvases:
         views = canvas, np.ascontiguousarray(canvas[:, :, ::-1])

@@ -122,7 +122,7 @@ class ExportedBackend(Backend):
                 self._layout = examined(layout, list(canvases), self._runner(self._feed), self._metadata, has_nms)
 
     def _examine_yolox(self, layout: CellRows, canvases: list[Pixels]) -> None:
-        """YOLOX takes pixels in 0-255, unlike some models with its head. Each finds nothing in the other's input."""
+        """YOLOX takes pixels in 0-255, unlike some models with its head. Fed wrongly, either finds nothing."""
         said, feeders = self._metadata, [self._feed]
         if not (said.scale or said.mean) and np.dtype(self._input.spec.dtype).kind == "f" and self._input.channels == 3:
             own = dataclasses.replace(said, scale=(1,), pixel_format=said.pixel_format or "bgr")
@@ -151,7 +151,7 @@ class ExportedBackend(Backend):
         return self._pool.first.layer_names
 
     def layer_values(self, images: Array, names: Sequence[str]) -> Sequence[NDArray[Any]]:
-        """The inner tensors of those names, for a runtime that lists some."""
+        """Return the values that some of `layer_names` take for `images`."""
         return self._pool.run_layers(self.prepare(images).batch, names)
 
     def close(self) -> None:

@@ -42,7 +42,7 @@ NO_EXTRAS = Extras()
 
 
 def extras_of(probe: Probe, prototypes: FeatureMap | None) -> Extras:
-    """Prototypes show a segmenter. Only the metadata can say that columns are keypoints or an angle."""
+    """A model with prototypes is a segmenter. Only the metadata can say that columns are keypoints or an angle."""
     task, shape = probe.metadata.task, probe.metadata.kpt_shape
     if prototypes:
         return Extras("segment", prototypes.channels[0], prototypes)

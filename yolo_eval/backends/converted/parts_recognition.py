@@ -43,7 +43,7 @@ def recognise_parts(probe: Probe) -> Layout | None:
         source = Lists([boxes, *parts], BOX_FIRST, count)
         cells = None if count is not None else evidence.anchors_per_cell(rows, probe.canvas)
         layout = listed_layout(probe, source.narrowed(probe), NO_EXTRAS, cells, probe.metadata.box_format)
-        return dataclasses.replace(layout, may_need_nms=layout.may_need_nms and count is None)  # only NMS counts rows
+        return dataclasses.replace(layout, may_need_nms=layout.may_need_nms and count is None)  # a count comes from NMS
     if boxes.columns == 4 and count is None and columns[:-1] in ([], [1]):
         return _scored_boxes(probe, BoxesAndScores(boxes, parts[-1], next(iter(parts[:-1]), None)), rows)
     return None
@@ -65,7 +65,7 @@ def recognise_list(probe: Probe) -> Layout | None:
 
 
 def _may_be_class_scores(probe: Probe) -> bool:
-    """A classifier of six or seven classes has the shape of one box for each image, but no class among its values."""
+    """Scores for six or seven classes have the shape of one listed box per image, but hold no whole class index."""
     if declared := probe.metadata.output_layout:
         return declared not in LISTED_LAYOUTS
     values = probe.real(0)
@@ -77,7 +77,7 @@ def _may_be_class_scores(probe: Probe) -> bool:
 
 
 def _boxes(probe: Probe) -> tuple[Part, int] | None:
-    """The output of boxes, and its number of rows. Four class scores have its shape, but lower values."""
+    """Find the output of boxes and its number of rows. The scores of four classes have that shape, but are lower."""
     found = []
     for index, output in enumerate(probe.stored):
         batchless = output.ndim == 2 and max(other.ndim for other in probe.stored) == 2
@@ -175,7 +175,7 @@ def _activation(probe: Probe, logits: Floats) -> str:
 
 
 def _starts_with_objectness(probe: Probe, scores: Floats) -> bool:
-    """Final scores are all low on a blank canvas. Scores that objectness has yet to multiply are not."""
+    """On a blank canvas final scores are all low, whereas class scores that still need objectness may be high."""
     if declared := probe.metadata.output_layout:
         return declared == "rows"
     columns = scores.shape[1]

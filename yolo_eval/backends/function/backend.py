@@ -36,7 +36,7 @@ class FunctionBackend(Backend):
             precision="unknown",
             fit=Fit("stretch", own_canvas=_own_size),
             selects_detections=True,
-            uses_opencv=True,  # it may
+            uses_opencv=True,  # the function may call OpenCV, which then needs its threads
         )
 
     def prepare(self, images: Array) -> list[Pixels]:

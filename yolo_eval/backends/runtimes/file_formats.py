@@ -30,7 +30,7 @@ class Address(_ConcretePath):  # type: ignore[misc, valid-type]
 
 @dataclass(frozen=True)
 class Format:
-    name: str  # YOLOv5's, where it has one
+    name: str  # YOLOv5's name for the format, where it has one
     endings: tuple[str, ...] = ()  # of the file that holds the graph, in lower case
     in_folder: tuple[str, ...] = ()  # the patterns that find that file in an exported folder
     weights_suffix: str = ""  # of the file beside it that holds the weights
@@ -54,7 +54,7 @@ class Format:
         return read_metadata_yaml([path.with_name(name.format(stem=path.stem)) for name in self.metadata_files])
 
     def tensors(self, path: Path, runtime: Runtime) -> tuple[TensorSpec, Sequence[TensorSpec]]:
-        """The input and the outputs."""
+        """Describe the model's input and its outputs."""
         return runtime.input, runtime.outputs
 
     def is_quantised(self, path: Path) -> bool:
@@ -84,7 +84,7 @@ class _Onnx(Format):
 
 class _EdgeTpu(Format):
     def recognises(self, path: Path) -> bool:
-        """It may have been renamed."""
+        """A file that has been renamed is recognised by its custom operator."""
         is_tflite = TFLITE.recognises(path) and os.access(path, os.R_OK) and path.is_file() and path.stat().st_size > 0
         return super().recognises(path) or (is_tflite and mentions(path, b"edgetpu-custom-op"))
 

@@ -35,7 +35,7 @@ class Runtime(ABC):
 
     engine: ClassVar[str]  # its name for --engine
     suffixes: ClassVar[Sequence[str]] = ()  # the endings of the files that a plug-in opens
-    runs_torch_modules: ClassVar[bool] = False  # so a checkpoint need not become ONNX for it
+    runs_torch_modules: ClassVar[bool] = False  # it runs a checkpoint without turning it into ONNX
     uses_opencv: ClassVar[bool] = False  # it computes on OpenCV's threads, which a run otherwise turns off
     opens_concurrently: ClassVar[bool] = False  # it is slow to open, so all streams open theirs at the same time
 
@@ -45,7 +45,7 @@ class Runtime(ABC):
     shareable: bool = False  # several threads may call `run` at once
     max_batch: int | None = None  # the upper limit of a dynamic batch axis
     device: str = "cpu"
-    calls_at_once: int = 1  # of a shareable runtime on another device than the CPU
+    calls_at_once: int = 1  # how many threads call a shareable runtime whose device is not the CPU
     precision: str = "fp32"  # of the floating-point arithmetic
     quantised: bool = False  # some layers compute in integers
     layer_names: Sequence[str] = ()  # the inner tensors that `run_layers` can give, in the order they are computed

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from yolo_eval.backends.devices import gpu_count, torch_device
 from yolo_eval.backends.metadata import exported_with, zipped_metadata
 from yolo_eval.backends.options import ModelOptions
+from yolo_eval.backends.runtimes.file_formats import TORCHSCRIPT
 from yolo_eval.backends.runtimes.options import named_gpu, require_precision, require_trust, wants_half
 from yolo_eval.backends.runtimes.protocol import Runtime, Target, TensorSpec
 
@@ -64,8 +65,8 @@ class TorchScript(Runtime):
 
     @classmethod
     def bench_targets(cls, model: Path, device: str, precisions: Sequence[str]) -> Iterator[Target]:
-        """These serve a checkpoint too, which can also run in bf16 on the CPU."""
-        possible = {"cpu": ("fp32",) if model.suffix.lower() == ".torchscript" else ("fp32", "bf16")}
+        """`model` may also be a checkpoint, which unlike TorchScript can run in bf16 on the CPU."""
+        possible = {"cpu": ("fp32",) if TORCHSCRIPT.recognises(model) else ("fp32", "bf16")}
         if gpu_count():
             possible[named_gpu(device)] = ("fp32", "fp16")
         elif sys.platform == "darwin":

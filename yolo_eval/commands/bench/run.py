@@ -1,7 +1,6 @@
 """Times one model on every installed engine, target and precision."""
 
 import dataclasses
-import math
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -9,13 +8,11 @@ import numpy as np
 
 from yolo_eval.backends import formats
 from yolo_eval.backends.devices import parse_devices
-from yolo_eval.backends.feeding import ImageInput
 from yolo_eval.backends.options import ModelOptions
-from yolo_eval.backends.runtimes.file_formats import format_of
-from yolo_eval.backends.runtimes.onnx_file import at_shape, inferred_shapes, load_onnx, read_header
 from yolo_eval.backends.runtimes.protocol import Runtime, Target
 from yolo_eval.backends.runtimes.registry import TORCH_ENGINE, installed_engines, is_installed, runtime_class
-from yolo_eval.commands.bench.result import Bench, ModelSize, Trial, Workload
+from yolo_eval.commands.bench.result import Bench, Trial, Workload
+from yolo_eval.commands.bench.size import model_size
 from yolo_eval.commands.bench.trial import Job, in_own_process
 from yolo_eval.core.console import progress
 from yolo_eval.core.errors import InputError
@@ -24,14 +21,10 @@ from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.files.images import read_image
 from yolo_eval.engine.open_model import find_weights
 from yolo_eval.network.load import load_network
-from yolo_eval.network.shapes import count_flops, count_parameters
 
 PRECISIONS = ("fp32", "fp16", "bf16")  # those up to --precision are tried
 # What the outputs of every trial are compared with. The small install has no torch.
 REFERENCE = Trial(TORCH_ENGINE if is_installed(TORCH_ENGINE) else "onnxruntime", "cpu", "fp32")
-# The operations that have weights, and which of their inputs those are.
-WEIGHT_INPUT = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3, "ConvTranspose": 1, "Gemm": 1, "MatMul": 1}
-WEIGHT_INPUT |= {"MatMulInteger": 1, "QLinearMatMul": 3, "QGemm": 3}
 
 
 def bench(settings: Settings, workload: Workload, checkpoint: str | None = None) -> Bench:
@@ -66,24 +59,18 @@ def bench(settings: Settings, workload: Workload, checkpoint: str | None = None)
     canvas = first.trial.figures.shape[2:]
 
     reference = first
-    if original and (
-        original != path or (first.trial.engine, first.trial.target) != (REFERENCE.engine, REFERENCE.target)
-    ):
+    on_reference_engine = (first.trial.engine, first.trial.target) == (REFERENCE.engine, REFERENCE.target)
+    if original and not (original == path and on_reference_engine):
         once = dataclasses.replace(workload, batch_size=1, warm_up=0, runs=1)
         exact = options.replace(engine=REFERENCE.engine, device=REFERENCE.target, precision=REFERENCE.precision)
         job = Job(REFERENCE, original, exact, once, canvas, first.fit)
         if (reference := in_own_process(job)).trial.failure:
             raise InputError(f"the reference cannot run: {reference.trial.failure}")
 
-    size = onnx_size(path, canvas) if format_of(path).shows_layers else None
-    if network and size is None:
-        parameters = count_parameters(network.graph)
-        weight_bytes = 4 * parameters if original == path else formats.size_on_disk(path)
-        size = ModelSize(parameters, weight_bytes, count_flops(network.graph, *canvas))
     return Bench(
         str(path),
         workload,
-        size,
+        model_size(path, network, canvas),
         f"{(original or path).name} on {reference.trial.engine}, {reference.trial.precision}",
         [_with_errors(outcome.trial, outcome.outputs, reference.outputs) for outcome in outcomes],
         [engine for engine in engines if engine not in installed],
@@ -123,30 +110,3 @@ def _with_errors(trial: Trial, outputs: Mapping[str, Floats], reference: Mapping
     errors = np.concatenate([np.abs(outputs[name] - part).ravel() for name, part in reference.items()])
     figures = dataclasses.replace(trial.figures, mean_error=float(errors.mean()), max_error=float(errors.max()))
     return dataclasses.replace(trial, figures=figures)
-
-
-def onnx_size(path: Path, canvas: tuple[int, int]) -> ModelSize:
-    """Parameters are all the file's initialisers. FLOPs are unknown where ONNX cannot infer a layer's shape."""
-    import onnx
-
-    image_input = ImageInput.of(read_header(path).input)
-    input_shape = image_input.shape(1, *canvas)
-    model = at_shape(load_onnx(path), image_input.spec.name, input_shape)
-    graph = model.graph
-    shapes = {tensor.name: list(tensor.dims) for tensor in graph.initializer}
-    parameters = sum(map(math.prod, shapes.values()))
-    weight_bytes = sum(
-        math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
-        for tensor in graph.initializer
-    )
-    shapes |= inferred_shapes(model)
-
-    multiply_adds = []
-    for node in (node for node in graph.node if node.op_type in WEIGHT_INPUT):
-        names = (node.input[0], node.input[WEIGHT_INPUT[node.op_type]], node.output[0])
-        taken, weight, given = (shapes.get(name) or [0] for name in names)
-        if node.op_type == "ConvTranspose":
-            multiply_adds.append(math.prod(taken) * math.prod(weight[1:]))
-        else:
-            multiply_adds.append(math.prod(given) * (math.prod(weight[1:]) if "Conv" in node.op_type else taken[-1]))
-    return ModelSize(parameters, weight_bytes, 2 * sum(multiply_adds) // input_shape[0] if all(multiply_adds) else None)

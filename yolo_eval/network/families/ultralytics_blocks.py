@@ -145,7 +145,7 @@ def prototypes(b: Builder, m: Module, levels: Sequence[str]) -> str:
     x = levels[0]
     for level, refine in zip(levels[1:], m["feat_refine"], strict=True):
         x = _add_enlarged(b, m, x, b.run(level, refine))
-    m.disregard("semseg")  # it serves only training
+    m.disregard("semseg")  # only training uses it
     return BLOCKS["Proto"](b, m, b.run(x, m["feat_fuse"]))
 
 

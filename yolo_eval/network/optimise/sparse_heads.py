@@ -11,7 +11,7 @@ from yolo_eval.network.graph import Graph, Network, Node, Operation
 
 LOGIT_MARGIN = 1e-2  # far more than a different order of summation can change a logit
 MAX_REACH = 2  # a standard branch has two 3x3 convolutions
-_GROW = ops.MaxPool((3, 3), (1, 1), (1, 1))  # adds its neighbours to each cell of a mask
+_GROW = ops.MaxPool((3, 3), (1, 1), (1, 1))  # grows a mask by one cell in every direction
 
 
 def sparse_head(network: Network, confidence: float) -> Graph:

@@ -43,7 +43,7 @@ class Layer:
 
     @property
     def input_channels(self) -> int:
-        """Of a Convolution."""
+        """The input channels of a Convolution: its number of weights over its outputs and its kernel's area."""
         return self.number("6") // (self.number("0") * self.number("1") * self.number("11", self.number("1")))
 
     def takes(self, shapes: Sequence[Shape]) -> bool:

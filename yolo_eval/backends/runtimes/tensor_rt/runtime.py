@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from yolo_eval.backends.devices import torch_device
 from yolo_eval.backends.options import ModelOptions
+from yolo_eval.backends.runtimes.file_formats import TENSORRT
 from yolo_eval.backends.runtimes.onnx_file import OnnxHeader, read_header
 from yolo_eval.backends.runtimes.options import named_gpu, only_input, require_precision, require_trust
 from yolo_eval.backends.runtimes.protocol import Runtime, Source, Target, TensorSpec
@@ -40,7 +41,7 @@ class TensorRt(Runtime):
         built_precision = None
         with torch.cuda.device(self.device):
             trt.init_libnvinfer_plugins(LOGGER, "")
-            if isinstance(source, Path) and source.suffix.lower() == ".engine":
+            if isinstance(source, Path) and TENSORRT.recognises(source):
                 require_trust(settings, source, "a TensorRT engine")  # NVIDIA calls them executable artifacts
                 self.honoured_settings = ("trust_code",)
                 self.metadata, plan = plans.split_metadata(source.read_bytes())
@@ -108,7 +109,7 @@ class TensorRt(Runtime):
     def bench_targets(cls, model: Path, device: str, precisions: Sequence[str]) -> Iterator[Target]:
         gpu = named_gpu(device)
         yield Target(gpu, {"device": gpu})
-        if "fp16" in precisions and model.suffix.lower() != ".engine":
+        if "fp16" in precisions and not TENSORRT.recognises(model):
             yield Target(gpu, {"device": gpu, "precision": "fp16"})
 
 

@@ -64,7 +64,7 @@ class HttpClient(Client):
     ) -> tuple[Any, memoryview]:
         """Return the answer's JSON, and the bytes after it."""
         try:
-            with suppress(IndexError, ConnectionError):  # there is none, or the server has closed it since
+            with suppress(IndexError, ConnectionError):  # no connection is idle, or the server has closed it
                 return self._ask(self._idle.pop(), route, seconds, text, batch)
             connection = http.client.HTTPConnection(self._host, self._port, timeout=client.DESCRIBE_SECONDS)
             connection.connect()
@@ -85,7 +85,7 @@ class HttpClient(Client):
             connection.sock.settimeout(seconds)
             connection.request("POST" if text else "GET", route, parts if text else None, headers)
             response = connection.getresponse()
-            # Read apart, the tensors start on an aligned address.
+            # The tensors are read separately from the JSON, so that they start on an aligned address.
             length = response.getheader(JSON_LENGTH)
             answer, binary = response.read(length and int(length)), response.read()
         except BaseException:
