@@ -3,6 +3,7 @@
 import argparse
 import compileall
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -80,6 +81,18 @@ def print_ratio(work: str, ours: Cost, peer: Cost, target: float | None = None) 
 
 
 def stage(name: str, scratch: Path, copies: int = 1) -> Path:
-    """A copy of a shared dataset that the reference may write into; returns its YAML."""
+    """A copy of a shared dataset that the reference may write into; returns its YAML, or a classifier's folder."""
+    if (SHARED / "datasets" / name / "val").is_dir():
+        for image in (SHARED / "datasets" / name).glob("val/*/*"):
+            (folder := scratch / name / "val" / image.parent.name).mkdir(parents=True, exist_ok=True)
+            for copy in range(copies):
+                shutil.copyfile(image, folder / f"{copy}_{image.name}")
+        return scratch / name
     command = [sys.executable, SHARED / "peers" / "stage.py", name, scratch / f"{name}-x{copies}", copies]
     return Path(subprocess.check_output([str(part) for part in command], text=True).strip())
+
+
+def built(scratch: Path, name: str) -> Path:
+    """A checkpoint of one of the reference's architectures, with its initial weights."""
+    measure([REFERENCE_PYTHON, CALLS, "reference", "build", name, scratch / f"{name}.pt"], scratch)
+    return scratch / f"{name}.pt"

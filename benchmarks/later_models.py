@@ -24,18 +24,9 @@ WORKS = {
 ON_A_GPU = {"gpu": ("yolov8n.pt", "coco", 63, 3)}
 
 
-def class_folders(name: str, scratch: Path, copies: int) -> Path:
-    for image in (SHARED / "datasets" / name).glob("*/*/*"):
-        (folder := scratch / name / "val" / image.parent.name).mkdir(parents=True, exist_ok=True)
-        for copy in range(copies):
-            shutil.copyfile(image, folder / f"{copy}_{image.name}")
-    return scratch / name
-
-
 def compare(name: str, scratch: Path, device: str, rounds: int) -> None:
     file, dataset, copies, target = (WORKS | ON_A_GPU)[name]
-    has_yaml = (SHARED / "datasets" / f"{dataset}.yaml").exists()
-    data = (stage if has_yaml else class_folders)(dataset, scratch, copies)
+    data = stage(dataset, scratch, copies)
     weights = theirs = shutil.copyfile(SHARED / "weights" / file, scratch / file)
     if name.endswith("onnx"):
         measure([*PEER, "export", f"model={weights}", "format=onnx"], scratch)

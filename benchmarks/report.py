@@ -1,4 +1,4 @@
-"""The cost of a run's files, and the size and opening time of report.html, at 5,000 images and 80 classes.
+"""The cost of a run's files, slices and thresholds, and the size and opening time of report.html, at 5,000 images.
 
     python benchmarks/report.py
 
@@ -22,6 +22,10 @@ from yolo_eval.core.settings import Settings
 from yolo_eval.engine.validation import validate
 from yolo_eval.metrics.bootstrap import score_intervals
 from yolo_eval.metrics.detection.shapes import BOXES
+from yolo_eval.report.decisions.slices import score_slices
+from yolo_eval.report.decisions.thresholds import find_thresholds
+from yolo_eval.report.decisions.weak_slices import find_weak_slices
+from yolo_eval.report.files.objects_csv import save_objects
 from yolo_eval.report.files.predictions import save_coco_json
 from yolo_eval.report.files.save import save_result
 from yolo_eval.report.html.page import save_report
@@ -55,6 +59,27 @@ def time_call(work: str, call: Callable[[], object]) -> None:
     print(f"{work:<58} {time.perf_counter() - wall:6.2f} s, {time.process_time() - cpu:6.2f} s of CPU", flush=True)
 
 
+def time_decisions(result: Result, scratch: Path) -> None:
+    print(f"{len(result.records)} images, {sum(len(record.detections) for record in result.records)} detections")
+
+    def asking(**options: str) -> Result:
+        return dataclasses.replace(result, settings=result.settings.replace(**options))
+
+    table = scratch / "slices.csv"
+    for count in (5, 50):
+        rows = (
+            f"{record.sample.path},{number * count // len(result.records)}"
+            for number, record in enumerate(result.records)
+        )
+        table.write_text("\n".join(["image,part", *rows]))
+        time_call(f"  --slice-by, {count} slices from a CSV", lambda: score_slices(asking(slice_by=str(table))))
+    time_call("  for comparison, the whole run's intervals", lambda: score_intervals(result))
+    time_call("  --want precision=0.9", lambda: find_thresholds(asking(want="precision=0.9")))
+    time_call("  the weakest slices", lambda: find_weak_slices(result))
+    time_call("  --save-objects", lambda: save_objects(result, scratch / "objects.csv"))
+    time_call("  Result.objects()", result.objects)
+
+
 def main() -> None:
     parser = parser_with_rounds(__doc__)
     parser.add_argument("--images", type=int, default=5000)
@@ -70,9 +95,10 @@ def main() -> None:
         )
 
         large, page = multiplied(small, options.images, scratch), scratch / "report.html"
+        time_decisions(small, scratch)
+        time_decisions(large, scratch)
         size = f"{options.images} images, {sum(len(record.detections) for record in large.records)} detections"
         time_call(f"{size}: predictions JSON", lambda: save_coco_json(large, scratch / "predictions.json"))
-        time_call(f"{size}: bootstrap", lambda: score_intervals(large))
         time_call(f"{size}: all of report.html", lambda: save_report(large, page))
 
         browser = [

@@ -1,19 +1,23 @@
 """Time and memory as the job grows: in images, and in objects per image. Each should stay linear.
 
 python benchmarks/scale.py [--most-images 50000]
+python benchmarks/scale.py --cores    # yolov5n's images a second on two cores and on all of them; Linux only
 """
 
 import argparse
 import itertools
+import json
+import os
 import tempfile
 from pathlib import Path
 
 import cv2
 import numpy as np
-from harness import OURS, ROOT, Command, measure
+from harness import OURS, ROOT, SHARED, Command, measure, stage
 
 DEMO = ROOT / "data" / "demo"
 NAMES = "names: [circle, square, triangle, star, cross]\n"
+IMAGES_PER_CORE, TARGET_AT_16 = 320, 6
 CELL = 28  # pixels per object in a dense scene
 
 
@@ -71,8 +75,24 @@ def main(most_images: int, scratch: Path) -> None:
         report(f"{objects} objects per image", objects, data, ["--imgsz", 1280, "--max-det", 3000])
 
 
+def over_cores(scratch: Path) -> None:
+    cores, rates = sorted(os.sched_getaffinity(0)), []
+    flags = ["--data", stage("coco", scratch, IMAGES_PER_CORE * len(cores) // 80), "--project", scratch]
+    flags += ["--weights", SHARED / "weights" / "yolov5n.pt", "--device", "cpu"]
+    for count in sorted({2, len(cores)}):
+        os.sched_setaffinity(0, cores[:count])
+        measure([*OURS, *flags, "--count", IMAGES_PER_CORE * count, "--name", count], scratch)
+        rates.append(json.loads((scratch / str(count) / "results.json").read_text())["speed"]["images_per_second"])
+        print(f"{count} cores: {rates[-1]:.0f} images/s, {rates[-1] / rates[0]:.1f}x; target at 16: {TARGET_AT_16}x")
+
+
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--most-images", type=int, default=50_000)
+    parser.add_argument("--cores", action="store_true")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        main(parser.parse_args().most_images, Path(folder))
+        if options.cores:
+            over_cores(Path(folder))
+        else:
+            main(options.most_images, Path(folder))

@@ -2,17 +2,21 @@
 
 python benchmarks/score.py [--many-classes]
 
+It also times `compare` of that file with a noisy copy, and of the two runs that scored them.
+
 With --many-classes it measures only our memory, on 2,000 images whose objects are spread over 1,203 classes.
 """
 
 import argparse
+import dataclasses
 import json
+import random
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from harness import OURS, SHARED, alternate, measure, print_ratio
+from harness import OURS, SHARED, Cost, alternate, measure, print_ratio
 
 IMAGES = 5000
 MANY_CLASSES, MANY_CLASSES_MB = (2000, 1203), 300
@@ -60,6 +64,25 @@ def write_inputs(truth_file: Path, predictions_file: Path, image_count: int, cla
     return len(predictions)
 
 
+def write_noisy(source: Path, destination: Path) -> None:
+    noise, entries = random.Random(0), json.loads(source.read_text())
+    for entry in entries:
+        entry["bbox"][0] = round(entry["bbox"][0] + noise.uniform(0, 3), 3)
+    destination.write_text(json.dumps(entries))
+
+
+def time_compare(truth: Path, predictions: Path, scratch: Path, peer: Cost) -> None:
+    """pycocotools has no such command: its time is that of scoring both files."""
+    noisy, both = scratch / "noisy.json", dataclasses.replace(peer, seconds=2 * peer.seconds)
+    with ProcessPoolExecutor(1) as pool:
+        pool.submit(write_noisy, predictions, noisy).result()
+    flags = ["--annotations", truth, "--project", scratch]
+    measure([*OURS, "score", *flags, "--predictions", noisy, "--no-plots", "--name", "noisy"], scratch)
+    pairs = {"two files": [predictions, noisy], "two saved runs": [scratch / "exp", scratch / "noisy"]}
+    for name, sources in pairs.items():
+        print_ratio(f"compare, {name}", measure([*OURS, "compare", *sources, *flags], scratch), both)
+
+
 def main(many_classes: bool) -> None:
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
@@ -76,6 +99,7 @@ def main(many_classes: bool) -> None:
             return
         peer = measure([sys.executable, "-c", PYCOCOTOOLS, truth, predictions], scratch)
         figures = json.loads((scratch / "exp" / "results.json").read_text())["coco"]["bbox"].values()
+        time_compare(truth, predictions, scratch, peer)
     expected = json.loads(peer.output.splitlines()[-1])
     print_ratio(f"score, {IMAGES:,} images, {boxes:,} boxes", ours, peer, 30)
     print(f"The 12 figures differ by at most {max(abs(a - b) for a, b in zip(figures, expected, strict=True)):.1e}")

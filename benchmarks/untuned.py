@@ -19,7 +19,7 @@ from harness import (
     SHARED,
     Command,
     alternate,
-    measure,
+    built,
     parser_with_rounds,
     print_ratio,
     stage,
@@ -43,11 +43,6 @@ def subset(scratch: Path, count: int, long_side: int | None = None) -> Path:
         scale = long_side / max(pixels.shape)
         cv2.imwrite(str(image), cv2.resize(pixels, None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC))
     return data
-
-
-def built(scratch: Path, name: str) -> Path:
-    measure([REFERENCE_PYTHON, CALLS, "reference", "build", name, scratch / f"{name}.pt"], scratch)
-    return scratch / f"{name}.pt"
 
 
 def val(scratch: Path, data: Path, weights: Path, *flags: object) -> Pair:
