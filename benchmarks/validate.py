@@ -77,9 +77,7 @@ def compare(name: str, work: Work, device: str, rounds: int, scratch: Path) -> N
     for figure, place in HEADLINES.get(work.script, {}).items():
         ours, returned = (json.loads(path.read_text()) for path in (scratch / "runs/ours/results.json", result))
         expected = (returned[0] if isinstance(returned[0], list) else returned)[place]
-        print(
-            f"  {figure} of {ours['images']['scored']} images: ours {ours['metrics'][figure]:.5f}, theirs {expected:.5f}"
-        )
+        print(f"  {figure}: ours {ours['metrics'][figure]:.5f}, theirs {expected:.5f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from yolo_eval.core.result import CocoIds
 from yolo_eval.core.settings import Settings
 from yolo_eval.metrics.detection.coco_inputs import coco_boxes
 from yolo_eval.report.files.results_json import result_as_data
-from yolo_eval.report.files.run_folder import create_run_folder
+from yolo_eval.report.files.run_folder import OutputOptions, create_run_folder
 from yolo_eval.report.gates import check_gates
 from yolo_eval.report.text import spreadsheet_text
 
@@ -248,15 +248,15 @@ def test_no_detections_make_an_empty_list(tmp_path):
 def test_runs_that_start_together_get_different_folders(tmp_path):
     settings = Settings(project=tmp_path / "runs")
     with ThreadPoolExecutor(8) as pool:
-        folders = list(pool.map(create_run_folder, [settings] * 24))
+        folders = list(pool.map(create_run_folder, [settings.part(OutputOptions)] * 24))
     assert {folder.name for folder in folders} == {"exp", *(f"exp{number}" for number in range(2, 25))}
-    assert create_run_folder(settings.replace(exist_ok=True)).name == "exp"
+    assert create_run_folder(settings.replace(exist_ok=True).part(OutputOptions)).name == "exp"
 
 
 def test_a_project_that_is_a_file_is_an_output_error(tmp_path):
     (tmp_path / "runs").touch()
     with pytest.raises(OutputError, match="cannot write"):
-        create_run_folder(Settings(project=tmp_path / "runs"))
+        create_run_folder(Settings(project=tmp_path / "runs").part(OutputOptions))
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="limits file sizes through `resource`")

@@ -9,7 +9,7 @@ from made_up import NAMES, result_of, small_result
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.result import Gate
 from yolo_eval.core.settings import Settings
-from yolo_eval.report.gates import check_gates, validate_gates
+from yolo_eval.report.gates import GateOptions, check_gates, validate_gates
 from yolo_eval.report.table import gate_line, print_result
 from yolo_eval.tasks.registry import task_named
 
@@ -58,7 +58,11 @@ def test_a_name_wins_over_an_index_and_may_hold_the_signs():
 @pytest.mark.parametrize("subject", ["", "cat:"])
 def test_every_metric_that_the_error_offers_has_a_value(kind, subject):
     with pytest.raises(InputError) as refusal:
-        validate_gates(Settings(fail_under=f"{subject}nonsense=0", eval_ious=0.125), task_named(kind).shapes, NAMES)
+        validate_gates(
+            Settings(fail_under=f"{subject}nonsense=0", eval_ious=0.125).part(GateOptions),
+            task_named(kind).shapes,
+            NAMES,
+        )
     offered = str(refusal.value).split("choose from ")[1].split(", or")[0].split(", ")
     gates = [f"{subject}{metric}=0" for metric in offered if not metric.endswith(("small", "large"))]
     assert [gate.passed for gate in check_gates(result_of(kind, fail_under=gates, eval_ious=0.125))] == [True] * len(
@@ -76,7 +80,7 @@ def test_every_metric_that_the_error_offers_has_a_value(kind, subject):
 )
 def test_a_mistyped_gate_is_refused(text, cause):
     with pytest.raises(InputError, match=cause):
-        validate_gates(Settings(fail_under=[text]), task_named("detect").shapes, NAMES)
+        validate_gates(Settings(fail_under=[text]).part(GateOptions), task_named("detect").shapes, NAMES)
 
 
 @pytest.mark.parametrize(

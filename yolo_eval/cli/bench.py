@@ -14,6 +14,7 @@ from yolo_eval.core.files import BUNDLED_DATA, write_bytes
 from yolo_eval.core.settings import Settings
 from yolo_eval.core.threads import usable_cores
 from yolo_eval.engine.applicability import for_bench
+from yolo_eval.report.files.run_folder import OutputOptions
 from yolo_eval.report.text import print_lines, printed_first
 
 IMAGE = BUNDLED_DATA / "demo" / "images" / "val" / "val_00.jpg"
@@ -69,7 +70,7 @@ def _publish(result: Bench, settings: Settings) -> Bench:
     from yolo_eval.report.files.run_folder import create_run_folder
 
     with printed_first(lambda: print_lines(list(bench_lines(result)))):
-        folder = create_run_folder(settings)
+        folder = create_run_folder(settings.part(OutputOptions))
         write_bytes(folder / "bench.json", bench_as_json(result).encode())
     print_lines([f"Results saved to {folder}"])
     return result

@@ -20,7 +20,7 @@ from yolo_eval.datasets.files.locate import native
 from yolo_eval.datasets.files.reading import MAX_LIST_BYTES, read_lines, some
 from yolo_eval.engine.publish import publish
 from yolo_eval.engine.validation import open_model, validate
-from yolo_eval.report.files.run_folder import create_run_folder
+from yolo_eval.report.files.run_folder import OutputOptions, create_run_folder
 
 
 def model_eval(settings: Settings, dataset_type: str | None, postprocess: str | None, data_list: str | None) -> Result:
@@ -54,7 +54,7 @@ def model_eval(settings: Settings, dataset_type: str | None, postprocess: str | 
             write_bytes(Path(scratch, "labels.txt"), labels)
             result = validate(settings.replace(data=folder, label_file=Path(scratch, "labels.txt")), backend)
     # The results name a label file that lasts, so that the run can be repeated.
-    run_folder = create_run_folder(result.settings)
+    run_folder = create_run_folder(result.settings.part(OutputOptions))
     write_bytes(run_folder / "labels.txt", labels)
     repeatable = result.settings.replace(label_file=run_folder / "labels.txt")
     return publish(dataclasses.replace(result, settings=repeatable), run_folder)

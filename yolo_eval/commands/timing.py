@@ -8,7 +8,7 @@ from yolo_eval.core.settings import Settings
 from yolo_eval.engine.publish import publish, run_once
 from yolo_eval.engine.ranks import Ranks
 from yolo_eval.engine.validation import validate_sizes
-from yolo_eval.report.files.run_folder import create_run_folder
+from yolo_eval.report.files.run_folder import OutputOptions, create_run_folder
 from yolo_eval.report.files.study import save_study
 from yolo_eval.yolov5.tuples import as_tuple
 
@@ -29,7 +29,7 @@ def run_study(settings: Settings, ranks: Ranks) -> list[Result]:
         results = validate_sizes(timed, settings.study_sizes, ranks)
         if not ranks.leads:
             continue
-        folder = create_run_folder(results[0].settings)
+        folder = create_run_folder(results[0].settings.part(OutputOptions))
         for result in results:
             notice(f"\n{weights} at --imgsz {result.settings.imgsz}")
             published.append(publish(result, folder / str(result.settings.imgsz)))

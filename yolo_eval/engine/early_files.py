@@ -6,11 +6,11 @@ from concurrent.futures import Future
 
 from yolo_eval.core.records import ImageRecord, Sample
 from yolo_eval.core.result import CocoIds, Prepared
-from yolo_eval.core.settings import Settings
 from yolo_eval.core.threads import Worker
 from yolo_eval.report.files.output_checks import planned_place
 from yolo_eval.report.files.predictions import EarlyJson
 from yolo_eval.report.files.provenance import label_fingerprint
+from yolo_eval.report.files.run_folder import OutputOptions
 from yolo_eval.report.plots.mosaics import PREVIEW_BATCHES, mosaic_makers
 
 
@@ -18,11 +18,11 @@ class EarlyFiles:
     """`samples` are the planned ones, and the records must arrive in their order."""
 
     def __init__(
-        self, settings: Settings, samples: Sequence[Sample], names: Sequence[str], ids: CocoIds | None
+        self, options: OutputOptions, samples: Sequence[Sample], names: Sequence[str], ids: CocoIds | None
     ) -> None:
         self._samples, self._names, self._worker = samples, names, Worker()
         self._fingerprint = self._worker.submit(label_fingerprint, samples, names)
-        self._json = EarlyJson(planned_place(settings), ids, names) if settings.save_json and ids else None
+        self._json = EarlyJson(planned_place(options), ids, names) if options.save_json and ids else None
         self._first_records: list[ImageRecord] = []
         self._mosaics: Future[dict[str, bytes]] | None = None
 

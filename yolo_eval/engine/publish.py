@@ -8,7 +8,7 @@ from yolo_eval.core.result import Prepared, Result
 from yolo_eval.core.settings import Settings
 from yolo_eval.engine.ranks import Ranks
 from yolo_eval.engine.validation import validate_sizes
-from yolo_eval.report.files.run_folder import create_run_folder
+from yolo_eval.report.files.run_folder import OutputOptions, create_run_folder
 from yolo_eval.report.files.save import save_result
 from yolo_eval.report.table import print_result, print_saved
 from yolo_eval.report.text import printed_first
@@ -19,7 +19,7 @@ def publish(result: Result, folder: Path | None = None, *, save: bool = True) ->
     with printed_first(lambda: print_result(result)):
         if not save:
             return result
-        result = dataclasses.replace(result, save_dir=folder or create_run_folder(result.settings))
+        result = dataclasses.replace(result, save_dir=folder or create_run_folder(result.settings.part(OutputOptions)))
         result = save_result(result)
     print_saved(result)
     return dataclasses.replace(result, prepared=Prepared())

@@ -40,6 +40,7 @@ from yolo_eval.metrics.detection.protocols import protocol_named
 from yolo_eval.report.decisions.requests import with_requests_checked
 from yolo_eval.report.files.output_checks import check_planned_outputs
 from yolo_eval.report.files.provenance import now, start_hashing
+from yolo_eval.report.files.run_folder import OutputOptions
 from yolo_eval.tasks.base import Scorer, Task
 from yolo_eval.tasks.registry import task_for
 from yolo_eval.tasks.scoring import scored_names
@@ -112,7 +113,7 @@ def _validate(
         settled = task_class.for_dataset(settings, dataset)
         names = scored_names(dataset.names, settings)
         settled = with_requests_checked(settled, task_class.shapes, names, dataset.samples, dataset.class_targets)
-        check_planned_outputs(settled, task_class.shapes, dataset)
+        check_planned_outputs(settled.part(OutputOptions), task_class.shapes, dataset)
         each = [settled.replace(imgsz=_fitted_size(size, info)) for size in sizes or [settings.imgsz]]
         tasks = [task_class(sized, info, class_map) for sized in each]
         opened.append((dataset, truth))
@@ -142,7 +143,7 @@ def _validate(
     in_order = len(jobs) == ranks.communicator.size == 1  # the records arrive in the order of the plan
     if in_order and will_save:
         names = scored_names(dataset.names, settings)
-        early = EarlyFiles(jobs[0].task.settings, samples, names, truth.ids if truth else None)
+        early = EarlyFiles(jobs[0].task.settings.part(OutputOptions), samples, names, truth.ids if truth else None)
         consumers.append(lambda step: early.add(step.batch.number, scorers[0].add(step.records)))
     elif in_order:
         consumers.append(lambda step: scorers[0].add(step.records))

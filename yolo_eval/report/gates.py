@@ -4,11 +4,11 @@ import functools
 import math
 import re
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.result import Counts, Gate, Result, Shape
-from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.files.reading import some
 from yolo_eval.metrics.detection.shapes import iou_suffix
 from yolo_eval.report.figures import (
@@ -28,6 +28,16 @@ _COCO_FIGURE = re.compile(r"(bbox|segm|keypoints)_(a[pr](50|75|_small|_medium|_l
 _NUMBER = re.compile(r"\s*(\d+\.?\d*|\.\d+)([eE]-?\d{1,2})?\s*")
 
 
+@dataclass(frozen=True)
+class GateOptions:
+    """Made by `settings.part(GateOptions)`."""
+
+    fail_under: tuple[str, ...]
+    fail_over: tuple[str, ...]
+    at_conf: float | None
+    eval_ious: tuple[float, ...]
+
+
 class _Condition(NamedTuple):
     classes: list[int] | None  # None: overall; empty: every class
     metric: str
@@ -38,12 +48,12 @@ class _Condition(NamedTuple):
 
 class _Parser:
     def __init__(
-        self, settings: Settings, shapes: Sequence[Shape], names: Sequence[str], slices: Collection[str]
+        self, options: GateOptions, shapes: Sequence[Shape], names: Sequence[str], slices: Collection[str]
     ) -> None:
-        self._settings, self._shapes, self._names, self._slices = settings, shapes, names, slices
+        self._options, self._shapes, self._names, self._slices = options, shapes, names, slices
 
     def conditions(self) -> list[_Condition]:
-        given = {"--fail-under": self._settings.fail_under, "--fail-over": self._settings.fail_over}
+        given = {"--fail-under": self._options.fail_under, "--fail-over": self._options.fail_over}
         return [self._parse(f"{flag} {text}", text, flag == "--fail-over") for flag in given for text in given[flag]]
 
     def _parse(self, place: str, text: str, is_upper: bool) -> _Condition:
@@ -83,23 +93,23 @@ class _Parser:
         raise InputError(f"{place}: no slice is called {splits[-1][1]!r}; the slices are {some(self._slices, 10)}")
 
     def _metrics(self, shape: Shape, per_class: bool, is_upper: bool) -> list[str]:
-        has_counts = shape.located or self._settings.at_conf is not None
+        has_counts = shape.located or self._options.at_conf is not None
         if is_upper:
             return [FALSE_ALARMS] if has_counts else []
-        other_ious = [f"map{iou_suffix(iou)}" for iou in self._settings.eval_ious if shape.located]
+        other_ious = [f"map{iou_suffix(iou)}" for iou in self._options.eval_ious if shape.located]
         names = [*shape.table, *shape.more_figures, *other_ious, *(shape.class_figures if per_class else ())]
         return list(dict.fromkeys([*names, *(_RATES if has_counts else ())]))
 
 
 def validate_gates(
-    settings: Settings,
+    options: GateOptions,
     shapes: Sequence[Shape],
     names: Sequence[str],
     slices: Collection[str] = (),
     unscored: Collection[int] = (),
 ) -> None:
     """Refuse a mistyped gate before the run has cost anything. `unscored` are the classes left out or merged away."""
-    for condition in _Parser(settings, shapes, names, slices).conditions():
+    for condition in _Parser(options, shapes, names, slices).conditions():
         for index in condition.classes or ():
             if condition.maximum is not None and index in unscored:  # it has no false alarms, so it would pass
                 raise InputError(f"--fail-over names {names[index]}, which --classes or --class-map leaves unscored")
@@ -175,7 +185,8 @@ def check_gates(result: Result) -> list[Gate]:
         return Gate(name, condition.minimum, math.nan if value is None else value, point, condition.maximum)
 
     gates = []
-    for condition in _Parser(result.settings, result.shape_definitions, result.names, slices).conditions():
+    parser = _Parser(result.settings.part(GateOptions), result.shape_definitions, result.names, slices)
+    for condition in parser.conditions():
         meant = slices if condition.slice_name == EVERY_SLICE else [condition.slice_name]
         read = [
             gate(condition, index, name, value) for name in meant for index, value in figures_of(name).values(condition)

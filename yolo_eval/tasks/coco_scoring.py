@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from yolo_eval.core.records import ImageRecord, Instances
 from yolo_eval.core.result import CocoScores
-from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.coco.truth import CocoTruth
 from yolo_eval.metrics.detection.coco_ap import PERSON_SIGMAS, CocoAP, CocoEvaluation
 from yolo_eval.metrics.detection.coco_inputs import coco_boxes, coco_keypoints
 from yolo_eval.metrics.table import Table
+
+
+@dataclass(frozen=True)
+class CocoOptions:
+    """Made by `settings.part(CocoOptions)`."""
+
+    coco_engine: str
+    coco_max_det: int
+    sigmas: tuple[float, ...]
 
 
 class CocoScorer:
@@ -22,7 +31,7 @@ class CocoScorer:
         self,
         truth: CocoTruth,
         iou_types: Sequence[str],
-        settings: Settings,
+        options: CocoOptions,
         saved: Mapping[str, Instances] | None = None,
     ) -> None:
         self.truth, self._saved = truth, saved
@@ -32,10 +41,10 @@ class CocoScorer:
             key: at for at, key in enumerate(sorted(ids, key=lambda key: (isinstance(ids[key], str), ids[key])))
         }
         self._evaluations: list[tuple[CocoAP, CocoEvaluation]] = []
-        classes, sigmas = truth.classes(), settings.sigmas or PERSON_SIGMAS
+        classes, sigmas = truth.classes(), options.sigmas or PERSON_SIGMAS
         for iou_type in iou_types:
-            max_det = None if iou_type == "keypoints" else settings.coco_max_det
-            metric = CocoAP(iou_type, box_format="xywh", max_det=max_det, engine=settings.coco_engine, sigmas=sigmas)
+            max_det = None if iou_type == "keypoints" else options.coco_max_det
+            metric = CocoAP(iou_type, box_format="xywh", max_det=max_det, engine=options.coco_engine, sigmas=sigmas)
             states_areas = iou_type == "bbox" and any(each.areas is not None for each in (saved or {}).values())
             self._evaluations.append((metric, CocoEvaluation(metric, classes, len(ids), states_areas)))
 

@@ -26,7 +26,7 @@ from yolo_eval.ops.boxes import canvas_to_image, centres_to_corners, corners_to_
 from yolo_eval.ops.heads import OBJECTNESS, ListedRows, Prediction, join_rows
 from yolo_eval.ops.nms import NmsRules, non_max_suppression
 from yolo_eval.tasks.base import Scorer, Task
-from yolo_eval.tasks.coco_scoring import CocoScorer
+from yolo_eval.tasks.coco_scoring import CocoOptions, CocoScorer
 from yolo_eval.tasks.dense_scenes import with_cap_for_tiles, with_caps_for
 from yolo_eval.tasks.scoring import ObjectScorer
 
@@ -117,7 +117,7 @@ class DetectionTask(Task):
 
     def scorer(self, truth: CocoTruth | None) -> Scorer:
         iou_types = [shape.iou_type for shape in self.shapes if shape.iou_type]
-        coco = CocoScorer(truth, iou_types, self.settings) if truth else None
+        coco = CocoScorer(truth, iou_types, self.settings.part(CocoOptions)) if truth else None
         return ObjectScorer(self.name, self.shapes, self.settings, coco)
 
     def place_labels(self, batch: Batch) -> Table:

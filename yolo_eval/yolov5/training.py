@@ -32,7 +32,7 @@ from yolo_eval.engine.loop import Load, Source, run_loop
 from yolo_eval.engine.step import Step, Stepper
 from yolo_eval.metrics.detection.cut_curves import check_conf_thres
 from yolo_eval.report.files.save import save_result
-from yolo_eval.report.gates import validate_gates
+from yolo_eval.report.gates import GateOptions, validate_gates
 from yolo_eval.report.table import print_result
 from yolo_eval.tasks.base import Scorer, Task
 from yolo_eval.tasks.registry import task_named
@@ -58,7 +58,7 @@ def validate_live(
     """One epoch's validation, on this rank alone. Classes match by index."""
     task_class, loader_format = task_named(task_name), LOADER_FORMATS[task_name]
     names = loader_format.class_names(settings, names_of(model))
-    validate_gates(settings, task_class.shapes, scored_names(names, settings))
+    validate_gates(settings.part(GateOptions), task_class.shapes, scored_names(names, settings))
     with showing_notices(_IN_THE_FIRST_EPOCH):
         check_conf_thres(settings.replace(task="val"))  # here, `task="speed"` sets no threshold of its own
     if isinstance(dataloader, Loader) and dataloader.single_cls and not settings.single_cls and len(names) > 1:

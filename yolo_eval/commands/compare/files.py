@@ -11,7 +11,7 @@ from yolo_eval.core.files import remove_stale, write_bytes
 from yolo_eval.core.inputs import refuse_inputs
 from yolo_eval.metrics.bootstrap import Interval
 from yolo_eval.report.files.results_json import json_text, plain
-from yolo_eval.report.files.run_folder import create_run_folder
+from yolo_eval.report.files.run_folder import OutputOptions, create_run_folder
 from yolo_eval.report.html.page import ComparisonSummary, save_comparison_report
 from yolo_eval.report.text import print_lines, printed_first
 
@@ -38,7 +38,7 @@ def publish_comparison(comparison: Comparison, *, save: bool = True) -> Comparis
     with printed_first(lambda: tables.print_comparison(comparison)):
         if not save:
             return comparison
-        folder = create_run_folder(settings)
+        folder = create_run_folder(settings.part(OutputOptions))
         save_comparison(comparison, folder)
     print_lines([f"Results saved to {folder}", *([f"Report: {folder / 'report.html'}"] if settings.report else [])])
     return dataclasses.replace(comparison, save_dir=folder)

@@ -29,8 +29,8 @@ from yolo_eval.metrics.detection.shapes import BOXES, MASKS, POSES, ROTATED_BOXE
 from yolo_eval.report.decisions.requests import with_requests_checked
 from yolo_eval.report.files.output_checks import check_planned_outputs, planned_place, refuse_searched_folder
 from yolo_eval.report.files.provenance import now, start_hashing
-from yolo_eval.report.files.run_folder import LABELS
-from yolo_eval.tasks.coco_scoring import CocoScorer
+from yolo_eval.report.files.run_folder import LABELS, OutputOptions
+from yolo_eval.tasks.coco_scoring import CocoOptions, CocoScorer
 from yolo_eval.tasks.dense_scenes import with_caps_for
 from yolo_eval.tasks.detection import COCO_OPTIONS
 from yolo_eval.tasks.pose import require_as_many_keypoints, with_sigmas
@@ -86,7 +86,7 @@ def _score(settings: Settings, exact_labels: bool, as_a_model: bool) -> Result:
     # A txt file's COCO figures are those of the JSON that the same run would have saved.
     keys = [sample.key for sample in samples]
     as_saved = None if saved.form == "txt" else dict(zip(keys, objects.split(counts), strict=True))
-    coco = CocoScorer(truth, coco_types, settings, as_saved)
+    coco = CocoScorer(truth, coco_types, settings.part(CocoOptions), as_saved)
     dataset = dataclasses.replace(dataset, reader=None)
     del saved  # scoring reuses the memory of the two files
     result = ObjectScorer(task, shapes, settings, coco, cut).result(records, dataset.names)
@@ -106,8 +106,8 @@ def _stated_keypoints(settings: Settings) -> tuple[int, int] | None:
 
 
 def _check_outputs(saved: SavedColumns, settings: Settings, shapes: Sequence[Shape], dataset: Dataset) -> None:
-    check_planned_outputs(settings, shapes, dataset)
-    place = planned_place(settings)
+    check_planned_outputs(options := settings.part(OutputOptions), shapes, dataset)
+    place = planned_place(options)
     if settings.save_txt:
         refuse_searched_folder(place / LABELS if settings.exist_ok else place, [saved.source], "txt files")
     if settings.plots and saved.form == "masks":

@@ -8,7 +8,7 @@ from yolo_eval.core.settings import Settings
 from yolo_eval.report.decisions.class_confidences import with_thresholds_read
 from yolo_eval.report.decisions.grouping import group_images
 from yolo_eval.report.decisions.thresholds import parse_goals
-from yolo_eval.report.gates import validate_gates
+from yolo_eval.report.gates import GateOptions, validate_gates
 
 
 def with_requests_checked(
@@ -25,5 +25,5 @@ def with_requests_checked(
     unscored = {} if settings.single_cls else {at: other for at, other in enumerate(scored_as) if other != at}
     settings = with_thresholds_read(settings, names, unscored)
     parse_goals(settings.want, shapes)
-    validate_gates(settings, shapes, names, group_images(settings.slice_by, samples), unscored)
+    validate_gates(settings.part(GateOptions), shapes, names, group_images(settings.slice_by, samples), unscored)
     return settings

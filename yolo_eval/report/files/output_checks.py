@@ -8,10 +8,9 @@ from pathlib import Path
 from yolo_eval.core.errors import OutputError
 from yolo_eval.core.inputs import is_input, protect, refuse_inputs
 from yolo_eval.core.result import Shape
-from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.dataset import Dataset
 from yolo_eval.datasets.yolo.label_files import label_folder, label_path
-from yolo_eval.report.files.run_folder import LABELS, is_unfinished, output_names, picture_names
+from yolo_eval.report.files.run_folder import LABELS, OutputOptions, is_unfinished, output_names, picture_names
 from yolo_eval.report.files.study import study_files
 from yolo_eval.report.files.txt_files import txt_files_in
 
@@ -19,28 +18,28 @@ _ADVICE = "choose another --project or --name"
 _IMAGES = re.compile(r"(?<=[/\\])images(?=[/\\])", re.IGNORECASE)
 
 
-def check_planned_outputs(settings: Settings, shapes: Sequence[Shape], dataset: Dataset) -> None:
+def check_planned_outputs(options: OutputOptions, shapes: Sequence[Shape], dataset: Dataset) -> None:
     """Raise `OutputError` before the expensive work, once the dataset has been read."""
-    folder, names = settings.project_dir / settings.name, output_names(settings, shapes)
+    folder, names = options.project_dir / options.name, output_names(options, shapes)
     images = [sample.path for sample in dataset.samples]
     protect(images)  # other ranks may be the ones that open them
     searched = dataset.searched
-    if settings.plots:
-        refuse_searched_folder(planned_place(settings), searched, "pictures")
-    if settings.task == "study":
-        stems = [Path(weights).stem for weights in settings.weights]
-        refuse_inputs(study_files(stems, Path(str(settings.data)).stem, Path.cwd()))
+    if options.plots:
+        refuse_searched_folder(planned_place(options), searched, "pictures")
+    if options.task == "study":
+        stems = [Path(weights).stem for weights in options.weights]
+        refuse_inputs(study_files(stems, Path(str(options.data)).stem, Path.cwd()))
         refuse_searched_folder(Path.cwd(), searched, "study.png", "start the study from another folder")
-    if settings.exist_ok:
-        sized = [folder / str(size) for size in settings.study_sizes]
-        for each in sized if settings.task == "study" else [folder]:
+    if options.exist_ok:
+        sized = [folder / str(size) for size in options.study_sizes]
+        for each in sized if options.task == "study" else [folder]:
             check_outputs(each, names, images)
 
 
-def planned_place(settings: Settings) -> Path:
+def planned_place(options: OutputOptions) -> Path:
     """The run folder if it is reused, and otherwise the folder in which a new one will be made."""
-    first = settings.project_dir / settings.name
-    return first if settings.exist_ok else first.parent
+    first = options.project_dir / options.name
+    return first if options.exist_ok else first.parent
 
 
 def check_outputs(folder: Path, names: set[str], images: Collection[str]) -> None:

@@ -2,13 +2,14 @@
 
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from yolo_eval.core.files import writing
 from yolo_eval.core.result import Shape
-from yolo_eval.core.settings import Settings
 from yolo_eval.report.decisions.class_confidences import THRESHOLDS_FILE
 from yolo_eval.report.plots.mosaics import PREVIEW_BATCHES
 
@@ -25,14 +26,35 @@ UNFINISHED = "UNFINISHED"
 _EXPLANATION = "A run failed while it wrote here. Files may be missing, or be an earlier run's.\n"
 
 
-def create_run_folder(settings: Settings) -> Path:
+@dataclass(frozen=True)
+class OutputOptions:
+    """The settings that decide which files a run writes, and where. Made by `settings.part(OutputOptions)`."""
+
+    project_dir: Path
+    name: str
+    exist_ok: bool
+    plots: bool
+    report: bool
+    save_json: bool
+    save_txt: bool
+    save_hybrid: bool
+    save_objects: bool
+    slice_by: tuple[str, ...]
+    want: tuple[str, ...]
+    weights: tuple[str, ...]
+    data: str | Mapping[str, Any]
+    task: str
+    study_sizes: tuple[int, ...]
+
+
+def create_run_folder(options: OutputOptions) -> Path:
     """Make the first free one of `exp`, `exp2`, `exp3` ..., or reuse `exp` under `exist_ok`.
 
     Making the folder is the test of whether it is free, so two runs that start together never share one.
     """
-    folder = first = settings.project_dir / settings.name
+    folder = first = options.project_dir / options.name
     with writing(first):
-        if settings.exist_ok:
+        if options.exist_ok:
             first.mkdir(parents=True, exist_ok=True)
             return first
         first.parent.mkdir(parents=True, exist_ok=True)
@@ -52,17 +74,17 @@ def picture_names(shapes: Sequence[Shape] = ()) -> set[str]:
     return {"confusion_matrix.png", *curves, *mosaics}
 
 
-def output_names(settings: Settings, shapes: Sequence[Shape], *, training: bool = False) -> set[str]:
+def output_names(options: OutputOptions, shapes: Sequence[Shape], *, training: bool = False) -> set[str]:
     """Every name that a run may write in its folder. docs/run-folder.md lists them."""
-    names = picture_names(shapes) if settings.plots else set()
+    names = picture_names(shapes) if options.plots else set()
     if not training:
         names |= {"results.json", "classes.csv", "images.csv", "confusion_matrix.csv"}
-        names |= {name for name, setting in OPTIONAL_FILES.items() if getattr(settings, setting)}
+        names |= {name for name, setting in OPTIONAL_FILES.items() if getattr(options, setting)}
     if shapes[0].located:
         names |= set() if training else {"curves.json"}
-        if settings.save_json:
-            names.add(f"{'' if training else Path(settings.weights[0]).stem}_predictions.json")
-        if settings.save_txt or settings.save_hybrid:
+        if options.save_json:
+            names.add(f"{'' if training else Path(options.weights[0]).stem}_predictions.json")
+        if options.save_txt or options.save_hybrid:
             names.add(LABELS)
     return names
 

@@ -24,6 +24,7 @@ from yolo_eval.report.files.results_json import analysis_keys, is_results_file, 
 from yolo_eval.report.files.run_folder import (
     LABELS,
     OPTIONAL_FILES,
+    OutputOptions,
     is_unfinished,
     marked_unfinished,
     output_names,
@@ -45,7 +46,7 @@ def save_result(result: Result, *, training: bool = False) -> Result:
     """
     assert result.save_dir is not None
     shapes, images = result.shape_definitions, [record.sample.path for record in result.records]
-    names = output_names(result.settings, shapes, training=training)
+    names = output_names(result.settings.part(OutputOptions), shapes, training=training)
     return (_save_epoch if training else _save_run)(result, result.save_dir, names, picture_names(shapes), images)
 
 
