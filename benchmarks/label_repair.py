@@ -9,8 +9,11 @@ before everything else. The datasets' own mistakes count against both tools.
 - objects: all four kinds are planted together, and a tool's list for a kind must point at the very label or object.
 - images: one kind is planted at a time, and images are ranked by the tool's scores for that kind. We add them up.
 - overall: the same, but by each tool's one ranking for all kinds. cleanlab's is `get_label_quality_scores`.
+- look-alike: as for objects, but each wrong class is the one that the model most often takes the right one for.
+- listed: the share of the planted mistakes that our list holds, and that list's length for each of them.
 
-In the first two, cleanlab gets the best of three settings of its thresholds, chosen on that very set. It has no score
+Rotated boxes and poses are judged as their upright boxes, which is all that cleanlab takes.
+Except overall, cleanlab gets the best of three settings of its thresholds, chosen on that very set. It has no score
 for a label on nothing, and gets the better of its other two.
 Our constants were tuned on the sets marked so, and never on the others.
 """
@@ -40,11 +43,17 @@ DATA = SHARED / "datasets"
 VOC_NAMES = "aeroplane=airplane motorbike=motorcycle sofa=couch tvmonitor=tv"
 VOC = {"data": DATA / "voc100/images", "annotations": DATA / "voc100/voc", "count_difficult": True}
 VOC["class_map"] = [*VOC_NAMES.split(), "diningtable=dining table", "pottedplant=potted plant"]
+COCO = {"data": DATA / "coco.yaml", "save_json": False}
 SETS = {
-    "coco": ("yolov5n.pt", {"data": DATA / "coco.yaml", "save_json": False}),
+    "dota": ("yolo11n-obb.pt", {"data": DATA / "dota.yaml"}),
+    "coco-pose": ("yolo11n-pose.pt", {"data": DATA / "coco-pose.yaml", "save_json": False}),
+    "coco-yolo26": ("yolo26n.pt", COCO),
+    "voc100-yolov5nu": ("yolov5nu.pt", VOC),
+    "coco": ("yolov5n.pt", COCO),
     "voc100": ("yolov8n.pt", VOC),
-    "corn-pest": ("corn-pest.pt", {"data": DATA / "corn-pest.yaml"}),
+    "tuned-corn-pest": ("corn-pest.pt", {"data": DATA / "corn-pest.yaml"}),
     "tuned-coco128": ("yolov5n.pt", {"data": DATA / "coco128.yaml"}),
+    "tuned-coco128-yolov8": ("yolov8n.pt", {"data": DATA / "coco128.yaml"}),
     "tuned-coco128-yolo26": ("yolo26n.pt", {"data": DATA / "coco128.yaml"}),
 }
 CLEANLAB_SCORES = dict(zip(KINDS, (["overlooked"], ["swap"], ["badloc"], ["badloc", "swap"]), strict=True))
@@ -64,8 +73,21 @@ def moved(box: np.ndarray, size: np.ndarray, random: np.random.Generator) -> np.
             return new
 
 
-def plant(result: yolo_eval.Result, kinds: tuple[str, ...], seed: int) -> tuple[yolo_eval.Result, Planted]:
-    """The run as it would be with spoiled labels, and where the mistakes are."""
+def look_alikes(result: yolo_eval.Result) -> np.ndarray:
+    """For each class, the labelled class whose detections gather the most confidence on its labels."""
+    votes = np.zeros((len(result.names),) * 2)
+    for found, truth in ((each.detections, each.labels) for each in result.records):
+        rows, labels = np.nonzero(box_iou(found.boxes[:, None], truth.boxes) >= 0.5)
+        np.add.at(votes, (truth.classes[labels], found.classes[rows]), found.scores[rows])
+    np.fill_diagonal(votes, -1)
+    present = result.main.scores.classes
+    return present[votes[:, present].argmax(axis=1)]
+
+
+def plant(
+    result: yolo_eval.Result, kinds: tuple[str, ...], seed: int, taken_for: np.ndarray | None = None
+) -> tuple[yolo_eval.Result, Planted]:
+    """The run as it would be with spoiled labels, and where the mistakes are. `taken_for` chooses the wrong classes."""
     random, records = np.random.default_rng(seed), result.records
     sizes = [np.array([each.sample.width, each.sample.height]) for each in records]
     boxes, classes = ([list(each.labels.columns[name]) for each in records] for name in ("boxes", "classes"))
@@ -74,7 +96,8 @@ def plant(result: yolo_eval.Result, kinds: tuple[str, ...], seed: int) -> tuple[
     victims = iter(random.permutation(places).tolist())
     planted: Planted = {kind: [next(victims) for _ in range(count)] for kind in kinds}
     for image, row in planted.get("wrong_class", ()):
-        classes[image][row] = random.choice(present[present != classes[image][row]])
+        own = classes[image][row]
+        classes[image][row] = random.choice(present[present != own]) if taken_for is None else taken_for[own]
     for image, row in planted.get("badly_placed", ()):
         boxes[image][row] = moved(boxes[image][row], sizes[image], random)
     for at, (source, row) in enumerate(planted.get("on_nothing", ())):  # a real label's class and size, elsewhere
@@ -99,7 +122,7 @@ def plant(result: yolo_eval.Result, kinds: tuple[str, ...], seed: int) -> tuple[
     spoiled = [
         ImageRecord(
             dataclasses.replace(record.sample, labels=Instances(classes=np.array(names, int)[rows])),
-            record.detections.replace(on_canvas=None),
+            Instances(record.detections.boxes, record.detections.classes, record.detections.scores),
             Instances(np.array(corners, np.float32).reshape(-1, 4), np.array(names, int))[rows],
         )
         for record, corners, names, rows in zip(records, boxes, classes, kept, strict=True)
@@ -184,15 +207,23 @@ def cleanlab_lists(given: dict[str, list], kind: str) -> Iterator[tuple[str, Ran
 def compare(name: str, rounds: int) -> None:
     weights, options = SETS[name]
     result = yolo_eval.evaluate(weights=SHARED / "weights" / weights, quiet=True, save=False, **options)
-    count, figures = len(result.records), defaultdict(lambda: defaultdict(list))
-    for seed in range(rounds):
-        spoiled, planted = plant(result, KINDS, seed)
+    kinds = tuple(kind for kind in KINDS if kind != "wrong_class" or len(result.main.scores.classes) > 1)
+    count, figures, listed = len(result.records), defaultdict(lambda: defaultdict(list)), defaultdict(list)
+
+    def score_objects(titles: dict[str, str], spoiled: yolo_eval.Result, planted: Planted) -> None:
         ours, given = our_lists(spoiled), cleanlab_inputs(spoiled)
-        for kind in KINDS:
-            figures[kind, "listed"]["ours"].append(sum(object_hits(ours[kind], planted[kind])) / len(planted[kind]))
+        for title, kind in titles.items():
+            listed[title].append(
+                np.divide([sum(object_hits(ours[kind], planted[kind])), len(ours[kind])], len(planted[kind]))
+            )
             for tool, ranked in [("ours", ours[kind]), *cleanlab_lists(given, kind)]:
-                figures[kind, "objects"][tool].append(object_ap(ranked, planted[kind]))
-        for kind in KINDS:
+                figures[title, "objects"][tool].append(object_ap(ranked, planted[kind]))
+
+    for seed in range(rounds):
+        score_objects({kind: kind for kind in kinds}, *plant(result, kinds, seed))
+        if "wrong_class" in kinds:
+            score_objects({"look-alike": "wrong_class"}, *plant(result, kinds, seed, look_alikes(result)))
+        for kind in kinds:
             spoiled, planted = plant(result, (kind,), seed)
             ours, given = our_lists(spoiled), cleanlab_inputs(spoiled)
             figures[kind, "images"]["ours"].append(image_ap(ours[kind], planted[kind], count, np.add))
@@ -205,12 +236,12 @@ def compare(name: str, rounds: int) -> None:
             figures[kind, "overall"]["default"].append(image_ap(ranked, planted[kind], count))
     labels, suspects = sum(len(record.labels) for record in result.records), yolo_eval.find_suspects(result)
     print(f"{name}, {weights}: {count} images, {labels} labels, {len(suspects)} suspects before planting")
-    for kind in KINDS:
-        line = f"  {kind:<13} listed {np.mean(figures[kind, 'listed']['ours']):.2f}"
+    for title, shares in listed.items():
+        line = "  {:<13} listed {:.2f} in {:4.1f}".format(title, *np.mean(shares, axis=0))
         for level in ("objects", "images", "overall"):
-            means = {tool: np.mean(values) for tool, values in figures[kind, level].items()}
-            own, best = means.pop("ours"), max(means, key=means.__getitem__)
-            line += f"   {level} {own:.3f}, cleanlab {means[best]:.3f} {f'({best})':<17}"
+            if means := {tool: np.mean(values) for tool, values in figures[title, level].items()}:
+                own, best = means.pop("ours"), max(means, key=means.__getitem__)
+                line += f"   {level} {own:.3f}, cleanlab {means[best]:.3f} {f'({best})':<17}"
         print(line.rstrip(), flush=True)
 
 

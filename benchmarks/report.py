@@ -29,6 +29,7 @@ from yolo_eval.report.files.objects_csv import save_objects
 from yolo_eval.report.files.predictions import save_coco_json
 from yolo_eval.report.files.save import save_result
 from yolo_eval.report.html.page import save_report
+from yolo_eval.report.suspects.ranking import find_suspects
 from yolo_eval.tasks.scoring import ObjectScorer
 
 TARGET_MB, TARGET_SECONDS = 15, 2
@@ -76,6 +77,7 @@ def time_decisions(result: Result, scratch: Path) -> None:
     time_call("  for comparison, the whole run's intervals", lambda: score_intervals(result))
     time_call("  --want precision=0.9", lambda: find_thresholds(asking(want="precision=0.9")))
     time_call("  the weakest slices", lambda: find_weak_slices(result))
+    time_call("  the likely label mistakes", lambda: find_suspects(result))
     time_call("  --save-objects", lambda: save_objects(result, scratch / "objects.csv"))
     time_call("  Result.objects()", result.objects)
 

@@ -81,6 +81,30 @@ def test_the_models_own_mistakes_accuse_no_label(labels, detections):
     assert suspects_of(labels, detections) == []
 
 
+def test_a_weak_detection_of_a_labels_own_class_does_not_clear_it():
+    (found,) = suspects_of([(*LEFT, CAT)], [(*LEFT, DOG, 0.8), (*LEFT, CAT, 0.2)])
+    assert (found.kind, found.suggested_class) == ("wrong_class", DOG)
+
+
+def test_a_mere_trace_clears_a_label_of_lying_on_nothing():
+    assert suspects_of([(*LEFT, CAT)], [(*LEFT, CAT, 0.005)]) == []
+
+
+def test_a_timid_models_confidence_counts_for_more():
+    def missing_after(score):
+        found = [record(str(at), [(*LEFT, CAT)], [(*LEFT, CAT, score)]) for at in range(60)]
+        result = scored("detect", [*found, record("bare", [], [(*LEFT, CAT, 0.1)])], NAMES, Settings())
+        return [(each.record, each.kind) for each in find_suspects(result)]
+
+    assert (missing_after(0.1), missing_after(0.99)) == ([(60, "missing")], [])
+
+
+def test_where_images_have_one_object_a_first_is_likelier_missing_than_a_second():
+    seconds = [record(f"two{at}", [(*LEFT, CAT)], [(*LEFT, CAT, 0.8), (*RIGHT, CAT, 0.6)]) for at in range(20)]
+    result = result_with(*seconds, record("bare", [], [(*RIGHT, CAT, 0.5)]))
+    assert result.records[find_suspects(result)[0].record].sample.key == "bare"
+
+
 def test_labels_that_the_model_never_finds_are_not_said_to_lie_on_nothing():
     birds = [record(f"bird{at}", [(*LEFT, BIRD)]) for at in range(40)]
     specks = [record(f"speck{at}", [(5, 5, 8, 8, CAT)]) for at in range(40)]

@@ -10,19 +10,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from yolo_eval.core.records import Floats, Ints, Overlaps
+from yolo_eval.core.records import Bools, Floats, Instances, Ints, Overlaps
 from yolo_eval.metrics.table import Table
 from yolo_eval.ops.boxes import box_areas, box_intersections
 from yolo_eval.ops.matching import overlapping
 from yolo_eval.ops.rotated import rotated_iou
+from yolo_eval.report.suspects.suspect import LEAST_SUSPICION
+from yolo_eval.report.suspects.trust import CREDIBLE, odds_of
 
 # Each explanation's weight for a detection of confidence 0.5, where a false alarm has 1. These and the curves below
-# were fitted to mistakes that were planted in coco128: see benchmarks/label_repair.py.
-_SOUND, _WRONG_CLASS, _BADLY_PLACED, _MISSING, _ON_NOTHING = 1200, 5, 15, 0.3, 0.05
+# were fitted to mistakes that were planted in the sets that benchmarks/label_repair.py marks as tuned on.
+_SOUND, _WRONG_CLASS, _BADLY_PLACED, _MISSING, _ON_NOTHING = 750, 30, 15, 0.45, 0.08
 _GOOD_IOU, _POOR_IOUS = 0.8, (0.35, 0.6)
 _LEAST_IOU = 0.05
 _TRACE = 0.01  # a detection below this confidence only shows that something of its class is there
-_ROUNDS = 6
+_CLOSE_IOU, _FAIR_IOU = 0.6, 0.5  # at which a label has no more need of weak detections, and of traces
+_ROUNDS = 4
 
 
 @dataclass(frozen=True)
@@ -34,24 +37,56 @@ class Suspicions:
     missing: Floats  # for each detection
 
 
-def weigh(detections: Table, labels: Table, miss_rates: Floats, may_lack_label: Floats) -> Suspicions:
-    """`miss_rates` say how often the model misses labels like each one. Detections come by falling score."""
-    found, truth = detections.objects, labels.objects
-    scores = found.columns["scores"].astype(np.float64).clip(1e-4, 0.99)
-    pairs = pairs_of(detections, labels, _LEAST_IOU)
-    is_same = found.classes[pairs.detections] == truth.classes[pairs.labels]
-    wanted = is_same | (scores[pairs.detections] >= _TRACE)
-    pairs, is_same = pairs[wanted], is_same[wanted]
-    rows, label_rows, ious = pairs.detections, pairs.labels, pairs.ious.astype(np.float64)
-    boxes, label_boxes = found.boxes[rows], truth.boxes[label_rows]
-    areas, label_areas, shared = box_areas(boxes), box_areas(label_boxes), box_intersections(boxes, label_boxes)
-    odds, shortfall = scores / (1 - scores), np.maximum(_GOOD_IOU - ious, 0)
+def telling_pairs(detections: Table, labels: Table) -> tuple[Ints, Overlaps]:
+    """The ascending rows of the detections that bear on any suspicion, and the pairs among those and the labels.
 
-    sound = _SOUND * is_same * odds[rows] * np.exp(-11 * shortfall)
-    wrong_class = _WRONG_CLASS * ~is_same * odds[rows] * np.exp(-8.5 * shortfall)
+    Most detections are far from credible. They matter only to a label that no better detection has found.
+    """
+    found, truth = detections.objects, labels.objects
+    scores = found.columns["scores"]
+
+    def is_same(pairs: Overlaps) -> Bools:
+        return found.classes[pairs.detections] == truth.classes[pairs.labels]
+
+    def unfound(pairs: Overlaps, iou: float) -> Ints:
+        return np.delete(np.arange(len(truth)), pairs.labels[is_same(pairs) & (pairs.ious >= iou)])
+
+    def among(is_asked: Bools, label_rows: Ints, groups: Ints, label_groups: Ints) -> Overlaps:
+        return _pairs_among(found, groups, np.flatnonzero(is_asked), truth, label_groups, label_rows)
+
+    is_telling, is_trace = scores >= CREDIBLE, scores < _TRACE
+    pairs = among(is_telling, np.arange(len(truth)), detections.owners, labels.owners)
+    weak = among(~(is_telling | is_trace), unfound(pairs, _CLOSE_IOU), detections.owners, labels.owners)
+    pairs = Overlaps.join([pairs, weak[np.flatnonzero(is_same(weak) | (weak.ious >= _POOR_IOUS[0]))]])
+
+    class_count = int(max(found.classes.max(initial=0), truth.classes.max(initial=0))) + 1
+    keys, label_keys = (side.owners * class_count + side.objects.classes for side in (detections, labels))
+    left = unfound(pairs, _FAIR_IOU)
+    pairs = Overlaps.join([pairs, among(is_trace & np.isin(keys, label_keys[left]), left, keys, label_keys)])
+    is_telling[pairs.detections] = True
+    rows, places = np.flatnonzero(is_telling), np.zeros(len(found), int)
+    places[rows] = np.arange(len(rows))
+    return rows, Overlaps(places[pairs.detections], pairs.labels, pairs.ious)
+
+
+def weigh(detections: Table, labels: Table, pairs: Overlaps, miss_rates: Floats, belief: Floats) -> Suspicions:
+    """`miss_rates` say how often the model misses labels like each one. Detections come by falling score.
+
+    `belief` multiplies each detection's odds of being an object without a label.
+    """
+    found, truth = detections.objects, labels.objects
+    scores, odds = found.columns["scores"], odds_of(found.columns["scores"])
+    rows, label_rows, ious = pairs.detections, pairs.labels, pairs.ious.astype(np.float64)
+    is_same = found.classes[rows] == truth.classes[label_rows]
+    boxes, label_boxes = found.boxes.take(rows, 0), truth.boxes.take(label_rows, 0)
+    areas, label_areas, shared = box_areas(boxes), box_areas(label_boxes), box_intersections(boxes, label_boxes)
+    pair_odds, shortfall = odds[rows], np.maximum(_GOOD_IOU - ious, 0)
+
+    sound = _SOUND * is_same * pair_odds * np.exp(-11 * shortfall)
+    wrong_class = _WRONG_CLASS * ~is_same * pair_odds * np.exp(-10 * shortfall)
     is_poor = np.minimum(ious / _POOR_IOUS[0], 1) ** 2 / (1 + np.exp(25 * (ious - _POOR_IOUS[1])))
     alike = np.minimum(areas, label_areas) / np.maximum(areas, label_areas)
-    badly_placed = _BADLY_PLACED * is_same * odds[rows] * is_poor * alike
+    badly_placed = _BADLY_PLACED * is_same * pair_odds * is_poor * alike
 
     trace = _largest(label_rows, scores[rows] ** 0.25 * ious * np.where(is_same, 1, 0.05), len(truth))
     on_nothing = _ON_NOTHING / (1 + 100 * trace)
@@ -60,10 +95,9 @@ def weigh(detections: Table, labels: Table, miss_rates: Floats, may_lack_label: 
     double, part, group = (
         _largest(rows, share, len(found)) for share in (ious, is_same * shared / areas, is_same * shared / label_areas)
     )
-    is_new = (
-        ((1 - double**2) * (1 - _rivalry(detections, scores) ** 2)) ** 3 * (1 - 0.7 * part**2) * (1 - 0.4 * group**2)
-    )
-    missing = _MISSING * odds * is_new.clip(0) * may_lack_label
+    missing = _MISSING * odds * belief * (1 - double**2).clip(0) ** 3 * (1 - 0.7 * part**2) * (1 - 0.4 * group**2)
+    candidates = np.flatnonzero(missing >= LEAST_SUSPICION / 2)
+    missing[candidates] *= (1 - _rivalry(detections, candidates) ** 2).clip(0) ** 3
 
     weights = sound + wrong_class + badly_placed
     shares, unpaired_labels, unpaired = _shares(pairs, weights, miss_rates**2.5 + on_nothing, 1 + missing)
@@ -72,24 +106,25 @@ def weigh(detections: Table, labels: Table, miss_rates: Floats, may_lack_label: 
     )
 
 
-def pairs_of(first: Table, second: Table, least: float) -> Overlaps:
-    """The pairs of one image, whatever their classes, by the true IoU of their boxes or their rotated boxes."""
-    one, other = first.objects, second.objects
+def _pairs_among(
+    first: Instances, groups: Ints, rows: Ints, second: Instances, second_groups: Ints, second_rows: Ints
+) -> Overlaps:
+    """The pairs of one group among some rows of each side, by the true IoU of their boxes or their rotated boxes."""
 
-    def turned(rows: Ints, other_rows: Ints) -> Floats:
-        return rotated_iou(one.columns["rotated"][rows], other.columns["rotated"][other_rows])
+    def turned(some: Ints, others: Ints) -> Floats:
+        return rotated_iou(first.columns["rotated"][rows[some]], second.columns["rotated"][second_rows[others]])
 
-    iou = None if one.rotated is None else turned
-    return overlapping(one.boxes, first.owners, other.boxes, second.owners, iou, least)
+    boxes, second_boxes = first.boxes.take(rows, 0), second.boxes.take(second_rows, 0)
+    iou = None if first.rotated is None else turned
+    pairs = overlapping(boxes, groups[rows], second_boxes, second_groups[second_rows], iou, _LEAST_IOU)
+    return Overlaps(rows[pairs.detections], second_rows[pairs.labels], pairs.ious)
 
 
-def _rivalry(detections: Table, scores: Floats) -> Floats:
-    """Each detection's greatest IoU with a more confident one."""
-    rows = np.flatnonzero(scores >= 10 * _TRACE)
-    confident = detections.where(rows)
-    pairs = pairs_of(confident, confident, _LEAST_IOU)
-    pairs = pairs[pairs.labels < pairs.detections]
-    return _largest(rows[pairs.detections], pairs.ious, len(scores))
+def _rivalry(detections: Table, rows: Ints) -> Floats:
+    """For some credible detections, the greatest IoU with a more confident one."""
+    found, owners = detections.objects, detections.owners
+    pairs = _pairs_among(found, owners, rows, found, owners, np.flatnonzero(found.columns["scores"] >= CREDIBLE))
+    return _largest(pairs.detections, pairs.ious * (pairs.labels < pairs.detections), len(found))[rows]
 
 
 def _largest(rows: Ints, values: Floats, count: int) -> Floats:

@@ -1,8 +1,10 @@
 """The likely label mistakes of a whole run, most suspicious first."""
 
 from collections.abc import Iterator
+from operator import attrgetter
 
 from yolo_eval.core.result import Result
+from yolo_eval.datasets.files.reading import collector_paused
 from yolo_eval.report.suspects.objects import object_suspects
 from yolo_eval.report.suspects.suspect import LEAST_SUSPICION, Suspect
 
@@ -12,7 +14,8 @@ def find_suspects(result: Result) -> list[Suspect]:
     if not result.records:
         return []
     suspects = object_suspects(result) if result.located else _image_suspects(result)
-    return sorted(suspects, key=lambda suspect: -suspect.suspicion)
+    with collector_paused():
+        return sorted(suspects, key=attrgetter("suspicion"), reverse=True)
 
 
 def _image_suspects(result: Result) -> Iterator[Suspect]:
