@@ -25,6 +25,16 @@ def figure_title(shape: Shape, name: str) -> str:
     return f"{shape.title} {title}" if shape.prefix else title
 
 
+def table_titles(shapes: Sequence[Shape]) -> dict[str, str]:
+    """The title of each figure of the table, by its whole name."""
+    return {shape.prefix + name: figure_title(shape, name) for shape in shapes for name in shape.table}
+
+
+def headlines(shapes: Sequence[Shape]) -> list[str]:
+    """The whole name of each shape's main figure."""
+    return [shape.prefix + shape.headline[0] for shape in shapes]
+
+
 def find_classes(place: str, wanted: str, names: Sequence[str]) -> list[int]:
     """The classes that the user means by a name or an index, and none for `*`. `place` starts the error."""
     for spellings in (names, map(str, range(len(names)))):

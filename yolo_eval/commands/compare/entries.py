@@ -42,21 +42,14 @@ class Entries:
             self.settings = self.settings.replace(
                 data=chosen.data, protocol=str(chosen.protocol), single_cls=chosen.single_cls
             )
-        self.saved = [self._read(each) for each in sources if not each.is_model]
-        self._from_files = self._has_files or any(
-            entry.result and not source.result for source, entry in self._saved_by_source()
-        )
-        self.saved = [
-            self._like_the_files(entry) if source.result else entry for source, entry in self._saved_by_source()
-        ]
+        saved = [self._read(each) for each in sources if not each.is_model]
+        self._from_files = self._has_files or any(entry.result and entry.source == "run" for entry in saved)
+        self.saved = [self._like_the_files(entry) if entry.source == "result" else entry for entry in saved]
         checks.require_comparable(self.saved, self.settings)
         for entry in self.saved:
             self._require_whole(entry)
             if self._models:
                 self._require_like_the_models(entry, self._models)
-
-    def _saved_by_source(self) -> list[tuple[Source, Entry]]:
-        return list(zip((each for each in self._sources if not each.is_model), self.saved, strict=True))
 
     @property
     def shapes(self) -> Sequence[Shape]:
@@ -82,19 +75,11 @@ class Entries:
         if source.run is None:
             assert source.predictions
             result = score_file(source.predictions, self.settings, any(each.ran_a_model for each in self._sources))
-            return Entry(
-                source.name, source.path, "predictions", _as_saved_by(Scores.of(result), source.saved_by), result
-            )
-        entry = Entry(
-            source.name,
-            source.path,
-            "result" if source.result else "run",
-            source.run,
-            source.result,
-            _canvas(source.run),
-        )
+            scores = _as_saved_by(Scores.of(result), source.saved_by)
+            return Entry(source.name, source.path, "predictions", scores, result)
+        entry = Entry(source.name, source.path, "run", source.run, source.result, _canvas(source.run))
         if source.result:
-            return entry
+            return dataclasses.replace(entry, source="result")
         if not source.predictions:
             return dataclasses.replace(entry, lacks=_why_no_predictions(source.run))
         try:
@@ -110,11 +95,10 @@ class Entries:
         return self._with_result(entry, result)
 
     def _like_the_files(self, entry: Entry) -> Entry:
-        if not (self._from_files and entry.result):
+        result = entry.result
+        if not (self._from_files and result and (entry.scores.is_validation or is_chosen(result.settings, "imgsz"))):
             return entry
-        if not (entry.scores.is_validation or is_chosen(entry.result.settings, "imgsz")):
-            return entry
-        return self._with_result(entry, rescore_result(entry.result, entry.scores, self.settings, self._has_files))
+        return self._with_result(entry, rescore_result(result, entry.scores, self.settings, self._has_files))
 
     def _with_result(self, entry: Entry, result: Result) -> Entry:
         """Among validations each keeps its own figures. Beside another tool's file, only a file's are comparable."""

@@ -39,12 +39,12 @@ def publish_comparison(comparison: Comparison, *, save: bool = True) -> Comparis
         if not save:
             return comparison
         folder = create_run_folder(settings.part(OutputOptions))
-        save_comparison(comparison, folder)
+        _save(comparison, folder)
     print_lines([f"Results saved to {folder}", *([f"Report: {folder / 'report.html'}"] if settings.report else [])])
     return dataclasses.replace(comparison, save_dir=folder)
 
 
-def save_comparison(comparison: Comparison, folder: Path) -> None:
+def _save(comparison: Comparison, folder: Path) -> None:
     with_report = comparison.settings.report
     refuse_inputs(folder / name for name in ("compare.json", "compare.md", *["report.html"] * with_report))
     # An earlier comparison's report would contradict this one. A validation's report is not ours to remove.

@@ -10,7 +10,7 @@ from yolo_eval.core.result import Result, Shape
 from yolo_eval.core.sampling import spread
 from yolo_eval.datasets.files.reading import some
 from yolo_eval.engine.diagnosis.trials import agreement
-from yolo_eval.report.figures import figure_name
+from yolo_eval.report.figures import figure_name, headlines, table_titles
 from yolo_eval.report.gates import EVERY_SLICE, gated_figures, gated_point
 from yolo_eval.report.symptoms import empty_boxes
 
@@ -29,8 +29,7 @@ def drop_limits(
     max_drops: Sequence[tuple[str | None, float]], shapes: Sequence[Shape], slices: Collection[str]
 ) -> list[Limit]:
     """Each drop is of `[METRIC][@SLICE]`. One without a metric applies to the headline scores."""
-    headlines = [shape.prefix + shape.headline[0] for shape in shapes]
-    table = [shape.prefix + name for shape in shapes for name in shape.table]
+    usual, table = headlines(shapes), list(table_titles(shapes))
     coco = [f"{shape.iou_type}_ap" for shape in shapes if shape.iou_type]
     limits = []
     for subject, most in max_drops:
@@ -44,8 +43,8 @@ def drop_limits(
             raise InputError(f"--max-drop {subject}: `@` names a slice, which needs --slice-by")
         if at and name not in (*slices, EVERY_SLICE):
             raise InputError(f"--max-drop {subject}: no slice is called {name!r}; the slices are {some(slices, 10)}")
-        limits += [Limit(each, name or None, most) for each in ([metric] if metric else headlines)]
-    of_headline = [limit for limit in limits if limit.metric == headlines[0] and limit.slice_name is None]
+        limits += [Limit(each, name or None, most) for each in ([metric] if metric else usual)]
+    of_headline = [limit for limit in limits if limit.metric == usual[0] and limit.slice_name is None]
     return limits + [Limit(name, None, limit.most, True) for limit in of_headline for name in coco[:1]]
 
 
@@ -60,10 +59,10 @@ def drop_verdicts(
         if limit.implied and not (is_flattered and metric in entry.scores.coco_ap):
             continue
         if limit.slice_name is not None:
-            named = [each for each in slices if limit.slice_name in (each.name, EVERY_SLICE)]
-            for each in named if limit.slice_name != EVERY_SLICE else [each for each in named if each.labels]:
-                change = each.gated[metric] if point else each.metrics[metric].value
-                yield _verdict(f"{metric}@{each.name}{point}", change, limit.most)
+            for each in slices:
+                if each.labels if limit.slice_name == EVERY_SLICE else each.name == limit.slice_name:
+                    change = each.gated[metric] if point else each.metrics[metric].value
+                    yield _verdict(f"{metric}@{each.name}{point}", change, limit.most)
         elif metric in entry.scores.coco_ap and not has_coco:
             yield Verdict("--max-drop", False, f"{metric} cannot be compared, since its truth or its cap differs")
         else:

@@ -3,7 +3,7 @@
 import math
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,6 +34,8 @@ VALUES_AT_ONCE = 1 << 26  # of each model's tensors; a larger network is run aga
 TENSORS_AT_ONCE = 64  # the same limit, where their sizes are not known beforehand
 _CHUNK = 1 << 16  # values that are widened to float64 at a time
 
+_Values = tuple[str, Floats, Floats]  # a tensor's name, and its values for one image in the original and the converted
+
 
 class Sums:
     """What the three similarities need of a converted tensor x and the original y, over any number of images."""
@@ -62,6 +64,13 @@ class Sums:
         return Similarity(tensor, float(cosine), float(euclidean), float(sqnr))
 
 
+def _similarities(tensors: Iterable[_Values]) -> list[Similarity]:
+    sums: dict[str, Sums] = defaultdict(Sums)
+    for name, original, converted in tensors:
+        sums[name].add(converted, original)
+    return [each.similarity(name) for name, each in sums.items()]
+
+
 @dataclass(frozen=True)
 class _Side:
     backend: Backend  # a converted model's, which gives every row
@@ -76,8 +85,8 @@ def compare_layers(baseline: Model, model: Model, tolerance: Tolerance | None) -
     with ExitStack() as stack:
         sides = [_open_side(each, images[0].shape[1:3], stack) for each in (baseline, model)]
         has_checkpoint = any(each.backend.info.is_checkpoint for each in (baseline, model))
-        inner = list(_inner_tensors(sides, images, layers_only=has_checkpoint))
-        tensors = [*inner, *_outputs(sides, images)]
+        inner = _similarities(_inner_tensors(sides, images, layers_only=has_checkpoint))
+        tensors = inner + _similarities(_outputs(sides, images))
     if not tensors:
         raise InputError("they share no tensor")
     if not inner:
@@ -97,7 +106,7 @@ def _open_side(model: Model, canvas: Sequence[int], stack: ExitStack) -> _Side:
     return _Side(backend, Inspected(exported))
 
 
-def _inner_tensors(sides: Sequence[_Side], images: Sequence[Pixels], layers_only: bool) -> Iterator[Similarity]:
+def _inner_tensors(sides: Sequence[_Side], images: Sequence[Pixels], layers_only: bool) -> Iterator[_Values]:
     original, converted = (side.inspected for side in sides)
     if not (original and converted):
         yield from _runtimes_tensors(*(side.backend for side in sides), images=images)
@@ -113,7 +122,6 @@ def _inner_tensors(sides: Sequence[_Side], images: Sequence[Pixels], layers_only
         values += batches * (counts.get(tensor) or 2 * math.prod(shapes[0]))
     for names in passes.values():
         readers = [model.reader([shared[name][at] for name in names]) for at, model in enumerate((original, converted))]
-        sums: dict[str, Sums] = defaultdict(Sums)
         for image in images:
             inputs = [side.backend.prepare(image).batch for side in sides]
             outputs = [reader.run(batch) for reader, batch in zip(readers, inputs, strict=True)]
@@ -121,32 +129,28 @@ def _inner_tensors(sides: Sequence[_Side], images: Sequence[Pixels], layers_only
                 # The rest of a fixed batch is padding.
                 y, x = (t[:1] if t.shape[:1] == shape[:1] else t for t, shape in zip(pair, shapes, strict=True))
                 if x.squeeze().shape == y.squeeze().shape:
-                    sums[name].add(x, y)
-        yield from (each.similarity(name) for name, each in sums.items())
+                    yield name, y, x
 
 
-def _runtimes_tensors(*backends: Backend, images: Sequence[Pixels]) -> Iterator[Similarity]:
+def _runtimes_tensors(*backends: Backend, images: Sequence[Pixels]) -> Iterator[_Values]:
     """Some runtimes give their inner tensors themselves, by name."""
     original, converted = backends
     if not (isinstance(original, ExportedBackend) and isinstance(converted, ExportedBackend)):
         return
     shared = list(filter(set(converted.layer_names).__contains__, original.layer_names))
     for start in range(0, len(shared), TENSORS_AT_ONCE):
-        names, sums = shared[start : start + TENSORS_AT_ONCE], defaultdict[str, Sums](Sums)
+        names = shared[start : start + TENSORS_AT_ONCE]
         for image in images:
             values = (backend.layer_values(image, names) for backend in (original, converted))
             for name, y, x in zip(names, *values, strict=True):
                 if x.shape[1:] == y.shape[1:]:
-                    sums[name].add(x[:1], y[:1])  # the rest of a fixed batch is padding
-        yield from (each.similarity(name) for name, each in sums.items())
+                    yield name, y[:1], x[:1]  # the rest of a fixed batch is padding
 
 
-def _outputs(sides: Sequence[_Side], images: Sequence[Pixels]) -> Iterator[Similarity]:
+def _outputs(sides: Sequence[_Side], images: Sequence[Pixels]) -> Iterator[_Values]:
     """Boxes and scores apart: in one tensor the boxes' large values would hide even a total loss of the scores."""
-    sums: dict[str, Sums] = defaultdict(Sums)
     for image in images:
         original, converted = (output_parts(side.backend, image) for side in sides)
         for name, y in original.items():
             if name in converted and converted[name].shape == y.shape:
-                sums[name].add(converted[name], y)
-    return (each.similarity(OUTPUT + name) for name, each in sums.items())
+                yield OUTPUT + name, y, converted[name]

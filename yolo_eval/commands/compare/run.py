@@ -31,18 +31,13 @@ def compare(
     max_drops: Sequence[tuple[str | None, float]] = (),
 ) -> Comparison:
     """Each of `given`, or else of `settings.weights`, against the first. `sizes` gives each model its own."""
-    sources, with_layers = (
-        identify_sources(settings.weights if given is None else given, sizes),
-        bool(layers or tolerance),
-    )
-    if with_layers and (len(set(sizes)) > 1 or not all(each.is_model for each in sources)):
-        raise InputError(
-            f"{'--tolerance' if tolerance else '--layers'} does not apply unless all are models, at one size"
-        )
+    sources = identify_sources(settings.weights if given is None else given, sizes)
+    layer_flag = "--tolerance" if tolerance else "--layers" if layers else None
+    if layer_flag and (len(set(sizes)) > 1 or not all(each.is_model for each in sources)):
+        raise InputError(f"{layer_flag} does not apply unless all are models, at one size")
     if settings.at_iou is not None and settings.at_conf is None:  # or each would be read where its own F1 peaks
         settings = settings.replace(at_conf=USUAL_CONFIDENCE)
-    with ExitStack() as stack:
-        stack.enter_context(showing_notices(first_time()))
+    with showing_notices(first_time()), ExitStack() as stack:
         opened = Entries(sources, settings, stack, strict=bool(max_drops or tolerance))
         names_slice = any("@" in (subject or "") for subject, _ in max_drops)
         limits = drop_limits(max_drops, opened.shapes, opened.slice_names() if names_slice else ())
@@ -53,7 +48,7 @@ def compare(
             model, similar = models.get(entry.name), None
             slices = slice_changes(baseline, entry, settings.slice_by)
             verdicts = list(drop_verdicts(baseline, entry, slices, limits, at_point))
-            if with_layers and model:
+            if layer_flag and model:
                 similar = _layers(models[baseline.name], model, tolerance)
                 verdicts += [layer_verdict(similar, models[baseline.name].result, model.result)] if tolerance else []
             metrics, changes = score_changes(baseline, entry), find_changes(baseline, entry, settings.at_conf)
@@ -76,10 +71,8 @@ def _missing(baseline: Entry, difference: Difference) -> Iterator[Finding]:
         why = ", and ".join(reasons) or UNALIGNED
         yield Finding("unpaired", f"There are no {' and no '.join(missing)}: {why}.")
     if baseline.scores.of_files != difference.entry.scores.of_files:
-        message = (
-            "A validation's table is set against one of saved predictions, which alone can move the third decimal."
-        )
-        yield Finding("other-scoring", f"{message} COCO AP does not depend on that.")
+        message = "A validation's table is set against one of saved predictions, which alone can move the third decimal"
+        yield Finding("other-scoring", f"{message}. COCO AP does not depend on that.")
 
 
 def _layers(baseline: Model, model: Model, tolerance: Tolerance | None) -> Layers | None:

@@ -11,7 +11,7 @@ from yolo_eval.core.findings import Cause
 from yolo_eval.core.result import Shape
 from yolo_eval.metrics.bootstrap import Interval
 from yolo_eval.report.decisions.slices import FEWEST_FOR_INTERVAL
-from yolo_eval.report.figures import Row, figure_title
+from yolo_eval.report.figures import Row, figure_title, headlines, table_titles
 from yolo_eval.report.html.page import SummaryTable
 from yolo_eval.report.table import CLASS_ROWS_BELOW, skipped_lines
 from yolo_eval.report.text import print_lines
@@ -19,6 +19,7 @@ from yolo_eval.report.text import print_lines
 CLASSES_SHOWN = 10  # of many, unless --verbose is given
 LINE_WIDTH = 110
 _NOTHING = {"-", "model"}  # a column of these says nothing
+_COCO_TITLES = {"segm_ap": "COCO mask AP", "keypoints_ap": "COCO pose AP"}
 ROUNDING_NOISE = 5e-5  # two exact engines differ by less, and may do so on every resample
 
 
@@ -51,9 +52,8 @@ def class_changes(comparison: Comparison, difference: Difference) -> list[Row]:
 
 def models_table(comparison: Comparison) -> SummaryTable:
     baseline, entries = comparison.baseline.scores, comparison.entries
-    coco = {name: "COCO mask AP" if name == "segm_ap" else "COCO AP" for name in baseline.coco_ap}
-    coco |= {"keypoints_ap": "COCO pose AP"} if "keypoints_ap" in coco else {}
-    header = ["Model", "From", "Engine", "Input", *_titles(baseline.shapes).values(), *coco.values()]
+    coco = {name: _COCO_TITLES.get(name, "COCO AP") for name in baseline.coco_ap}
+    header = ["Model", "From", "Engine", "Input", *table_titles(baseline.shapes).values(), *coco.values()]
     rows = [
         [
             entry.name,
@@ -82,7 +82,7 @@ def _origin(entry: Entry) -> str:
 
 def change_table(comparison: Comparison, baseline_name: str) -> SummaryTable:
     shapes = comparison.baseline.scores.shapes
-    titles, is_paired = _titles(shapes), any(each.has_intervals for each in comparison.differences)
+    titles, is_paired = table_titles(shapes), any(each.has_intervals for each in comparison.differences)
     header = ["Model", "Score", "Change", *(["95% interval", ""] if is_paired else [])]
     rows = [
         [difference.entry.name, titles[name], *_interval_cells(change)][: len(header)]
@@ -114,7 +114,7 @@ def _direction(change: Interval) -> str:
 def slice_tables(comparison: Comparison) -> Iterator[SummaryTable]:
     """The headline scores of each slice."""
     shapes = comparison.baseline.scores.shapes
-    titles, headlines = _titles(shapes), [shape.prefix + shape.headline[0] for shape in shapes]
+    titles, names = table_titles(shapes), headlines(shapes)
     header = ["Slice", "Model", "Images", "Labels", "Score", "Baseline", "Now", "Change", "95% interval", ""]
     rows: list[list[Any]] = [
         [
@@ -123,8 +123,8 @@ def slice_tables(comparison: Comparison) -> Iterator[SummaryTable]:
             *_interval_cells(each.metrics[name]),
         ]
         for difference in comparison.differences
-        for each in sorted(difference.slices, key=lambda each: each.metrics[headlines[0]].value if each.labels else 2)
-        for name in headlines
+        for each in sorted(difference.slices, key=lambda each: each.metrics[names[0]].value if each.labels else 2)
+        for name in names
     ]
     if rows:
         note = f"An interval needs saved detections, and {FEWEST_FOR_INTERVAL} images with labels"
@@ -199,8 +199,7 @@ def finding_lines(comparison: Comparison, with_shown: bool = False) -> Iterator[
         yield from (f"{name}: {cause.evidence} {cause.remedy}" for cause in difference.causes)
         yield from (own := list(_own_findings(entry, difference.causes, with_shown)))
         yield from (f"{name}: {note.message}" for note in difference.notes)
-        headlines = [shape.prefix + shape.headline[0] for shape in entry.scores.shapes]
-        lower = any(_direction(difference.metrics[score]) == "lower" for score in headlines)
+        lower = any(_direction(difference.metrics[score]) == "lower" for score in headlines(entry.scores.shapes))
         if lower and baseline.is_model and entry.is_model and not (difference.causes or own):
             hint = "" if difference.layers else "; --layers shows where the tensors part"
             yield f"{name}: It scores lower, but shows none of the usual faults{hint}."
@@ -229,11 +228,6 @@ def _layer_finding(layers: Layers) -> str:
         return f"Every tensor reaches {layers.tolerance}; the least alike is {described(worst)}."
     first = f"The first tensor below {layers.tolerance} is {described(layers.first_below)}"
     return f"{first}." if worst is layers.first_below else f"{first}; the least alike is {described(worst)}."
-
-
-def _titles(shapes: Sequence[Shape]) -> dict[str, str]:
-    """The title of each figure in the table, by its name."""
-    return {shape.prefix + name: figure_title(shape, name) for shape in shapes for name in shape.table}
 
 
 def _class_headlines(shapes: Sequence[Shape]) -> dict[str, str]:

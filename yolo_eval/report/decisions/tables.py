@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from yolo_eval.core.result import Result
 from yolo_eval.report.decisions.slices import FEWEST_FOR_INTERVAL, Slice
 from yolo_eval.report.decisions.thresholds import parse_goals
-from yolo_eval.report.figures import FALSE_ALARMS, Row, figure_title, number
+from yolo_eval.report.figures import FALSE_ALARMS, Row, headlines, number, table_titles
 from yolo_eval.report.text import printable
 
 _THRESHOLD_COUNTS = {"tp": "TP", "fp": "FP", "fn": "FN", "precision": "P", "recall": "R", FALSE_ALARMS: "FP/image"}
@@ -39,8 +39,7 @@ def slice_lines(result: Result) -> Iterator[str]:
     if not result.slices:
         return
     shapes = result.shape_definitions
-    titles = {shape.prefix + name: figure_title(shape, name) for shape in shapes for name in shape.table}
-    ranged = {shape.prefix + shape.headline[0] for shape in shapes}
+    titles, ranged = table_titles(shapes), headlines(shapes)
     false_alarms = [FALSE_ALARMS] if result.located else []
 
     def cells(each: Slice) -> Iterator[str]:

@@ -14,6 +14,7 @@ from yolo_eval.core.findings import collecting_findings
 from yolo_eval.core.notices import quietly
 from yolo_eval.core.result import Result
 from yolo_eval.core.settings import SCORE_FLAGS, Default, Settings
+from yolo_eval.report.figures import headlines
 from yolo_eval.report.files.predictions import save_coco_json
 
 _MEANINGLESS = ("no-confidences", "hybrid-predictions")  # findings under which mAP measures nothing
@@ -38,17 +39,16 @@ def score_file(path: Path, settings: Settings, as_a_model: bool) -> Result:
 
 def rescore_run(path: Path, run: Scores, settings: Settings, exact_labels: bool) -> Result:
     """The predictions of a saved run, which must still give that run's figures."""
-    own = {name: getattr(run.settings, name) for name in OF_SCORING}
-    if not run.is_validation:
-        own |= {name: getattr(run.settings, name) for name in (*_AS_WRITTEN_HERE, "conf_thres", "max_det", "iou_type")}
+    of_reading = () if run.is_validation else (*_AS_WRITTEN_HERE, "conf_thres", "max_det", "iou_type")
+    own = {name: getattr(run.settings, name) for name in (*OF_SCORING, *of_reading)}
     result = _score_again(path, run, settings, own, exact_labels)
     again = Scores.of(result)
     if difference := _other_truth(run, again):
         raise Unreproduced(f"the dataset now has {difference}")
-    headlines = [shape.prefix + shape.headline[0] for shape in again.shapes]
     figures = [(name, run.coco_ap.get(name, 0), value) for name, value in again.coco_ap.items()]
     drift = _TABLE_DRIFT if not figures else _TXT_DRIFT if path.is_dir() else _JSON_DRIFT
-    for name, was, value in figures or [(name, run.metrics.get(name, 0), again.metrics[name]) for name in headlines]:
+    figures = figures or [(name, run.metrics.get(name, 0), again.metrics[name]) for name in headlines(again.shapes)]
+    for name, was, value in figures:
         if abs(value - was) > drift:
             raise Unreproduced(f"its predictions now give {name} {value:.6f}, where it had {was:.6f}")
     if again.kind != run.kind and not settings.iou_type:
@@ -58,8 +58,7 @@ def rescore_run(path: Path, run: Scores, settings: Settings, exact_labels: bool)
 
 def rescore_result(result: Result, scores: Scores, settings: Settings, exact_labels: bool) -> Result:
     """The detections of a run that is still in memory, as they would score after `--save-json`."""
-    own = {name: getattr(result.settings, name) for name in OF_SCORING}
-    own |= {name: getattr(result.settings, name) for name in ("data", "annotations")}
+    own = {name: getattr(result.settings, name) for name in (*OF_SCORING, "data", "annotations")}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "predictions.json")
         save_coco_json(result, path)

@@ -21,7 +21,7 @@ from yolo_eval.datasets.files.json_file import read_json
 from yolo_eval.datasets.files.listing import image_keys
 from yolo_eval.datasets.files.locate import native
 from yolo_eval.datasets.files.reading import MAX_LIST_BYTES, BadFile, read_text
-from yolo_eval.report.figures import Row
+from yolo_eval.report.figures import Row, table_titles
 from yolo_eval.report.files.results_json import FORMAT_VERSION, result_as_data
 from yolo_eval.report.text import spreadsheet_text
 from yolo_eval.tasks.registry import TASKS, task_named
@@ -172,8 +172,7 @@ class Scores:
     @cached_property
     def metrics(self) -> dict[str, float]:
         """The table's `all` row."""
-        names = [shape.prefix + name for shape in self.shapes for name in shape.table]
-        return {name: self.data["metrics"][name] for name in names}
+        return {name: self.data["metrics"][name] for name in table_titles(self.shapes)}
 
     @property
     def coco_ap(self) -> dict[str, float]:
