@@ -46,7 +46,8 @@ def publish_comparison(comparison: Comparison, *, save: bool = True) -> Comparis
 
 def _save(comparison: Comparison, folder: Path) -> None:
     with_report = comparison.settings.report
-    refuse_inputs(folder / name for name in ("compare.json", "compare.md", *["report.html"] * with_report))
+    written = ["compare.json", "compare.md", *(["report.html"] if with_report else [])]
+    refuse_inputs(folder / name for name in written)
     # An earlier comparison's report would contradict this one. A validation's report is not ours to remove.
     if (folder / "compare.json").exists() and not (folder / "results.json").exists():
         remove_stale([folder / "report.html"])

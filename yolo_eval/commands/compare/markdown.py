@@ -63,7 +63,8 @@ def _more(count: int) -> Iterator[str]:
 
 def _code(text: str, most: int = _LONGEST_CELL) -> str:
     text = _shortened(text, most)
-    fence, space = _fence(text, 1), " " * ("`" in text or not text)
+    fence = _fence(text, 1)
+    space = " " if "`" in text or not text else ""
     return f"{fence}{space}{text}{space}{fence}"
 
 

@@ -40,22 +40,23 @@ def slice_lines(result: Result) -> Iterator[str]:
         return
     shapes = result.shape_definitions
     titles, ranged = table_titles(shapes), headlines(shapes)
-    false_alarms = [FALSE_ALARMS] if result.located else []
 
-    def cells(each: Slice) -> Iterator[str]:
-        yield from (each.name, str(len(each.indices)), *[str(each.labels)] * result.located)
-        for name in titles:
-            yield _cell(each.metrics[name])
+    def cells(each: Slice) -> Iterator[tuple[str, str]]:
+        """Each column's title, and the slice's cell in it."""
+        yield "Slice", each.name
+        yield "Images", str(len(each.indices))
+        if result.located:
+            yield "Instances", str(each.labels)
+        for name, title in titles.items():
+            yield title, _cell(each.metrics[name])
             if name in ranged:
                 interval = each.intervals.get(name)
-                yield f"{interval.low:.3f} to {interval.high:.3f}" if interval else "n/a"
-        yield from (_cell(each.counts[name]) for name in false_alarms)
+                yield "95% interval", f"{interval.low:.3f} to {interval.high:.3f}" if interval else "n/a"
+        if result.located:
+            yield _THRESHOLD_COUNTS[FALSE_ALARMS], _cell(each.counts[FALSE_ALARMS])
 
-    header = ["Slice", "Images", *["Instances"] * result.located]
-    header += [title for name in titles for title in (titles[name], *["95% interval"] * (name in ranged))]
-    yield from _aligned(
-        [[*header, *map(_THRESHOLD_COUNTS.__getitem__, false_alarms)], *(list(cells(each)) for each in result.slices)]
-    )
+    header = [title for title, _ in cells(result.slices[0])]
+    yield from _aligned([header, *([cell for _, cell in cells(each)] for each in result.slices)])
     if not all(each.intervals for each in result.slices):
         yield f"A slice needs {FEWEST_FOR_INTERVAL} images with labels to have an interval"
 
