@@ -1,5 +1,6 @@
-"""Writing files whole, and finding the ones that ship with the package."""
+"""Writing files whole, hashing them, and finding the ones that ship with the package."""
 
+import hashlib
 import os
 import shutil
 from collections.abc import Collection, Iterable, Iterator
@@ -74,3 +75,12 @@ def remove_stale(paths: Iterable[Path]) -> None:
         if not (os.path.isdir(path) or is_input(path)):
             with writing(path):
                 path.unlink(missing_ok=True)
+
+
+def file_sha256(path: Path) -> str:
+    """Python 3.10 has no `hashlib.file_digest`."""
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:
+        while block := file.read(1 << 22):
+            digest.update(block)
+    return digest.hexdigest()

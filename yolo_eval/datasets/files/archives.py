@@ -1,6 +1,5 @@
 """Unpacking zip and tar files safely, and keeping local ones unpacked in the user's cache."""
 
-import hashlib
 import os
 import shutil
 import stat
@@ -13,7 +12,7 @@ from typing import IO, Any, NamedTuple
 
 from yolo_eval.core.console import notice, progress
 from yolo_eval.core.errors import OutputError
-from yolo_eval.core.files import temporary_path, writing
+from yolo_eval.core.files import file_sha256, temporary_path, writing
 from yolo_eval.datasets.files.cache import cache_folder, is_whole, store
 from yolo_eval.datasets.files.listing import is_clutter
 from yolo_eval.datasets.files.reading import MIB, BadFile, unreadable
@@ -62,14 +61,11 @@ def publish(staged: Path, destination: Path, last: str = "") -> None:
 
 def unpacked(archive: Path) -> Path:
     """The archive's content, in a cache folder named after its digest: a changed archive is unpacked anew."""
-    digest = hashlib.sha256()
     try:
-        with archive.open("rb") as file:
-            while block := file.read(MIB):
-                digest.update(block)
+        digest = file_sha256(archive)
     except OSError as error:
         raise unreadable(archive, error) from None
-    folder = cache_folder() / "archives" / digest.hexdigest()[:24]
+    folder = cache_folder() / "archives" / digest[:24]
     if not is_whole(folder):
         if os.path.isdir(folder):
             notice(f"The unpacked copy of {archive} may be incomplete, so it is unpacked again")

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from yolo_eval.core.files import file_sha256
 from yolo_eval.core.records import Floats, Instances, Ints, Sample
 from yolo_eval.core.result import Result
 from yolo_eval.core.threads import Worker
 from yolo_eval.ops.boxes import centres_to_corners
 
-_BLOCK = 1 << 22
 # Coordinates count in tenths of a pixel. The steps fall between hundredths, where no tool's rounded value lies.
 _STEPS_PER_PIXEL, _STEP_OFFSET = 10, 0.55
 _BUCKETS, _RADIUS = 32, 100
@@ -38,13 +38,7 @@ def start_hashing(files: Sequence[Path]) -> Future[str | None]:
 def _hash_files(files: Sequence[Path]) -> str | None:
     if not (files and all(map(os.path.isfile, files))):
         return None
-    digests = []
-    for path in files:
-        digest = hashlib.sha256()
-        with open(path, "rb") as file:
-            while block := file.read(_BLOCK):
-                digest.update(block)
-        digests.append(digest.hexdigest())
+    digests = list(map(file_sha256, files))
     return digests[0] if len(digests) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()
 
 
