@@ -46,7 +46,8 @@ class SidecarLabels(AnnotationReader):
 
 @pytest.fixture(autouse=True)
 def registered(monkeypatch):
-    monkeypatch.setattr(registry, "READERS", [CsvLabels, SidecarLabels, *registry.READERS])
+    added = [f"{reader.__module__}:{reader.__name__}" for reader in (CsvLabels, SidecarLabels)]
+    monkeypatch.setattr(registry, "READERS", [*added, *registry.READERS])
 
 
 @pytest.fixture

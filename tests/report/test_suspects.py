@@ -90,6 +90,12 @@ def test_a_mere_trace_clears_a_label_of_lying_on_nothing():
     assert suspects_of([(*LEFT, CAT)], [(*LEFT, CAT, 0.005)]) == []
 
 
+@pytest.mark.parametrize("confidence", [0.9, 0.3, 0.02])
+def test_of_two_labels_on_one_object_only_the_spare_one_is_listed(confidence):
+    suspects = suspects_of([(11, 11, 91, 91, CAT), (*LEFT, CAT)], [(*LEFT, CAT, confidence)])
+    assert [(each.kind, each.label) for each in suspects] == [("on_nothing", 0)]
+
+
 def test_a_timid_models_confidence_counts_for_more():
     def missing_after(score):
         found = [record(str(at), [(*LEFT, CAT)], [(*LEFT, CAT, score)]) for at in range(60)]

@@ -57,9 +57,9 @@ def records():
     ],
 )
 def test_the_confidence_for_a_goal(outcomes, want, expected):
-    overall, cat = run(ranked(outcomes), want=want).thresholds
+    overall, cat, *_ = run(ranked(outcomes), want=want).thresholds
     assert (cat.declined or (cat.confidence, cat.counts["tp"], cat.counts["fp"])) == expected
-    assert overall == dataclasses.replace(cat, index=None, name="*")
+    assert overall == dataclasses.replace(cat, index=None, name="all")
 
 
 def test_a_stricter_goal_needs_more_support():
@@ -83,7 +83,7 @@ def test_thresholds_given_back_reproduce_their_counts(tmp_path, records, kind, n
     if kind != "detect":
         records = classifier_result(images=300).records if kind == "classify" else list(map(with_masks, records[:70]))
     first = run(records, kind, names, want=want)
-    overall, *classes = first.thresholds
+    overall, *classes, _ = first.thresholds
     assert len({each.confidence for each in classes} - {None}) == 4
 
     def counts(threshold):
@@ -98,6 +98,50 @@ def test_thresholds_given_back_reproduce_their_counts(tmp_path, records, kind, n
     assert [*one.shapes.values()][-1].counts.per_class.sum(axis=0).tolist() == counts(overall)
     if again.located:  # the matrix counts the same detections
         assert again.confusion.matrix[:-1].sum(axis=1).tolist() == again.counts.per_class[:, :2].sum(axis=1).tolist()
+
+
+@pytest.fixture(scope="module")
+def one_weak_class():
+    """The dogs are too few for a threshold, and at one confidence for all the cats make up for them."""
+    answers = [(*ELSEWHERE[:4], 1, 0.9), (*BOX[:4], 1, 0.3)] * 4
+    dogs = [record(f"dog{at}", [(*BOX[:4], 1)], [answer]) for at, answer in enumerate(answers)]
+    return ranked("H" * 40 + "FFFFH") + dogs
+
+
+@pytest.mark.parametrize(
+    ("goal", "gate"), [("precision=0.9", "fail_under"), ("recall=0.5", "fail_under"), ("false_alarms=0.1", "fail_over")]
+)
+def test_thresholds_given_back_meet_their_goal_on_the_same_images(tmp_path, one_weak_class, goal, gate):
+    first = run(one_weak_class, want=goal)
+    overall, _, dog, rest = first.thresholds
+    assert (rest.name, bool(dog.declined), rest.confidence != overall.confidence) == ("*", True, True)
+    again = run(one_weak_class, thresholds=str(saved(first, tmp_path)), **{gate: goal})
+    assert again.gates[0].passed
+    assert again.counts.per_class.sum(axis=0).tolist() == [rest.counts[name] for name in ("tp", "fp", "fn")]
+    assert "thresholds-miss-goal" not in [finding.code for finding in first.findings]
+
+
+def test_false_alarms_that_add_up_over_the_classes_are_named(records):
+    result = run(records, want={"false_alarms": 0.1})
+    overall, *classes, together = result.thresholds
+    assert together.counts["fp"] == sum(each.counts["fp"] for each in classes) > 0.1 * len(records)
+    [message] = [finding.message for finding in result.findings if finding.code == "thresholds-miss-goal"]
+    assert f"false_alarms_per_image {together.counts['fp'] / len(records):.3f}" in message
+    assert f"--at-conf {overall.confidence:g}" in message
+
+
+@pytest.mark.parametrize(("found_at", "given", "counted"), [(0.75, None, 0.75), (0.75, 0.5, 0.5), (None, None, 0.5)])
+def test_thresholds_bring_their_iou(tmp_path, records, found_at, given, counted):
+    folder = saved(run(records, want="recall=0.3", at_iou=found_at), tmp_path)
+    assert run(records, thresholds=str(folder), at_iou=given).counts.iou == counted
+
+
+@pytest.mark.parametrize(
+    ("rows", "rest"), [("all,0.3\n*,0.2", 0.2), ("*,0.2\nall,0.3", 0.2), ("all,0.3", 0.3), ("*,0.2", 0.2)]
+)
+def test_the_other_classes_get_the_row_star_or_else_the_overall_one(tmp_path, rows, rest):
+    (tmp_path / "thresholds.csv").write_text(f"name,confidence\ncat,0.6\n{rows}\n")
+    assert run(ranked("HF"), thresholds=str(tmp_path)).counts.class_conf.tolist() == [0.6, rest, rest, rest]
 
 
 def test_a_class_called_star_takes_neither_the_overall_row_nor_gives_its_own(tmp_path):
@@ -131,12 +175,13 @@ def test_gates_read_each_class_at_its_own_confidence():
 
 def test_the_printed_thresholds():
     lines = qualifying_lines(run([*ranked("H" * 30), record("dog", [(*BOX[:4], 1)])], want="precision=0.9"), True)
-    assert [" ".join(line.split()) for line in lines[3:8]] == [
+    assert [" ".join(line.split()) for line in lines[3:9]] == [
         "Thresholds for precision at least 0.9 on these images, at IoU 0.5:",
         "Class Instances Confidence TP FP FN P R FP/image",
         "all 31 0.705 30 0 1 1.000 0.968 0.000",
         "cat 30 0.705 30 0 0 1.000 1.000 0.000",
         "dog 1 declined, too few detections: 0, and it takes 30",
+        "With each class's threshold, and 0.705 for the others: TP 30, FP 0, FN 1, P 1.000, R 0.968, FP/image 0.000",
     ]
 
 
@@ -150,6 +195,9 @@ def test_the_printed_thresholds():
         ({"thresholds": "cat=0.5"}, "no confidence for dog: add --at-conf"),
         ({"thresholds": dict.fromkeys(NAMES, 0.5), "at_conf": 0.3}, "--at-conf does not apply"),
         ({"thresholds": "cow=0.5"}, "no class is called 'cow'"),
+        ({"thresholds": ["cat=0.4", "0=0.6", "*=0.3"]}, "has two confidences, 0.4 and 0.6"),
+        ({"thresholds": 0.5}, "--thresholds takes text, and not a float"),
+        ({"slice_by": len}, "--slice-by takes text"),
         ({"thresholds": "*=50"}, "from 0 to 1"),
         ({"thresholds": "*=0.1", "conf_thres": 0.25}, "cannot be counted"),
         ({"thresholds": "t.csv"}, "t.csv:2: no class is called '1'"),
@@ -173,10 +221,8 @@ def test_a_later_run_and_its_replay_need_no_file(tmp_path):
         DEMO_DATA, DEMO_WEIGHTS, thresholds=first.save_dir, fail_over="false_alarms=0", **options
     )
     data = json.loads((later.save_dir / "results.json").read_text())
-    overall = first.thresholds[0].confidence
-    assert [row["point_confidence"] for row in data["classes"]] == [
-        x.confidence or overall for x in first.thresholds[1:]
-    ]
+    _, *classes, rest = first.thresholds
+    assert [row["point_confidence"] for row in data["classes"]] == [x.confidence or rest.confidence for x in classes]
     value = sum(row["fp"] for row in data["classes"]) / 12
     assert data["gates"] == [
         {"metric": "false_alarms_per_image", "minimum": None, "maximum": 0, "value": value, "passed": False}

@@ -332,11 +332,16 @@ def _normalised(setting: dataclasses.Field[Any], value: Any) -> Any:
         return setting.default
     if setting.name == "trust_code" and isinstance(value, bool):
         return "" if value else None
+    if isinstance(value, Mapping) and options.get("metavar") in ("GOAL", "GATE"):
+        value = [f"{figure}={number}" for figure, number in value.items()]
     if not options or value is None or isinstance(value, Default | Mapping):
         return value
     convert = bool if isinstance(setting.default, bool) else options.get("type", str)
     holds_several = isinstance(setting.default, tuple)
-    given = value if holds_several and isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    given = list(value) if holds_several and isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    for each in given:
+        if options.get("metavar") in ("GOAL", "GATE", "RULE", "HOW") and not isinstance(each, str | os.PathLike):
+            raise InputError(f"{flag} takes text, and not a {type(each).__name__}. Use it to {options['help']}")
     try:
         values = tuple(map(convert, given))
     except (TypeError, ValueError):

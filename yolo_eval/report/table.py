@@ -92,7 +92,7 @@ def _protocol_lines(result: Result) -> Iterator[str]:
     protocol = protocol_named(result.settings.protocol)
     yield f"Protocol: {protocol.name}, as in {protocol.title}"
     if result.settings.tile:
-        yield f"Tiles: images larger than {result.settings.tile} pixels were run in tiles of that size, and whole"
+        yield f"Tiles: any image larger than {result.settings.tile} pixels is run in tiles of that size, and whole"
 
 
 def _background_lines(result: Result) -> Iterator[str]:

@@ -13,7 +13,7 @@ from yolo_eval.core.records import Floats, ImageRecord, Instances, Ints
 from yolo_eval.core.result import Confusion, Result
 from yolo_eval.core.settings import Settings
 from yolo_eval.core.threads import Worker
-from yolo_eval.metrics.detection.counts import confused_classes
+from yolo_eval.metrics.detection.counts import COUNTS_IOU, confused_classes
 from yolo_eval.metrics.detection.cut_curves import LOWEST_CUT, cut_finding, cut_of_listings, limit_finding
 from yolo_eval.metrics.detection.overlaps import box_overlaps
 from yolo_eval.metrics.detection.protocols import protocol_named
@@ -28,7 +28,6 @@ from yolo_eval.tasks.dense_scenes import warn_of_cap
 from yolo_eval.tasks.difficult import report_difficult, without_difficult
 
 SINGLE_CLASS_NAME = "item"
-COUNTS_IOU = 0.5
 MATRIX_IOU = 0.45
 _DETECTIONS_SIDE_BY_SIDE = 1 << 22  # above this, the protocols finish in turn, since each then needs much memory
 _IMAGES_AT_ONCE = 128  # enough to pay for NumPy's calls, and few enough to stay in the cache

@@ -400,3 +400,13 @@ def test_a_model_gets_the_slices_that_a_run_has_recorded(tmp_path):
     run = yolo_eval.evaluate(DEMO_DATA, DEMO_WEIGHTS, project=tmp_path, plots=False, quiet=True, **options)
     (difference,) = compare(run.save_dir, DEMO_WEIGHTS, **options).differences
     assert [(each.name, each.metrics["map50"].value) for each in difference.slices] == [("0", 0), ("1", 0)]
+
+
+def test_a_segmenters_polygons_are_not_taken_for_its_boxes(tmp_path, shared):
+    model, data = shared / "weights/yolo11n-seg.pt", shared / "datasets/coco-seg.yaml"
+    options = {"imgsz": 96, "count": 3, "project": tmp_path, "plots": False, "quiet": True}
+    run = yolo_eval.evaluate(data, model, save_txt=True, save_conf=True, save_json=False, **options)
+    with pytest.raises(InputError, match="only polygons, and not its boxes; validate it with --save-json"):
+        compare(run.save_dir, model, slice_by="folder")
+    [difference] = compare(model, run.save_dir / "labels").differences
+    assert "boxes-from-shapes" in [finding.code for finding in difference.entry.findings]

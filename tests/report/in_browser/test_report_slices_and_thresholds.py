@@ -134,7 +134,8 @@ def test_the_thresholds_of_want_are_listed_and_set_the_slider(page):
     page.open(result)
     assert (page.chosen("wanted-figure"), page.chosen("wanted-value")) == ("recall", "0.5")
     assert [row[:2] for row in page.rows("#thresholds")] == [
-        [name, f"{each.confidence:.3f}"] for name, each in zip(["all classes", *NAMES], result.thresholds, strict=True)
+        [name, f"{each.confidence:.3f}"]
+        for name, each in zip(["all classes", *NAMES], result.thresholds[:-1], strict=True)
     ]
     page.click("#thresholds tr:nth-child(3) td button")
     assert page.counts() == [result.thresholds[2].counts[name] for name in ("tp", "fp", "fn")]

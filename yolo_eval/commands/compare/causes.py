@@ -70,7 +70,7 @@ def _class_losses(baseline: Scores, scores: Scores, explained: bool) -> Iterator
         return
     if gone := [loss for loss in gone if loss.labels >= FEWEST_LABELS or loss.cost >= WEIGHTY]:
         subject = "A class has" if len(gone) == 1 else f"{len(gone)} classes have"
-        own_remedy = "Check the class names, and calibrate on images of every class."
+        own_remedy = "Check the class names. If the model is quantised, calibrate on images of every class."
         remedy = "That may follow from the fault above: mend it first." if explained else own_remedy
         yield Cause("vanished-class", f"{subject} vanished: {_listed(gone)}", remedy)
     rare = [loss for loss in losses if loss.labels < FEWEST_LABELS and loss.cost >= WEIGHTY and loss not in gone]

@@ -19,9 +19,9 @@ from yolo_eval.core.errors import InputError, OutputError, memory_failure
 from yolo_eval.core.result import Result, Shape
 from yolo_eval.core.settings import SCORE_FLAGS, Settings, flag_name
 from yolo_eval.datasets.files.locate import native
+from yolo_eval.metrics.detection.counts import COUNTS_IOU
 from yolo_eval.report.decisions.grouping import group_images
 from yolo_eval.report.files.provenance import names_fingerprint
-from yolo_eval.tasks.scoring import COUNTS_IOU
 
 
 class Entries:

@@ -127,8 +127,9 @@ def slice_tables(comparison: Comparison) -> Iterator[SummaryTable]:
         for name in names
     ]
     if rows:
-        note = f"An interval needs saved detections, and {FEWEST_FOR_INTERVAL} images with labels"
-        yield SummaryTable("Slices, the greatest loss first", header, rows, note * any(row[-2] == "-" for row in rows))
+        note = f"An interval needs {FEWEST_FOR_INTERVAL} images with labels, and models or saved predictions to compare"
+        lacks_intervals = any(row[-2] == "-" for row in rows)
+        yield SummaryTable("Slices, the greatest loss first", header, rows, note if lacks_intervals else "")
 
 
 def class_tables(comparison: Comparison) -> Iterator[SummaryTable]:

@@ -15,6 +15,8 @@ from yolo_eval.ops.boxes import corners_around, corners_to_coco
 from yolo_eval.ops.masks import rle
 from yolo_eval.ops.rotated import smallest_rotated_boxes
 
+BOXES_FROM_SHAPES = "boxes-from-shapes"
+
 
 def held_shapes(saved: SavedColumns, asked: Collection[str]) -> list[str]:
     """What the predictions hold besides boxes, as values of --iou-type."""
@@ -41,6 +43,8 @@ def with_scored_shapes(
     if "rotated" in iou_types and rotated is None:
         polygons = np.reshape(objects.masks or (), (-1, 4, 2)) * np.repeat(sizes, counts, axis=0)[:, None]
         rotated = smallest_rotated_boxes(polygons.astype(np.float32))
+    elif polygon_count := sum(isinstance(mask, np.ndarray) for mask in objects.masks or ()):  # a txt row has no box
+        _report_boxes_from(polygon_count, "polygons")
     boxless = np.flatnonzero(np.isnan(objects.boxes[:, 0]))
     if "segm" in iou_types or (len(boxless) and objects.masks is not None):
         masks = _encoded_masks(objects, np.repeat(sizes, counts, axis=0), locate)
@@ -80,9 +84,13 @@ def _fill_boxes(boxes: Floats, boxless: Ints, masks: Sequence[Rle] | None, keypo
     else:
         boxes[boxless] = [rle.bounding_box(masks[row]) for row in boxless]
         areas[boxless] = [rle.area(masks[row]) for row in boxless]
-    shapes = "keypoints" if masks is None else "masks"
-    notice(
-        f"{len(boxless)} predictions have no box; the box figures use the extent of their {shapes}.",
-        code="boxes-from-shapes",
-    )
+    _report_boxes_from(len(boxless), "keypoints" if masks is None else "masks")
     return areas
+
+
+def _report_boxes_from(count: int, shapes: str) -> None:
+    notice(
+        f"{count} predictions have no box; the box figures use the extent of their {shapes}, and so differ from the "
+        "model's own.",
+        code=BOXES_FROM_SHAPES,
+    )

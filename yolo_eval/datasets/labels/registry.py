@@ -4,23 +4,25 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from pkgutil import resolve_name
 
 from yolo_eval.core.console import notice
 from yolo_eval.core.errors import InputError
 from yolo_eval.datasets.coco.reader import CocoLabels
-from yolo_eval.datasets.drawn.cvat import CvatLabels
-from yolo_eval.datasets.drawn.labelme import LabelMeLabels
-from yolo_eval.datasets.drawn.voc import VocLabels
 from yolo_eval.datasets.files.reading import BadFile, some
 from yolo_eval.datasets.labels.foreign import SUFFIXES, foreign_format
 from yolo_eval.datasets.labels.nearby import label_places
 from yolo_eval.datasets.labels.reader import LabelReader, LabelRequest
 from yolo_eval.datasets.options import DataOptions
-from yolo_eval.datasets.yolo.darknet import DarknetLabels
 from yolo_eval.datasets.yolo.reader import YoloLabels
 
 # Each recognises its own files. Any other annotation file is read as COCO JSON, and with none the labels are YOLO txt.
-READERS: list[type[LabelReader]] = [VocLabels, CvatLabels, LabelMeLabels, DarknetLabels]
+READERS = [
+    "yolo_eval.datasets.drawn.voc:VocLabels",
+    "yolo_eval.datasets.drawn.cvat:CvatLabels",
+    "yolo_eval.datasets.drawn.labelme:LabelMeLabels",
+    "yolo_eval.datasets.yolo.darknet:DarknetLabels",
+]
 
 
 def open_reader(request: LabelRequest) -> LabelReader:
@@ -63,7 +65,7 @@ def holds_labels(path: Path, options: DataOptions) -> bool:
 
 
 def _recognising(request: LabelRequest) -> list[type[LabelReader]]:
-    return [reader for reader in READERS if reader.recognises(request)]
+    return [reader for reader in map(resolve_name, READERS) if reader.recognises(request)]
 
 
 def _nearby(request: LabelRequest, sources: Sequence[Path]) -> Iterator[LabelRequest]:
@@ -86,4 +88,4 @@ def _why_unread(request: LabelRequest) -> str:
 
 
 def _titles() -> str:
-    return f"{CocoLabels.title}, {', '.join(reader.title for reader in READERS)} or {YoloLabels.title}"
+    return f"{CocoLabels.title}, {', '.join(resolve_name(name).title for name in READERS)} or {YoloLabels.title}"

@@ -9,7 +9,7 @@ from yolo_eval.core.findings import Finding
 from yolo_eval.core.result import Result
 from yolo_eval.report import symptoms
 from yolo_eval.report.decisions.slices import score_slices
-from yolo_eval.report.decisions.thresholds import find_thresholds
+from yolo_eval.report.decisions.thresholds import find_thresholds, unmet_goal
 from yolo_eval.report.gates import check_gates
 from yolo_eval.report.table import skipped_lines
 
@@ -34,4 +34,4 @@ def concluded(result: Result, backend: Backend | None = None, *, training: bool 
         *(Finding(cause.code, f"{cause.evidence} {cause.remedy}") for cause in causes),
     ]
     result = dataclasses.replace(result, slices=score_slices(result), thresholds=find_thresholds(result))
-    return dataclasses.replace(result, findings=findings, gates=check_gates(result))
+    return dataclasses.replace(result, findings=[*findings, *unmet_goal(result)], gates=check_gates(result))

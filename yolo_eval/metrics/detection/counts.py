@@ -16,6 +16,8 @@ from yolo_eval.metrics.state import Count, SparseCount, Values
 from yolo_eval.metrics.table import Table
 from yolo_eval.ops.matching import match_best_labels
 
+COUNTS_IOU = 0.5  # of a run's TP, FP and FN, unless --at-iou is given
+
 
 class _AtOperatingPoint(Metric):
     def __init__(self, class_count: int, conf: float, iou: float, **options: Any) -> None:

@@ -48,7 +48,7 @@ def read_table(file: str, titles: Sequence[str]) -> tuple[list[str], Iterator[tu
                 break
     if not readings:
         first = text.strip().partition("\n")[0].strip()[:200]
-        raise BadFile(f"{file}: no header has a column {titles[0]!r} and one more; the file starts with {first!r}")
+        raise BadFile(f"{file}: needs a header with {titles[0]!r} and another column, but starts with {first!r}")
     _, header, table = min(readings, key=lambda reading: (reading[0], -len(reading[1])))
     return header, _as_wide_as(header, table, file)
 

@@ -27,10 +27,11 @@ def slice_rows(result: Result) -> list[Row]:
 
 
 def threshold_rows(result: Result) -> list[Row]:
+    counts = result.counts
     return [
         {"class": each.index, "name": each.name, "labels": each.labels, "confidence": each.confidence}
         | {name: each.counts.get(name) for name in _THRESHOLD_COUNTS}
-        | {"declined": each.declined}
+        | {"declined": each.declined, "iou": counts.iou if counts else None}
         for each in result.thresholds
     ]
 
@@ -71,17 +72,22 @@ def threshold_lines(result: Result) -> Iterator[str]:
     counts = result.shapes[shape.name].counts
     iou = f", at IoU {counts.iou:g}" if counts and counts.iou is not None else ""
     yield f"Thresholds for {' and '.join(wanted)} on these images{iou}:"
-    rows = threshold_rows(result)
-    shown = rows if result.settings.verbose or len(rows) <= _THRESHOLDS_SHOWN else rows[:1]
+    overall, *rows = threshold_rows(result)
+    together = rows.pop() if rows and rows[-1]["class"] is None else None
+    shown = [overall, *rows] if result.settings.verbose or len(rows) < _THRESHOLDS_SHOWN else [overall]
     table = [["Class", "Instances", "Confidence", *_THRESHOLD_COUNTS.values()]]
     for row in shown:
         figures = [] if row["declined"] else [row[name] for name in ("confidence", *_THRESHOLD_COUNTS)]
-        table.append(["all" if row["class"] is None else row["name"], *map(_cell, [row["labels"], *figures])])
+        table.append([row["name"], *map(_cell, [row["labels"], *figures])])
     reasons = [f"  declined, {row['declined']}" if row["declined"] else "" for row in shown]
     yield from map(str.__add__, _aligned(table), ["", *reasons])
-    if len(shown) < len(rows):
-        given = sum(not row["declined"] for row in rows[1:])
-        yield f"{given} of {len(rows) - 1} classes have a threshold of their own; --verbose prints them"
+    given = sum(not row["declined"] for row in rows)
+    if len(shown) <= len(rows):
+        yield f"{given} of {len(rows)} classes have a threshold of their own; --verbose prints them"
+    if together:
+        others = f", and {together['confidence']:.3f} for the others" if given < len(result.names) else ""
+        totals = ", ".join(f"{title} {_cell(together[name])}" for name, title in _THRESHOLD_COUNTS.items())
+        yield f"With each class's threshold{others}: {totals}"
 
 
 def _cell(value: float | None) -> str:

@@ -4,7 +4,7 @@ The report's script answers the same question, by the rules of `least_support` a
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -12,12 +12,14 @@ from typing import Any
 import numpy as np
 
 from yolo_eval.core.errors import InputError
-from yolo_eval.core.records import Floats, Ints
+from yolo_eval.core.findings import Finding
+from yolo_eval.core.records import Bools, Floats, Ints
 from yolo_eval.core.result import Result, Shape
 from yolo_eval.metrics.detection.ranking import rank_by_class
 from yolo_eval.metrics.table import Table
 from yolo_eval.report.figures import EVERY_CLASS, FALSE_ALARMS, count_figures, figure_name
 
+OVERALL = "all"
 FEWEST_CASES = 10
 EXPECTED_ERRORS = 3  # n cases without an error show, at 95%, only that the rate of errors is below 3 / n
 _STEPS = np.arange(1001) / 1000
@@ -26,9 +28,13 @@ _FIGURES = ("precision", "recall", FALSE_ALARMS)
 
 @dataclass(frozen=True)
 class Threshold:
-    """A detection counts when its score is above `confidence`. That is None where `declined` says why there is none."""
+    """A detection counts when its score is above `confidence`. That is None where `declined` says why there is none.
 
-    index: int | None  # of the class; None for all classes at one confidence
+    Two are of no class. `all` gives every class one confidence. `*` gives one to the classes that have none of their
+    own, and its counts are those of every class at its threshold, as `--thresholds` applies them.
+    """
+
+    index: int | None  # of the class
     name: str
     labels: int
     confidence: float | None
@@ -58,11 +64,7 @@ def choose_step(goals: Mapping[str, float], hits: Ints, detected: Ints, labels: 
     supported = detected >= (0 if only_recall else needed)
     if not supported.any():
         return f"too few detections: {detected.max()}, and it takes {needed}"
-    figures = {"precision": hits / np.maximum(detected, 1), "recall": hits / labels}
-    figures[FALSE_ALARMS] = (detected - hits) / images
-    meets = hits > 0
-    for figure, wanted in goals.items():
-        meets &= figures[figure] <= wanted if figure == FALSE_ALARMS else figures[figure] >= wanted
+    meets = _meets(goals, figures := _figures(hits, detected, labels, images)) & (hits > 0)
     if len(steps := np.flatnonzero(meets & supported)):
         return int(steps[-1] if only_recall else steps[hits[steps] == hits[steps[0]]][-1])
     if meets.any():
@@ -71,6 +73,16 @@ def choose_step(goals: Mapping[str, float], hits: Ints, detected: Ints, labels: 
         return "out of reach"
     [figure] = goals
     return f"out of reach: the best {figure} is {math.floor(figures[figure][supported].max() * 1000) / 1000:.3f}"
+
+
+def _figures(hits: Ints, detected: Ints, labels: int, images: int) -> dict[str, Floats]:
+    precision = hits / np.maximum(detected, 1)
+    return {"precision": precision, "recall": hits / labels, FALSE_ALARMS: (detected - hits) / images}
+
+
+def _meets(goals: Mapping[str, float], figures: Mapping[str, Any]) -> Bools:
+    met = [figures[name] <= goal if name == FALSE_ALARMS else figures[name] >= goal for name, goal in goals.items()]
+    return np.all(met, axis=0)
 
 
 def parse_goals(want: Sequence[str], shapes: Sequence[Shape]) -> tuple[Shape, dict[str, float]]:
@@ -99,7 +111,7 @@ def _wanted(text: str, figure: str, number: str) -> float:
 
 
 def find_thresholds(result: Result) -> list[Threshold]:
-    """For all classes together, and then for each class that has labels."""
+    """`all`, then each class that has labels, and last `*` if `all` and any class have a confidence."""
     if not result.settings.want:
         return []
     shape, goals = parse_goals(result.settings.want, result.shape_definitions)
@@ -109,20 +121,50 @@ def find_thresholds(result: Result) -> list[Threshold]:
     is_hit = np.zeros(len(scores), bool)
     is_hit[found_by[found_by >= 0]] = True
 
-    def threshold(index: int | None, name: str, labels: int, rows: Ints | slice) -> Threshold:
-        own = scores[rows]
-        hits, detected, images = _count_above(own[is_hit[rows]]), _count_above(own), len(result.records)
-        step = choose_step(goals, hits, detected, labels, images)
+    images = len(result.records)
+
+    def tally(rows: Ints | Bools | slice) -> Ints:
+        """The hits and the detections above each step."""
+        return np.stack([_count_above(scores[rows][is_hit[rows]]), _count_above(scores[rows])])
+
+    def threshold(index: int | None, name: str, labels: int, counts: Ints, step: int | str) -> Threshold:
         if isinstance(step, str):
             return Threshold(index, name, labels, None, {}, step)
-        counts = np.array([hits[step], detected[step] - hits[step], labels - hits[step]])
-        return Threshold(index, name, labels, float(_STEPS[step]), count_figures(counts, images), None)
+        hits, detected = counts[:, step]
+        figures = count_figures(np.array([hits, detected - hits, labels - hits]), images)
+        return Threshold(index, name, labels, float(_STEPS[step]), figures, None)
 
     classes, label_counts = np.unique(label_classes, return_counts=True)
     by_class = rank_by_class(np.arange(len(scores), dtype=np.int32), detections.classes, classes)
-    each = zip(classes.tolist(), label_counts.tolist(), by_class, strict=True)
-    overall = threshold(None, EVERY_CLASS, len(label_classes), slice(None))
-    return [overall, *(threshold(index, result.names[index], labels, rows) for index, labels, rows in each)]
+    total, together = len(label_classes), tally(slice(None))
+    overall = choose_step(goals, together[0], together[1], total, images)
+    found = [threshold(None, OVERALL, total, together, overall)]
+    for index, labels, counts in zip(classes.tolist(), label_counts.tolist(), map(tally, by_class), strict=True):
+        step = choose_step(goals, counts[0], counts[1], labels, images)
+        found.append(threshold(index, result.names[index], labels, counts, step))
+        if not isinstance(step, str):  # this class now stays at its own step
+            together += counts[:, [step]] - counts
+    if isinstance(overall, str) or all(each.declined for each in found[1:]):
+        return found
+    # The classes that are left are mostly the weak ones, so the overall confidence moves as far as the goal needs.
+    steps = np.flatnonzero(_meets(goals, _figures(together[0], together[1], total, images)))
+    nearest = int(steps[np.abs(steps - overall).argmin()]) if len(steps) else overall
+    return [*found, threshold(None, EVERY_CLASS, total, together, nearest)]
+
+
+def unmet_goal(result: Result) -> Iterator[Finding]:
+    """Each class may meet a goal that all of them together miss, above all since their false alarms add up."""
+    if not result.thresholds:
+        return
+    overall, together = result.thresholds[0], result.thresholds[-1]
+    shape, goals = parse_goals(result.settings.want, result.shape_definitions)
+    if together.index is None and together.counts and not _meets(goals, together.counts):
+        reached = " and ".join(f"{shape.prefix}{name} {together.counts[name]:.3f}" for name in goals)
+        yield Finding(
+            "thresholds-miss-goal",
+            f"Each class's threshold meets the goal for that class alone. Together, as --thresholds applies them, they "
+            f"give {reached}. To meet it over all classes, use --at-conf {overall.confidence:g} instead.",
+        )
 
 
 def _count_above(scores: Floats) -> Ints:

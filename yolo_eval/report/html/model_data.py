@@ -102,7 +102,9 @@ def _wanted(result: Result) -> dict[str, Any] | None:
     if not result.thresholds:
         return None
     shape, goals = parse_goals(result.settings.want, result.shape_definitions)
-    return {"view": shape.name, "goals": goals, "rows": [row | {"name": None} for row in threshold_rows(result)]}
+    overall, *others = (row | {"name": None} for row in threshold_rows(result))
+    rows = [overall, *(row for row in others if row["class"] is not None)]  # the page's slider has one confidence
+    return {"view": shape.name, "goals": goals, "rows": rows}
 
 
 def _shape(shape: Shape) -> dict[str, Any]:

@@ -26,7 +26,8 @@ def object_suspects(result: Result) -> Iterator[Suspect]:
     all_labels = Table.of([record.labels for record in records], *columns)
     sides = np.array([max(record.sample.height, record.sample.width, 1) for record in records])
     counts = np.array([len(record.detections) for record in records])
-    miss_rates, trust = _miss_rates(result, all_labels, sides), Trust.of(result, sides, counts)
+    is_missed = cast(ScoredObjects, result.main).matches[:, 0] < 0
+    miss_rates, trust = _miss_rates(is_missed, all_labels, sides), Trust.of(result, sides, counts)
     crowds = result.coco_ids.crowds if result.coco_ids else {}
     for images in bounded_slices(counts, _DETECTIONS_AT_ONCE):
         everything = Table.of([record.detections for record in records[images]], "scores", *columns)
@@ -35,13 +36,13 @@ def object_suspects(result: Result) -> Iterator[Suspect]:
         detections = everything.where(rows)
         belief = trust.factors(detections, sides[images], labels.counts)
         belief[_on_unscored(detections, records[images], crowds)] = 0
-        doubts = weigh(detections, labels, pairs, miss_rates[all_labels.rows(images)], belief)
+        label_rows = all_labels.rows(images)
+        doubts = weigh(detections, labels, pairs, is_missed[label_rows], miss_rates[label_rows], belief)
         yield from _listed(doubts, detections, rows - everything.starts[detections.owners], labels, images.start)
 
 
-def _miss_rates(result: Result, labels: Table, sides: Ints) -> Floats:
+def _miss_rates(is_missed: Bools, labels: Table, sides: Ints) -> Floats:
     """For each label, how often this run misses one of its size and class. A small bird that is missed says little."""
-    is_missed = cast(ScoredObjects, result.main).matches[:, 0] < 0
     sizes = size_steps(labels, sides)
     overall = (is_missed.sum() + 0.5) / (len(is_missed) + 1)
     by_size = ((np.bincount(sizes, is_missed) + _SIZE_PRIOR * overall) / (np.bincount(sizes) + _SIZE_PRIOR))[sizes]

@@ -69,10 +69,13 @@ def telling_pairs(detections: Table, labels: Table) -> tuple[Ints, Overlaps]:
     return rows, Overlaps(places[pairs.detections], pairs.labels, pairs.ious)
 
 
-def weigh(detections: Table, labels: Table, pairs: Overlaps, miss_rates: Floats, belief: Floats) -> Suspicions:
+def weigh(
+    detections: Table, labels: Table, pairs: Overlaps, is_missed: Bools, miss_rates: Floats, belief: Floats
+) -> Suspicions:
     """`miss_rates` say how often the model misses labels like each one. Detections come by falling score.
 
-    `belief` multiplies each detection's odds of being an object without a label.
+    `belief` multiplies each detection's odds of being an object without a label. Only a label that the run missed can
+    lie on nothing, so of two labels on one object, one stays.
     """
     found, truth = detections.objects, labels.objects
     scores, odds = found.columns["scores"], odds_of(found.columns["scores"])
@@ -89,7 +92,7 @@ def weigh(detections: Table, labels: Table, pairs: Overlaps, miss_rates: Floats,
     badly_placed = _BADLY_PLACED * is_same * pair_odds * is_poor * alike
 
     trace = _largest(label_rows, scores[rows] ** 0.25 * ious * np.where(is_same, 1, 0.05), len(truth))
-    on_nothing = _ON_NOTHING / (1 + 100 * trace)
+    on_nothing = np.where(is_missed, _ON_NOTHING / (1 + 100 * trace), 0)
 
     # A detection is seldom a new object if it repeats a label or a better detection, or is a part or a group.
     double, part, group = (

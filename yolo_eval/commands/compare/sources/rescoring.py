@@ -9,6 +9,7 @@ from yolo_eval.commands.compare.sources.checks import Truth
 from yolo_eval.commands.compare.sources.options import OF_SCORING, is_chosen
 from yolo_eval.commands.compare.sources.scores import Scores
 from yolo_eval.commands.score.run import score_saved
+from yolo_eval.commands.score.shapes import BOXES_FROM_SHAPES
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.findings import collecting_findings
 from yolo_eval.core.notices import quietly
@@ -45,6 +46,8 @@ def rescore_run(path: Path, run: Scores, settings: Settings, exact_labels: bool)
     again = Scores.of(result)
     if difference := _other_truth(run, again):
         raise Unreproduced(f"the dataset now has {difference}")
+    if run.is_validation and any(finding.code == BOXES_FROM_SHAPES for finding in result.findings):
+        raise Unreproduced("its txt files hold only polygons, and not its boxes; validate it with --save-json")
     figures = [(name, run.coco_ap.get(name, 0), value) for name, value in again.coco_ap.items()]
     drift = _TABLE_DRIFT if not figures else _TXT_DRIFT if path.is_dir() else _JSON_DRIFT
     figures = figures or [(name, run.metrics.get(name, 0), again.metrics[name]) for name in headlines(again.shapes)]

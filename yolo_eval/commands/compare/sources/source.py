@@ -158,10 +158,11 @@ def _unique_names(sources: Sequence[Source]) -> list[str]:
     """Short names; with sizes or whole paths where two are alike; and with numbers in front where those are too."""
     sizes = [each.imgsz or (each.result and each.result.speed and each.result.settings.imgsz) for each in sources]
     ends = [f"@{size}" if size else "" for size in sizes]
+    typed_ends = [f"@{each.imgsz}" if each.imgsz else "" for each in sources]
     choices = (
-        [each.name + end * bool(each.imgsz) for each, end in zip(sources, ends, strict=True)],
+        [each.name + end for each, end in zip(sources, typed_ends, strict=True)],
         [each.name + end for each, end in zip(sources, ends, strict=True)],
-        [each.path + end * bool(each.imgsz) for each, end in zip(sources, ends, strict=True)],
+        [each.path + end for each, end in zip(sources, typed_ends, strict=True)],
     )
     numbered = [f"{number}:{name}" for number, name in enumerate(choices[0], 1)]
     return next((names for names in choices if len(set(names)) == len(names)), numbered)
