@@ -14,7 +14,6 @@ from yolo_eval.core.files import BUNDLED_DATA, write_bytes
 from yolo_eval.core.settings import Settings
 from yolo_eval.core.threads import usable_cores
 from yolo_eval.engine.applicability import for_bench
-from yolo_eval.report.files.run_folder import OutputOptions
 from yolo_eval.report.text import print_lines, printed_first
 
 IMAGE = BUNDLED_DATA / "demo" / "images" / "val" / "val_00.jpg"
@@ -67,7 +66,7 @@ def main(arguments: Sequence[str]) -> int:
 
 def _publish(result: Bench, settings: Settings) -> Bench:
     from yolo_eval.commands.bench.output import bench_as_json, bench_lines
-    from yolo_eval.report.files.run_folder import create_run_folder
+    from yolo_eval.report.files.run_folder import OutputOptions, create_run_folder
 
     with printed_first(lambda: print_lines(list(bench_lines(result)))):
         folder = create_run_folder(settings.part(OutputOptions))

@@ -13,7 +13,7 @@ import yolo_eval
 from yolo_eval.commands.export.run import export
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.files.images import read_image
-from yolo_eval.engine import validation
+from yolo_eval.engine import processes
 from yolo_eval.engine.tiles import source
 from yolo_eval.engine.tiles.grid import spans
 
@@ -153,7 +153,7 @@ def test_few_images_are_in_memory_at_once_and_a_damaged_one_is_skipped(tmp_path,
         counts.append(sum(each() is not None for each in decoded))
         return pixels
 
-    monkeypatch.setattr(validation, "read_image", counting_read)
+    monkeypatch.setattr(processes, "read_image", counting_read)
     monkeypatch.setattr(source, "DECODED_AHEAD_BYTES", 1)
     result = yolo_eval.evaluate(data, predict=find_rectangles, tile=100, **QUIET)
     assert (len(result.records), [each.image for each in result.skipped]) == (29, [str(damaged)])

@@ -53,6 +53,8 @@ class OnnxRuntime(Runtime):
         options.log_severity_level = FATAL_ONLY
         # Release 1.18 corrupts a model of mixed float16 and float32 from its second call on, when it reuses buffers.
         options.enable_mem_reuse = tuple(map(int, ort.__version__.split(".")[:2])) >= (1, 19)
+        # Without VNNI, the default INT8 kernels of an x86 CPU overflow, and a model would score lower than elsewhere.
+        options.add_session_config_entry("session.x64quantprecision", "1")
         self._session = ort.InferenceSession(
             str(source) if isinstance(source, Path) else source,
             options,
