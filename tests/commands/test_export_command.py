@@ -12,7 +12,7 @@ from support import ROOT, model_options, run_command
 
 from yolo_eval.backends.metadata import parse_metadata
 from yolo_eval.backends.runtimes.registry import open_runtime
-from yolo_eval.commands.export.quantise import Calibration
+from yolo_eval.commands.export.quantise import Calibration, quantise
 from yolo_eval.commands.export.run import export
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.settings import Settings
@@ -130,6 +130,20 @@ def test_int8_loses_little_on_images_that_it_was_not_calibrated_on(
     )
     counted = before.boxes.labels >= fewest_labels
     assert before.boxes.ap[counted].mean() - after.boxes.ap[counted].mean() < 0.02
+
+
+@pytest.mark.parametrize("engine", ["onnxruntime", pytest.param("openvino", marks=pytest.mark.heavy)])
+def test_the_largest_int8_products_are_summed_without_overflow(tmp_path, engine):
+    """Two of them do not fit in the 16 bits in which an x86 CPU without VNNI adds them."""
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 13]>
+        sums (float[1, 16, 8, 8] images) => (float[1, 16, 8, 8] output) { output = Conv(images, weights) }
+    """)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((16, 16, 1, 1), np.float32), "weights"))
+    white = np.ones((1, 16, 8, 8), np.float32)
+    onnx.save(quantise(model, iter([white]), []), tmp_path / "sums.onnx")
+    [sums] = open_runtime(engine, tmp_path / "sums.onnx", model_options(), 1).run(white)
+    np.testing.assert_allclose(sums, 16, rtol=1e-3)
 
 
 def test_calibration_takes_unlabelled_images_from_all_over_a_folder(tmp_path, capsys):

@@ -1,5 +1,6 @@
 """OpenVINO's own files, and ONNX files, on OpenVINO's CPU device."""
 
+import functools
 import io
 import sys
 from collections.abc import Iterator, Sequence
@@ -7,6 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from yolo_eval.backends.options import ModelOptions
@@ -14,6 +16,7 @@ from yolo_eval.backends.runtimes.file_formats import SAVED_MODEL, format_of
 from yolo_eval.backends.runtimes.options import only_input, require_cpu, require_precision
 from yolo_eval.backends.runtimes.protocol import Runtime, Source, Target, TensorSpec
 from yolo_eval.backends.runtimes.registry import importing
+from yolo_eval.core.console import warn
 
 TELEMETRY = "openvino_telemetry"
 ELEMENT_TYPES = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
@@ -44,6 +47,21 @@ def available_precisions() -> list[str]:
     return [precision for precision in ELEMENT_TYPES if precision.upper() in capabilities]
 
 
+@functools.cache
+def int8_overflows() -> bool:
+    """Whether this CPU's INT8 convolutions saturate, as on x86 without VNNI. OpenVINO does not say, so one is tried."""
+    openvino = import_openvino()
+    ops, shape = openvino.opset13, (16, 16, 1, 1)
+
+    def quantised(values: Any, low: int, high: int) -> Any:
+        return ops.fake_quantize(values, *np.array([low, high] * 2, np.float32), high - low + 1)
+
+    pixels, weights = ops.parameter(shape, np.float32), ops.constant(np.full(shape, 127, np.float32))
+    sums = ops.convolution(quantised(pixels, 0, 255), quantised(weights, -127, 127), [1, 1], [0, 0], [0, 0], [1, 1])
+    trial = openvino.Core().compile_model(openvino.Model([sums], [pixels]), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    return bool(trial(np.full(shape, 255, np.float32))[0].max() < 0.99 * 16 * 255 * 127)
+
+
 class OpenVino(Runtime):
     engine = "openvino"
     honoured_settings = ()
@@ -66,6 +84,11 @@ class OpenVino(Runtime):
         self.input = _spec(only_input(model.inputs))
         self.outputs = [_spec(output) for output in model.outputs]
         self.quantised = any(node.get_type_name() == "FakeQuantize" for node in model.get_ops())
+        if self.quantised and int8_overflows():
+            if settings.timed:
+                warn("OpenVINO's INT8 kernels overflow on this CPU, and so lose accuracy", code="int8-overflow")
+            else:
+                options["LP_TRANSFORMS_MODE"] = "NO"  # the values are still rounded to INT8, but are summed as floats
         if isinstance(source, Path):
             self.metadata = format_of(source).metadata(source)
         self.versions = {"openvino": openvino.__version__}

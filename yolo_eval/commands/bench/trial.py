@@ -67,7 +67,7 @@ def _serve(job: Job, answer: Path) -> None:
 
 def _open(job: Job) -> Backend:
     """A checkpoint runs its plain graph on every engine, without the shortcuts that validation takes."""
-    settings, streams = job.settings, Streams(1, job.workload.threads)
+    settings, streams = job.settings.replace(timed=True), Streams(1, job.workload.threads)
     if not is_checkpoint(job.path):
         return open_exported(job.path, settings, streams)
     network = load_network(job.path, settings.one_to_one)
