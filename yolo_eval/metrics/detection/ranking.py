@@ -28,7 +28,7 @@ class Ranking:
     def __init__(self, scores: Floats, classes: Ints, label_classes: Ints, hit_rows: Ints) -> None:
         self.classes, self.label_counts = np.unique(label_classes.astype(np.int64), return_counts=True)
         self._scores, self._hit_rows = scores, hit_rows
-        self._ranked = rank_by_class(np.argsort(-scores), classes, self.classes)
+        self._ranked = rank_by_class(np.argsort(-scores).astype(np.int32), classes, self.classes)
         self._is_hit = np.zeros(len(scores), bool)
         self._is_hit[hit_rows] = True
 
@@ -172,7 +172,7 @@ def rank_by_class(ranking: Ints, classes: Ints, wanted: Ints) -> list[Ints]:
     for part in np.array_split(ranking, len(ranking) // _RANKED_AT_ONCE + 1):  # which keeps the temporaries small
         own = classes.take(part)
         order = np.argsort(own, kind="stable")
-        grouped, own = part.astype(np.int32).take(order), own.take(order).astype(np.int64)
+        grouped, own = part.astype(np.int32, copy=False).take(order), own.take(order).astype(np.int64)
         starts, ends = (np.searchsorted(own, wanted, side).tolist() for side in ("left", "right"))
         pieces.append([grouped[start:end] for start, end in zip(starts, ends, strict=True)])
     return list(map(np.concatenate, zip(*pieces, strict=True)))
