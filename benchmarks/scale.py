@@ -8,6 +8,8 @@ import argparse
 import itertools
 import json
 import os
+import re
+import sys
 import tempfile
 from pathlib import Path
 
@@ -19,6 +21,22 @@ DEMO = ROOT / "data" / "demo"
 NAMES = "names: [circle, square, triangle, star, cross]\n"
 IMAGES_PER_CORE, TARGET_AT_16 = 320, 6
 CELL = 28  # pixels per object in a dense scene
+
+# The command, with the CPU time of writing its files. Two long runs differ by more than a report takes.
+WITH_TIMED_SAVING = """
+import os, time
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+from yolo_eval.cli.main import main
+from yolo_eval.engine import publish
+
+def timed(result, save=publish.save_result):
+    start, result = time.process_time(), save(result)
+    print(f"saving took {time.process_time() - start:.1f} s of CPU")
+    return result
+
+publish.save_result = timed
+main()
+"""
 
 
 def empty_dataset(folder: Path) -> Path:
@@ -55,12 +73,12 @@ def dense_scenes(folder: Path, objects: int, images: int = 100, side: int = 1280
 
 
 def report(work: str, units: int, data: Path, flags: Command) -> None:
-    cost = measure(
-        [*OURS, "--data", data, "--weights", DEMO.with_suffix(".pt"), "--project", data.parent.parent, *flags], ROOT
-    )
+    inputs = ["--data", data, "--weights", DEMO.with_suffix(".pt"), "--project", data.parent.parent]
+    cost = measure([sys.executable, "-c", WITH_TIMED_SAVING, *inputs, *flags], ROOT)
+    [saving] = re.findall("saving took .*", cost.output)
     print(
         f"{work:<28} {cost.seconds:7.1f} s {cost.cpu_seconds:7.1f} s of CPU {cost.peak_mb:6.0f} MB   "
-        f"per thousand: {1000 * cost.seconds / units:6.2f} s {1000 * cost.peak_mb / units:6.1f} MB",
+        f"per thousand: {1000 * cost.seconds / units:6.2f} s {1000 * cost.peak_mb / units:6.1f} MB   {saving}",
         flush=True,
     )
 
