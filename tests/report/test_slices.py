@@ -121,7 +121,7 @@ def test_a_table_as_people_save_it(tmp_path, content):
         ("(cam", "", "unterminated subpattern"),
         (["folder", "val"], "", "also makes a slice called 'val'"),
         ("absent.csv:light", "", "absent.csv: No such file"),
-        ("m.csv:lihgt", "image,light\nc.jpg,day", "no header has a column 'lihgt'"),
+        ("m.csv:lihgt", "image,light\nc.jpg,day", "needs a header with 'lihgt'"),
         ("m.csv", "image,light,camera\nc.jpg,day,1", "say which of light, camera"),
         ("m.csv", "image,light\n007.jpg,", "'light' is empty for every image"),
         ("m.csv", "image,light\nz.jpg,day", "holds z.jpg, and names no image"),

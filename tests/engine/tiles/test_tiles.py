@@ -73,7 +73,7 @@ def test_a_mosaic_scores_nearly_as_its_parts_do(parts, mosaics, tiled):
 
 def test_the_saved_files_give_the_same_score(mosaics, tiled):
     assert {"val_batch0_pred.jpg", "report.html"} <= {path.name for path in tiled.save_dir.iterdir()}
-    assert "Tiles: images larger than 256 pixels" in (tiled.save_dir / "report.html").read_text(encoding="utf-8")
+    assert "Tiles: any image larger than 256 pixels" in (tiled.save_dir / "report.html").read_text(encoding="utf-8")
     again = yolo_eval.score(tiled.save_dir / "demo_predictions.json", mosaics, **QUIET)
     assert again.metrics == pytest.approx(tiled.metrics, abs=1e-4)
     assert again.coco["bbox"].figures["ap"] == pytest.approx(tiled.coco["bbox"].figures["ap"], abs=1e-6)
