@@ -123,9 +123,10 @@ def find_thresholds(result: Result) -> list[Threshold]:
 
     images = len(result.records)
 
-    def tally(rows: Ints | Bools | slice) -> Ints:
+    def tally(rows: Ints | slice) -> Ints:
         """The hits and the detections above each step."""
-        return np.stack([_count_above(scores[rows][is_hit[rows]]), _count_above(scores[rows])])
+        own = scores[rows]
+        return np.stack([_count_above(own[is_hit[rows]]), _count_above(own)])
 
     def threshold(index: int | None, name: str, labels: int, counts: Ints, step: int | str) -> Threshold:
         if isinstance(step, str):
