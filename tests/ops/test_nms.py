@@ -119,3 +119,12 @@ def test_merged_classes_suppress_one_another(as_array, suppressed):
     expected = ([0, 1, 1, 0], [0.9, 0.7, 0.6, 0.5]) if suppressed else ([0, 1, 0, 1], [0.9, 0.7, 0.5, 0.4])
     for kept in non_max_suppression(prediction, 2, NmsRules(max_det=4, merged_into=np.array([0, 1, 0]))):
         assert (kept.classes.tolist(), kept.scores.tolist()) == (expected[0], pytest.approx(expected[1]))
+
+
+@pytest.mark.parametrize("iou", [0, 0.3, 0.6, 1])
+@pytest.mark.parametrize("max_det", [20, 300, 3000])
+def test_a_device_takes_smaller_blocks_where_boxes_crowd(iou, max_det, monkeypatch):
+    monkeypatch.setattr("yolo_eval.ops.nms_device.MOST_PAIRS", 20_000)
+    rows = clustered_rows(np.random.default_rng(0), 3, 2500, 2)
+    rows[1, 700:, 4] = 0
+    assert_matches_literal(rows, NmsRules(iou=iou, max_det=max_det, across_classes=True), torch.as_tensor)

@@ -59,7 +59,7 @@ def iou_from_areas(shared: Array, both_areas: Array, epsilon: float = IOU_EPSILO
     """Intersection over union of any two shapes, from the area that they share and the sum of their areas.
 
     YOLOv5 adds `epsilon` to the union; COCO, VOC and NMS add nothing. Without it, two empty shapes have an IoU of 0 in
-    NumPy. In torch they have NaN, which passes no threshold either and saves a pass over a large matrix.
+    NumPy. In torch they have NaN, which passes no threshold either and saves a pass over many pairs.
     """
     union = both_areas - shared
     if isinstance(shared, np.ndarray):

@@ -1,15 +1,19 @@
 """The two kernels of NMS for torch tensors, each over a whole batch at once."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from yolo_eval.core.records import Array
+from yolo_eval.core.records import Array, Bools
 from yolo_eval.ops.arrays import to_host
 from yolo_eval.ops.boxes import box_iou
+from yolo_eval.ops.nms_host import FIRST_TRY
 
-BLOCK = 1024  # boxes per image and step; memory is images x (block + limit) squared
-ROUNDS = 4  # between looks at the result, each of which waits for the device
+LEAST_BLOCK = 256  # boxes per image and step
+MOST_PAIRS = 1 << 23  # that a step compares, at about 70 bytes each; a step with more takes a smaller block
+ROUNDS = 6  # between looks at the result, each of which waits for the device
+_PADDING = [[1e30, 0, 0, 0]]  # a box that starts to the right of all others and has no area
 
 
 def best_first(scores: Array, images: Array, image_count: int, most: int, stable: bool) -> tuple[Array, list[int]]:
@@ -30,29 +34,63 @@ def survivors(boxes: Array, counts: Sequence[int], iou: float, limit: int) -> Ar
     """
     import torch
 
-    votes = torch.float16 if boxes.is_cuda else torch.float32  # only zero, one and more than one need telling apart
     limit, sizes = min(limit, max(counts)), np.array(counts)
     starts, found = np.cumsum(sizes) - sizes, np.zeros_like(sizes)
     kept = np.full((len(counts), limit), -1)
-    padded = torch.cat([boxes, boxes.new_zeros(1, 4)])  # index -1 is an empty box, which overlaps nothing
-    for offset in range(0, max(counts), BLOCK):
-        (active,) = np.nonzero((found < limit) & (sizes > offset))
-        if not len(active):
-            break
+    padded = torch.cat([boxes, boxes.new_tensor(_PADDING)])  # so it has index -1
+    offset, length = 0, max(FIRST_TRY * limit, LEAST_BLOCK)
+    while len(active := np.flatnonzero((found < limit) & (sizes > offset))):
         # The earlier survivors go in front of the block. No box before them overlaps them, so they survive again.
-        earlier, ranks = kept[active, : found[active].max()], np.arange(offset, offset + BLOCK)
+        earlier, ranks = kept[active, : found[active].max()], np.arange(offset, min(offset + length, max(counts)))
         indices = np.hstack([earlier, np.where(ranks < sizes[active, None], starts[active, None] + ranks, -1)])
         block = padded[torch.as_tensor(indices, device=boxes.device)]
-        threatens = (box_iou(block[:, :, None], block[:, None], epsilon=0) > iou).to(votes).triu_(1)
-        # Each round settles at least the best unsettled box, and the only fixed point is the greedy answer.
-        alive = everyone = threatens.new_ones(len(active), 1, indices.shape[1])
-        previous = None
-        while previous is None or not torch.equal(alive, previous):
-            for _ in range(ROUNDS):
-                alive, previous = torch.baddbmm(everyone, alive, threatens, alpha=-1).relu_(), alive
-        survives = (to_host(alive)[:, 0] > 0) & (indices >= 0)
+        pairs = _close_pairs(block, iou, MOST_PAIRS if length > LEAST_BLOCK else math.inf)
+        if pairs is None:
+            length = max(len(ranks) // 2, LEAST_BLOCK)
+            continue
+        survives = _greedy(block.view(-1, 4), *pairs, iou).reshape(indices.shape) & (indices >= 0)
         slots = survives.cumsum(axis=1) - 1
         images, places = np.nonzero(survives & (slots < limit))
         kept[active[images], slots[images, places]] = indices[images, places]
         found[active] = np.minimum(slots[:, -1] + 1, limit)
+        offset += length
     return torch.as_tensor(kept[kept >= 0], device=boxes.device)
+
+
+def _close_pairs(block: Array, iou: float, most: float) -> tuple[Array, Array] | None:
+    """The pairs in each image of `block` that may overlap enough, as flat indices; None if there are over `most`.
+
+    Of two such boxes, the right one starts before the last `iou` of the left one's width. The class offset keeps
+    classes apart, so this leaves a few pairs in a hundred.
+    """
+    import torch
+
+    lefts, rights = block[..., ::2].unbind(2)
+    reach = rights - (rights - lefts) * (0.999 * iou)  # a little further, since the IoU is rounded
+    lefts, order = lefts.contiguous().sort()
+    places = torch.arange(order.numel(), device=block.device).view(order.shape)
+    reached = torch.searchsorted(lefts, reach.gather(1, order), right=True)
+    partners = (reached - places[:1] - 1).clamp_(min=0).view(-1)
+    ends = partners.cumsum(0)
+    if (count := int(ends[-1])) > most:
+        return None
+    firsts = torch.repeat_interleave(partners, output_size=count)
+    seconds = torch.arange(count, device=block.device) + (places.view(-1) + 1 + partners - ends)[firsts]
+    unsorted = (order + places[:, :1]).view(-1)
+    return unsorted[firsts], unsorted[seconds]
+
+
+def _greedy(boxes: Array, firsts: Array, seconds: Array, iou: float) -> Bools:
+    """Which `boxes` survive, if only these pairs can overlap. Of a pair, the earlier box is the better one."""
+    import torch
+
+    (threats,) = (box_iou(boxes[firsts], boxes[seconds], epsilon=0) > iou).nonzero(as_tuple=True)
+    firsts, seconds = firsts[threats], seconds[threats]
+    better, worse = torch.minimum(firsts, seconds), torch.maximum(firsts, seconds)
+    # Each round settles at least the best unsettled box, and the only fixed point is the greedy answer.
+    alive = everyone = boxes.new_ones(len(boxes))
+    previous = None
+    while previous is None or not torch.equal(alive, previous):
+        for _ in range(ROUNDS):
+            alive, previous = everyone.index_add(0, worse, alive[better], alpha=-1).relu_(), alive
+    return to_host(alive) > 0
