@@ -7,7 +7,7 @@ from support import DEMO_WEIGHTS, demo_settings, expected_case
 
 import yolo_eval
 from yolo_eval.backends.augment import Augmented
-from yolo_eval.backends.checkpoints.on_torch import CheckpointOnTorch
+from yolo_eval.backends.checkpoints.on_torch import CheckpointOnCuda, CheckpointOnTorch
 from yolo_eval.backends.devices import plan_streams
 from yolo_eval.backends.protocol import Streams
 from yolo_eval.core.errors import InputError
@@ -51,13 +51,14 @@ def detections_of(result):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=needs_gpu, id="gpu")])
 def test_finishing_a_batch_beside_the_next_changes_no_detection(device):
     settings, network = demo_settings(batch_size=4, rect="square"), load_network(DEMO_WEIGHTS)
-    in_turn, overlapped = (validate(settings, CheckpointOnTorch(network, device, "fp32", more)) for more in (0, 2))
+    backend = CheckpointOnTorch if device == "cpu" else CheckpointOnCuda
+    in_turn, overlapped = (validate(settings, backend(network, device, "fp32", more)) for more in (0, 2))
     assert detections_of(overlapped) == detections_of(in_turn)
 
 
 @needs_gpu
 def test_an_overflow_on_a_gpu_runs_those_images_again_in_fp32():
-    class OverflowsNowAndThen(CheckpointOnTorch):
+    class OverflowsNowAndThen(CheckpointOnCuda):
         calls = 0
 
         def infer(self, inputs):

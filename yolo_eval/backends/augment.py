@@ -1,8 +1,10 @@
 """Test-time augmentation: the model runs at three scales, once mirrored, and all its boxes go into one NMS."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from yolo_eval.backends.protocol import Backend, Wrapper, whole_strides
+from yolo_eval.backends.protocol import Backend, BatchShape, Wrapper, whole_strides
 from yolo_eval.core.records import Array
 from yolo_eval.ops.arrays import namespace
 from yolo_eval.ops.heads import ListedRows, Prediction, join_rows
@@ -20,6 +22,9 @@ class Augmented(Wrapper):
         super().__init__(inner)
         self._stride, self._confidence = largest_stride, confidence
 
+    def expect(self, shapes: Sequence[BatchShape]) -> None:
+        self.inner.expect([(count, *self._canvas(sides, scale)) for count, *sides in shapes for scale, _, _ in PASSES])
+
     def infer(self, inputs: Array) -> Prediction:
         heads = []
         for scale, mirrored, kept_levels in PASSES:
@@ -34,10 +39,14 @@ class Augmented(Wrapper):
                 heads.append(ListedRows(images, rows))
         return Prediction(heads)
 
+    def _canvas(self, sides: Sequence[int], scale: float) -> tuple[int, int]:
+        rows, columns = (whole_strides(side * scale, self._stride) for side in sides)
+        return rows, columns
+
     def _shrunk(self, inputs: Array, scale: float) -> Array:
         """Resize bilinearly with half-pixel centres, then pad the right and the bottom to a multiple of the stride."""
         height, width = (int(side * scale) for side in inputs.shape[2:])
-        rows, columns = (whole_strides(side * scale, self._stride) for side in inputs.shape[2:])
+        rows, columns = self._canvas(inputs.shape[2:], scale)
         if isinstance(inputs, np.ndarray):
             import cv2
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from yolo_eval.backends.kinds import KINDS
-from yolo_eval.backends.protocol import Backend, Wrapper
+from yolo_eval.backends.protocol import Backend, BatchShape, Wrapper
 from yolo_eval.core.errors import InputError
 from yolo_eval.ops.heads import Prediction
 
@@ -26,6 +26,10 @@ class Ensemble(Wrapper):
                 )
         options = frozenset().union(*(member.info.options for member in members))  # an option may suit just one
         self.info = dataclasses.replace(self.info, stride=max(each.info.stride for each in members), options=options)
+
+    def expect(self, shapes: Sequence[BatchShape]) -> None:
+        for member in self._members:
+            member.expect(shapes)
 
     def infer(self, inputs: Any) -> Prediction:
         """The members find the same objects, so NMS is needed even if none of them needs it alone."""

@@ -124,7 +124,7 @@ class _Fork(LiveModel):
         self.info = dataclasses.replace(self.info, options=ENGINE_SETTINGS)
 
     def infer(self, inputs: torch.Tensor) -> Prediction:
-        with without_tf32():
+        with without_tf32:
             return super().infer(inputs)
 
 

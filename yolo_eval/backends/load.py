@@ -104,9 +104,11 @@ def _on_engine(network: Network, settings: ModelOptions, streams: Streams) -> Ba
     fastest &= not (settings.timed and is_installed("torch"))
     if (fastest and is_installed("onnxruntime")) or (settings.engine == "auto" and settings.providers):
         return CheckpointOnRuntime(network, "onnxruntime", settings.replace(device=device, precision=None), streams)
-    from yolo_eval.backends.checkpoints.on_torch import CheckpointOnTorch, CheckpointOnTorchCpu
+    from yolo_eval.backends.checkpoints.on_torch import CheckpointOnCuda, CheckpointOnTorch, CheckpointOnTorchCpu
 
     if device == "cpu":
         return CheckpointOnTorchCpu(network, precision, settings, plan_streams(min(streams.count, MAX_TORCH_STREAMS)))
-    overlaps = device.startswith("cuda") and not (settings.timed or settings.alone)  # a timed stage has the GPU alone
-    return CheckpointOnTorch(network, device, precision, GPU_FOLLOWERS if overlaps else 0)
+    if not device.startswith("cuda"):
+        return CheckpointOnTorch(network, device, precision)
+    has_gpu_alone = settings.timed or settings.alone  # a stage that is timed must not overlap with another
+    return CheckpointOnCuda(network, device, precision, 0 if has_gpu_alone else GPU_FOLLOWERS)

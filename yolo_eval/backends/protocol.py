@@ -17,6 +17,7 @@ from yolo_eval.core.settings import Kind
 from yolo_eval.ops.heads import Prediction
 
 LEAST_STRIDE = 32
+BatchShape = tuple[int, int, int]  # images, height, width
 OwnCanvas = Callable[[int, int, int], tuple[int, int]]  # maps an image's height and width, and `imgsz`, to a canvas
 ENGINE_SETTINGS = frozenset({"engine", "device", "precision"})  # every engine applies these, or raises an error
 
@@ -89,6 +90,9 @@ class Backend(ABC):
     fixed_batch: int | None = None  # the batch size, where the file fixes it
     takes_tensors: bool = False  # `prepare` also takes a torch tensor, on the model's device
 
+    def expect(self, shapes: Sequence[BatchShape]) -> None:  # noqa: B027 - few devices pay much for a new shape
+        """Start, in the background, to get ready for calls with these shapes."""
+
     def allocate(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         """Return memory for a batch of canvases, of the kind that `upload` copies fastest."""
         return np.empty(shape, dtype)
@@ -136,6 +140,9 @@ class Wrapper(Backend):
         self.info, self.streams, self.images_per_call = inner.info, inner.streams, inner.images_per_call
         self.followers, self.takes_tensors = inner.followers, inner.takes_tensors
         self.fixed_batch = inner.fixed_batch
+
+    def expect(self, shapes: Sequence[BatchShape]) -> None:
+        self.inner.expect(shapes)
 
     def allocate(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         return self.inner.allocate(shape, dtype)

@@ -1,7 +1,6 @@
 """The base of every backend that runs on torch. It puts the input on the model's device, in its precision."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
 from typing import Any
 
 import numpy as np
@@ -20,20 +19,34 @@ CONTIGUOUS_DEVICES = ("mps",)
 TORCH_VERSIONS = {"torch": str(torch.__version__)}
 
 
-@contextmanager
-def without_tf32() -> Iterator[None]:
-    """Turn TF32 off. By default cuDNN rounds float32 convolutions to 10 bits, which moves mAP50 by up to 0.004."""
-    cudnn = torch.backends.cudnn
-    # torch 2.9 renamed the switch, and refuses to read the old name once a program has used the new one.
-    owner, name, exact = (
-        (cudnn.conv, "fp32_precision", "ieee") if hasattr(cudnn, "conv") else (cudnn, "allow_tf32", False)
-    )
-    before = getattr(owner, name)
-    setattr(owner, name, exact)
-    try:
-        yield
-    finally:
-        setattr(owner, name, before)
+class _WithoutTf32:
+    """Turns TF32 off. By default cuDNN rounds float32 convolutions to 10 bits, which moves mAP50 by up to 0.004.
+
+    The switch belongs to the process, so the last thread to leave puts it back.
+    """
+
+    def __init__(self) -> None:
+        cudnn = torch.backends.cudnn
+        # torch 2.9 renamed the switch, and refuses to read the old name once a program has used the new one.
+        switch: Any = (cudnn.conv, "fp32_precision", "ieee") if hasattr(cudnn, "conv") else (cudnn, "allow_tf32", False)
+        self._owner, self._name, self._exact = switch
+        self._lock, self._users = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._before = getattr(self._owner, self._name)
+                setattr(self._owner, self._name, self._exact)
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                setattr(self._owner, self._name, self._before)
+
+
+without_tf32 = _WithoutTf32()
 
 
 class TorchBackend(Backend):
@@ -65,8 +78,7 @@ class TorchBackend(Backend):
         except torch.cuda.OutOfMemoryError:
             return images  # `prepare` uploads each part when its turn comes
         self._copy_stream.synchronize()  # only this loader thread waits
-        uploaded.record_stream(torch.cuda.default_stream(self.device))
-        return uploaded
+        return uploaded  # its step holds it until the model has finished, so no other upload gets its memory too soon
 
     def prepare(self, images: Array) -> torch.Tensor:
         """Return an NCHW tensor. Where the device allows it, the memory stays channels-last, as the pixels are."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
@@ -13,7 +14,7 @@ from yolo_eval.backends.protocol import Backend
 from yolo_eval.core.records import Pixels
 from yolo_eval.core.settings import Default
 from yolo_eval.core.threads import ordered_map, usable_cores
-from yolo_eval.datasets.batches.batch import load_batch
+from yolo_eval.datasets.batches.batch import Batch, load_batch
 from yolo_eval.datasets.batches.plans import BatchPlan
 from yolo_eval.datasets.files.images import read_image
 from yolo_eval.engine.loop import Load, Source
@@ -35,17 +36,23 @@ class PlannedBatches(Source):
             for plan in plans
             for start in range(0, len(plan.samples), size)
         ]
-        self._loaders = self._loader_threads()
+        shapes = [(len(part.samples), *part.canvas) for part in self._parts]
+        backend.expect(shapes)
+        self.largest_bytes = 3 * max(map(math.prod, shapes), default=1)  # of one part's canvases
+        self.loaders = self._loader_threads()
+        self.load_batch: Callable[[BatchPlan], Batch] = partial(
+            load_batch, imgsz=task.settings.imgsz, fit=task.fit, read=read, allocate=backend.allocate
+        )
         self.threads = 0 if backend.on_callers_thread else backend.streams + backend.followers
         # On a CPU the model's own threads fill the cores, so each of them loads its own images.
-        self._loads_ahead = backend.info.device != "cpu" or (self._loaders < self.threads and not task.settings.timed)
+        self._loads_ahead = backend.info.device != "cpu" or (self.loaders < self.threads and not task.settings.timed)
         self.ahead = self.threads if self._loads_ahead else 8 * self.threads
 
     def batches(self) -> Generator[Load, None, None]:
         if not self._loads_ahead:
             yield from (partial(self._load, part) for part in self._parts)
             return
-        with closing(ordered_map(self._load, self._parts, self._loaders, ahead=self._loaders + 1)) as steps:
+        with closing(ordered_map(self._load, self._parts, self.loaders, ahead=self.loaders + 1)) as steps:
             yield from map(_loaded, steps)
 
     def warm_up_batches(self) -> Sequence[Load]:
@@ -60,14 +67,13 @@ class PlannedBatches(Source):
     def _load(self, part: BatchPlan) -> Step:
         seconds = Seconds()
         with seconds.timing("load"):
-            batch = load_batch(part, self._task.settings.imgsz, self._task.fit, self._read, self._backend.allocate)
+            batch = self.load_batch(part)
             return Step(dataclasses.replace(batch, images=self._backend.upload(batch.images)), seconds)
 
     def _loader_threads(self) -> int:
         workers = self._task.settings.workers
         most = usable_cores() if isinstance(workers, Default) else min(workers, usable_cores())
-        largest = max((3 * len(part.samples) * part.canvas[0] * part.canvas[1] for part in self._parts), default=1)
-        return min(most, max(PREFETCH_BYTES // largest, self._backend.streams))
+        return min(most, max(PREFETCH_BYTES // self.largest_bytes, self._backend.streams))
 
 
 def _loaded(step: Step) -> Load:

@@ -1,47 +1,45 @@
-"""Shares a long run on many cores among child processes.
+"""Shares a long run on many cores among child processes, since one process has only one interpreter lock.
 
-An image holds the interpreter lock for about 3 ms, so one process cannot pass some 300 images a second, however many
-cores it has. The first images show whether a run is near that limit, and so worth the children's start and memory.
+On a CPU an image holds the lock for about 3 ms, so one process cannot pass some 300 images a second. The first images
+show whether a run is near that limit, and so worth the children's start and memory. Each child then opens the model.
+Beside a GPU the model stays here, and the children decode the images and make the records that cost much.
 """
 
-import dataclasses
-import os
+import functools
 import pickle
-import queue
-import re
-import subprocess
-import sys
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import closing
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 from yolo_eval.backends.devices import MAX_STREAMS
 from yolo_eval.backends.protocol import Backend
-from yolo_eval.core.cgroups import memory_limit
 from yolo_eval.core.console import notice
-from yolo_eval.core.findings import collecting_findings, record_finding
+from yolo_eval.core.findings import collecting_findings
+from yolo_eval.core.inputs import protect
 from yolo_eval.core.threads import usable_cores
-from yolo_eval.datasets.batches.batch import Batch
+from yolo_eval.datasets.batches.batch import Batch, draw_with_checksums, with_labels
 from yolo_eval.datasets.batches.plans import BatchPlan
 from yolo_eval.datasets.files.images import read_image
-from yolo_eval.engine.children import CHILD_COMMAND, child_input
 from yolo_eval.engine.consumers import Collector, Consumer
+from yolo_eval.engine.helpers import Helpers, copies_that_fit
 from yolo_eval.engine.loop import Load, Source, run_loop
-from yolo_eval.engine.planned_batches import without_opencv_threads
+from yolo_eval.engine.planned_batches import PlannedBatches
 from yolo_eval.engine.step import Seconds, Step, Stepper
 from yolo_eval.engine.tiles import batches_of
 from yolo_eval.report.plots.mosaics import PREVIEW_BATCHES
-from yolo_eval.tasks.base import Task
 
 CORES_PER_PROCESS = 4
 IMAGES_PER_TURN = 64  # that a child gets at once; at the end of each turn its streams wait for the slowest
 TRIAL_TURNS = 4
 LOCK_BOUND_RATE = 120  # images a second, from which the streams often wait for the lock
 LEAST_SECONDS = 3  # of work left; the children need about one to start
+
+LEAST_IMAGES_BESIDE_GPU = 512  # fewer are decoded before the children have started
+LEAST_HELPERS, MOST_HELPERS = 4, 16
+HELPER_BYTES = 100 << 20  # without its images
 
 
 def run_on_all_cores(
@@ -52,29 +50,53 @@ def run_on_all_cores(
     open_again: Callable[[], Backend] | None,
 ) -> Collector:
     """Run `plans` in order. `open_again` opens the same model in a child, so it must be picklable."""
-    has_cpu_streams = stepper.backend.info.device == "cpu" and stepper.backend.streams > 1
-    if not (open_again and has_cpu_streams and usable_cores() > MAX_STREAMS):
+    if stepper.backend.info.device != "cpu":
+        return _run_beside_gpu(stepper, plans, checksums, consumers)
+    if not (open_again and stepper.backend.streams > 1 and usable_cores() > MAX_STREAMS):
         return _run_here(stepper, plans, checksums, consumers)
     tried = max(sum(map(len, list(_turns(plans))[:TRIAL_TURNS])), PREVIEW_BATCHES)  # previews need their pixels
     collector, rest = _run_here(stepper, plans[:tried], checksums, consumers), plans[tried:]
     rate = len(collector.records) / collector.seconds["wall"]
     is_worth_it = rate >= LOCK_BOUND_RATE and sum(len(plan.samples) for plan in rest) >= LEAST_SECONDS * rate
-    count = min(usable_cores() // CORES_PER_PROCESS, _copies_that_fit()) if is_worth_it else 0
+    count = min(usable_cores() // CORES_PER_PROCESS, copies_that_fit()) if is_worth_it else 0
     if count < 2:
         collector.add(_run_here(stepper, rest, checksums, consumers))
         return collector
     notice(f"The rest of the images run in {count} processes, since one cannot keep {usable_cores()} cores busy")
-    with ExitStack() as stack:
-        children = [_start_child(stack, open_again, stepper.task, count) for _ in range(count)]
-        collector.add(run_loop(stepper, _InChildren(stepper, rest, checksums, children), consumers))
+    with closing(Helpers(count)) as helpers:
+        collector.add(run_loop(stepper, _InChildren(stepper, rest, checksums, helpers, open_again), consumers))
     return collector
+
+
+def _source(stepper: Stepper, plans: Sequence[BatchPlan], checksums: dict[str, int]) -> PlannedBatches:
+    return batches_of(stepper.backend, stepper.task, plans, partial(read_image, checksums=checksums))
 
 
 def _run_here(
     stepper: Stepper, plans: Sequence[BatchPlan], checksums: dict[str, int], consumers: Sequence[Consumer] = ()
 ) -> Collector:
-    read = partial(read_image, checksums=checksums)
-    return run_loop(stepper, batches_of(stepper.backend, stepper.task, plans, read), consumers)
+    return run_loop(stepper, _source(stepper, plans, checksums), consumers)
+
+
+def _run_beside_gpu(
+    stepper: Stepper, plans: Sequence[BatchPlan], checksums: dict[str, int], consumers: Sequence[Consumer]
+) -> Collector:
+    source, task = _source(stepper, plans, checksums), stepper.task
+    count = min(source.loaders, MOST_HELPERS, copies_that_fit(HELPER_BYTES + 2 * source.largest_bytes))
+    is_long = sum(len(plan.samples) for plan in plans) >= LEAST_IMAGES_BESIDE_GPU
+    if count < LEAST_HELPERS or not is_long or task.settings.timed:
+        return run_loop(stepper, source, consumers)
+
+    def load_in_child(part: BatchPlan) -> Batch:
+        protect(paths := [sample.path for sample in part.samples])
+        job = partial(draw_with_checksums, paths, part.canvas, task.settings.imgsz, task.fit)
+        drawn, own_checksums = stepper.helpers.call(job, allocate=stepper.backend.allocate)
+        checksums.update(own_checksums)
+        return with_labels(part, task.fit, drawn)
+
+    with closing(Helpers(count)) as stepper.helpers:
+        source.load_batch = load_in_child
+        return run_loop(stepper, source, consumers)
 
 
 def _turns(plans: Sequence[BatchPlan]) -> Iterator[Sequence[BatchPlan]]:
@@ -86,51 +108,32 @@ def _turns(plans: Sequence[BatchPlan]) -> Iterator[Sequence[BatchPlan]]:
             start, images = end, 0
 
 
-def _copies_that_fit() -> int:
-    """How many processes of this one's size fit in half of the memory that is left, which only Linux tells."""
-    if sys.platform != "linux":
-        return 0
-    figures = Path("/proc/meminfo").read_text() + Path("/proc/self/status").read_text(errors="replace")
-    kilobytes = {name: int(amount) for name, amount in re.findall(r"(\w+):\s+(\d+) kB", figures)}
-    own = kilobytes["VmRSS"]
-    return int(min(kilobytes["MemAvailable"], memory_limit() / 1024 - own) / 2 / own)
-
-
 class _InChildren(Source):
-    """Each step is a finished turn. What a child fails to do is done here, where any error takes its usual course."""
+    """Each step is a finished turn."""
 
     def __init__(
         self,
         stepper: Stepper,
         plans: Sequence[BatchPlan],
         checksums: dict[str, int],
-        children: Sequence["subprocess.Popen[bytes]"],
+        helpers: Helpers,
+        open_again: Callable[[], Backend],
     ) -> None:
-        self._stepper, self._plans, self._checksums, self.threads = stepper, plans, checksums, len(children)
-        self._own_model = threading.Lock()
-        self._idle = queue.SimpleQueue["subprocess.Popen[bytes]"]()
-        for child in children:
-            self._idle.put(child)
+        self._stepper, self._plans, self._checksums, self._helpers = stepper, plans, checksums, helpers
+        self._recipe, self._own_model = pickle.dumps((open_again, stepper.task)), threading.Lock()
+        self.threads = max(len(helpers.children), 1)
 
     def batches(self) -> Generator[Load, None, None]:
         yield from (partial(self._run, turn) for turn in _turns(self._plans))
 
     def _run(self, turn: Sequence[BatchPlan]) -> Step:
-        child = self._idle.get()
-        assert child.stdin and child.stdout
-        try:
-            pickle.dump(turn, child.stdin)
-            child.stdin.flush()
-            done, streams, findings, checksums = pickle.load(child.stdout)
-        except (OSError, EOFError, pickle.UnpicklingError):
+        def here() -> _Turn:
             with self._own_model:
-                done = _run_here(self._stepper, turn, self._checksums)
-            streams, findings, checksums = self._stepper.backend.streams, [], {}
-        finally:
-            self._idle.put(child)
+                return _run_turn(self._stepper, turn)
+
+        protect(sample.path for plan in turn for sample in plan.samples)
+        done, streams, checksums = self._helpers.call(partial(_run_turn_in_child, self._recipe, turn), here)
         self._checksums |= checksums
-        for finding in findings:
-            record_finding(dataclasses.replace(finding, shown=False))
         # A stage's time is later divided by this process's streams, although all the children's ran side by side.
         share = self._stepper.backend.streams / (streams * self.threads)
         seconds = Seconds({stage: spent * share for stage, spent in done.seconds.items() if stage != "wall"})
@@ -138,30 +141,20 @@ class _InChildren(Source):
         return Step(no_images, seconds, records=done.records)
 
 
-def _start_child(
-    stack: ExitStack, open_model: Callable[[], Backend], task: Task, count: int
-) -> "subprocess.Popen[bytes]":
-    sharers = count * int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    environment = os.environ | {"LOCAL_WORLD_SIZE": str(sharers), "OPENBLAS_NUM_THREADS": "1"}
-    pipe = subprocess.PIPE
-    child = subprocess.Popen(CHILD_COMMAND, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=environment)
-    stack.enter_context(suppress(BrokenPipeError))  # from closing the pipe to a child that has died
-    stack.enter_context(child)
-    stack.callback(child.kill)
-    assert child.stdin
-    with suppress(BrokenPipeError):
-        child.stdin.write(child_input(_serve, open_model, task))
-    return child
+_Turn = tuple[Collector, int, dict[str, int]]  # what it gave, the streams that ran it, and its images' checksums
 
 
-def _serve(open_model: Callable[[], Backend], task: Task) -> None:
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # libraries print
-    stepper = Stepper(open_model(), task)
-    with without_opencv_threads(stepper.backend):
-        while True:
-            checksums: dict[str, int] = {}
-            with collecting_findings() as findings:
-                done = _run_here(stepper, pickle.load(sys.stdin.buffer), checksums)
-            pickle.dump((done, stepper.backend.streams, findings, checksums), answers)
-            answers.flush()
+def _run_turn(stepper: Stepper, turn: Sequence[BatchPlan]) -> _Turn:
+    checksums: dict[str, int] = {}
+    return _run_here(stepper, turn, checksums), stepper.backend.streams, checksums
+
+
+def _run_turn_in_child(recipe: bytes, turn: Sequence[BatchPlan]) -> _Turn:
+    return _run_turn(_childs_stepper(recipe), turn)
+
+
+@functools.cache
+def _childs_stepper(recipe: bytes) -> Stepper:
+    open_model, task = pickle.loads(recipe)
+    with collecting_findings(private=True):  # the parent has made the same ones
+        return Stepper(open_model(), task)

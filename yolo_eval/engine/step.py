@@ -5,20 +5,25 @@ from __future__ import annotations
 import dataclasses
 import threading
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from yolo_eval.backends.protocol import Backend
 from yolo_eval.core.console import notice, warn
 from yolo_eval.core.errors import TooLargeError
 from yolo_eval.core.records import Array, ImageRecord
+from yolo_eval.core.threads import ordered_map, usable_cores
 from yolo_eval.datasets.batches.batch import Batch
+from yolo_eval.engine.helpers import Helpers
 from yolo_eval.ops.heads import Prediction
 from yolo_eval.tasks.base import Task
 
+IMAGES_PER_JOB = 2  # whose costly records one core makes at a time
 # Given a batch's outputs so far, one call's, the images of that call, and the batch's size: the outputs with these in.
 JoinOutputs = Callable[[Any, Any, slice, int], Any]
 
@@ -66,7 +71,8 @@ class Stepper:
         self._open_in_fp32 = open_in_fp32 if backend.info.precision in ("fp16", "bf16") else None
         self._in_fp32: Stepper | None = None
         self._fp32_turn = threading.Lock()
-        self._model_thread = ThreadPoolExecutor(1, thread_name_prefix="yolo_eval") if backend.followers else None
+        self._device_turn = threading.Lock() if backend.followers else nullcontext()
+        self.helpers = Helpers()
 
     def run(self, step: Step, stop: int | None = None) -> Step:
         """Fill in `step` for the images of its batch that have no record yet, up to `stop`."""
@@ -88,12 +94,12 @@ class Stepper:
 
     def _call(self, step: Step, images: slice) -> None:
         backend, task, batch = self.backend, step.task or self.task, _part_of(step.batch, images)
-        prediction, (start, prepared, end) = self._launch_in_turn(batch.images)
+        prediction, (start, prepared, end) = self._launch(batch.images)
         step.seconds["inference"] += backend.seconds_between(prepared, end)
         step.seconds["preprocess"] += backend.seconds_between(start, prepared)
         with backend.beside_model(), step.seconds.timing("nms"):
             selected = task.select(prediction, batch)
-        records = task.record(batch, selected)
+        records = self._record(task, batch, selected)
         if self._join_outputs:
             step.for_loss = self._join_outputs(step.for_loss, prediction.for_loss, images, len(step.batch.samples))
         step.selected += selected
@@ -101,21 +107,30 @@ class Stepper:
 
     def _launch(self, images: Array) -> tuple[Prediction, list[Any]]:
         """A GPU may still be running when this returns. The marks say when each stage started and ended."""
-        marks = [self.backend.mark()]
-        inputs = self.backend.prepare(images)
-        marks.append(self.backend.mark())
-        return self.backend.infer(inputs), [*marks, self.backend.mark()]
+        with self._device_turn:
+            marks = [self.backend.mark()]
+            inputs = self.backend.prepare(images)
+            marks.append(self.backend.mark())
+            return self.backend.infer(inputs), [*marks, self.backend.mark()]
 
-    def _launch_in_turn(self, images: Array) -> tuple[Prediction, list[Any]]:
-        """Several threads take turns at a GPU. One makes all its calls, because cuDNN's plans belong to a thread."""
-        return self._model_thread.submit(self._launch, images).result() if self._model_thread else self._launch(images)
+    def _record(self, task: Task, batch: Batch, selected: Sequence[Any]) -> list[ImageRecord]:
+        """On a CPU the streams fill the cores already. A GPU leaves them idle, so they share what costs much."""
+        if self.backend.info.device == "cpu" or not task.has_costly_records:
+            return task.record(batch, selected)
+        blank = dataclasses.replace(batch, images=np.empty((*batch.images.shape[:3], 0), np.uint8))
+        parts = [slice(start, start + IMAGES_PER_JOB) for start in range(0, len(selected), IMAGES_PER_JOB)]
+        jobs = [partial(task.record, _part_of(blank, part), selected[part]) for part in parts]
+        threads = min(usable_cores(), task.settings.workers, len(jobs))
+        records = (record for part in ordered_map(self.helpers.call, jobs, threads) for record in part)
+        # What comes from another process has a copy of its sample.
+        return [dataclasses.replace(record, sample=own) for record, own in zip(records, batch.samples, strict=True)]
 
     def _fp32_stepper(self, open_in_fp32: Callable[[], Backend]) -> Stepper:
         if self._in_fp32 is None:
             precision = self.backend.info.precision.upper()
             warn(f"{precision} overflowed to NaN or infinity: where it does, images run again in FP32", code="overflow")
             self._in_fp32 = Stepper(open_in_fp32(), self.task, None, self._join_outputs)
-            self._in_fp32._model_thread = self._model_thread
+            self._in_fp32._device_turn, self._in_fp32.helpers = self._device_turn, self.helpers
         return self._in_fp32
 
     def _halve(self, count: int, batch: Batch) -> None:

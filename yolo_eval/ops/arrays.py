@@ -33,6 +33,13 @@ def to_host(array: Array) -> NDArray[Any]:
     return np.asarray(array)
 
 
+def to_host_in_bulk(array: Array) -> NDArray[Any]:
+    """`to_host` for a large array that is soon dropped: from CUDA it goes to pinned memory, several times as fast."""
+    if not getattr(array, "is_cuda", False):
+        return to_host(array)
+    return array.new_empty(array.shape, device="cpu", pin_memory=True).copy_(array).numpy()
+
+
 def require_finite(values: Array) -> Array:
     """Return `values`, or raise `FloatingPointError` if they hold NaN or infinity because the model overflowed."""
     if not namespace(values).isfinite(values).all():

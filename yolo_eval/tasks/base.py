@@ -41,6 +41,9 @@ class Task(ABC):
     outputs: ClassVar[Kind]  # what its models' outputs hold
     shapes: ClassVar[Sequence[Shape]]  # what it scores
     options: ClassVar[frozenset[str]]  # the settings that it honours, of those that only some tasks do
+    has_costly_records: ClassVar[bool] = (
+        False  # beside a GPU, `record` then runs on other cores, a few images at a time
+    )
 
     def __init__(self, settings: Settings, info: ModelInfo, class_map: Ints | None) -> None:
         self.settings, self.info = settings, info
@@ -93,7 +96,7 @@ class Task(ABC):
 
     @abstractmethod
     def record(self, batch: Batch, selected: Sequence[Any]) -> list[ImageRecord]:
-        """For each image, its record."""
+        """For each image, its record. Of the canvases, it may read only the height and width."""
 
     @abstractmethod
     def scorer(self, truth: CocoTruth | None) -> Scorer: ...

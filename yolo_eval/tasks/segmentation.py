@@ -11,12 +11,11 @@ from yolo_eval.backends.protocol import ModelInfo
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.records import Floats, ImageRecord, Instances, Ints, Layout, Overlaps, Rle, Sample
 from yolo_eval.core.settings import Settings
-from yolo_eval.core.threads import ordered_map, usable_cores
 from yolo_eval.datasets.batches.batch import Batch
 from yolo_eval.metrics.detection.protocols import protocol_named
 from yolo_eval.metrics.detection.shapes import BOXES, MASKS
-from yolo_eval.ops.arrays import namespace, require_finite, to_host
-from yolo_eval.ops.heads import Prediction
+from yolo_eval.ops.arrays import to_host_in_bulk
+from yolo_eval.ops.heads import Prediction, finite_float32
 from yolo_eval.ops.masks.matching import TrueMasks, encoded_overlaps
 from yolo_eval.ops.masks.predicted import canvas_to_original, predicted_masks
 from yolo_eval.ops.masks.resample import Above, resized
@@ -37,7 +36,7 @@ class SegmentationTask(DetectionTask):
     name = outputs = "segment"
     shapes = (BOXES, MASKS)
     options = DetectionTask.options | {"mask_resolution", "overlap", "mask_downsample_ratio"}
-    with_masks = True
+    with_masks = has_costly_records = True
 
     def __init__(self, settings: Settings, info: ModelInfo, class_map: Ints | None) -> None:
         self._rules = protocol_named(settings.protocol).masks
@@ -50,8 +49,7 @@ class SegmentationTask(DetectionTask):
     def select(self, prediction: Prediction, batch: Batch) -> Sequence[MaskSelection]:
         prototypes = prediction.prototypes
         if prototypes is not None:
-            xp = namespace(prototypes)
-            prototypes = to_host(require_finite(xp.astype(prototypes, xp.float32, copy=False)))
+            prototypes = to_host_in_bulk(finite_float32(prototypes))
         return [
             MaskSelection(kept.detections, kept.hybrid, kept.listing, None if prototypes is None else prototypes[index])
             for index, kept in enumerate(super().select(prediction, batch))
@@ -59,13 +57,7 @@ class SegmentationTask(DetectionTask):
 
     def record(self, batch: Batch, selected: Sequence[MaskSelection]) -> list[ImageRecord]:  # type: ignore[override]
         records = super().record(batch, selected)
-
-        def with_masks(index: int) -> ImageRecord:
-            return self._with_masks(records[index], selected[index], batch, index)
-
-        # On a CPU the streams fill the cores already; a GPU's one stream leaves them idle.
-        threads = 0 if self.info.device == "cpu" else min(usable_cores(), self.settings.workers, len(records))
-        return list(ordered_map(with_masks, range(len(records)), threads))
+        return [self._with_masks(record, selected[at], batch, at) for at, record in enumerate(records)]
 
     def record_in_own_pixels(self, sample: Sample, detections: Instances) -> ImageRecord:
         record, size = super().record_in_own_pixels(sample, detections), (sample.height, sample.width)

@@ -1,26 +1,26 @@
 """Runs a checkpoint's graph on torch, with CUDA, MPS or the CPU."""
 
 import threading
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-import numpy as np
 import torch
 
 from yolo_eval.backends.checkpoints.cuda_graphs import CudaGraphs
+from yolo_eval.backends.checkpoints.cudnn_plans import CudnnPlans
 from yolo_eval.backends.checkpoints.description import describe, takes_imagenet_input
 from yolo_eval.backends.checkpoints.outputs import OutputReader
 from yolo_eval.backends.options import ModelOptions
-from yolo_eval.backends.protocol import Streams
+from yolo_eval.backends.protocol import BatchShape, Streams
 from yolo_eval.backends.torch_backend import TORCH_VERSIONS, WHOLE_BATCH, TorchBackend, without_tf32
 from yolo_eval.core.records import Array
-from yolo_eval.core.threads import Worker
 from yolo_eval.network.graph import Network
 from yolo_eval.network.optimise import for_cpu
 from yolo_eval.network.to_torch import to_torch
 from yolo_eval.ops.heads import Prediction
 
-_SMALL_CANVAS = (128, 128)
+_SMALL_BATCH = (1, 128, 128)
 
 
 class CheckpointOnTorch(TorchBackend):
@@ -29,30 +29,45 @@ class CheckpointOnTorch(TorchBackend):
     def __init__(self, network: Network, device: str, precision: str, followers: int = 0) -> None:
         super().__init__(describe(network, "torch", device, precision, TORCH_VERSIONS), takes_imagenet_input(network))
         self.images_per_call, self.followers = WHOLE_BATCH, followers
-        self._threads = threading.local()
         self._read = OutputReader(network, sparse=False, place=lambda array: torch.tensor(array, device=self.device))
-        module = self.placed(to_torch(network.graph))
-        self._run = CudaGraphs(module)
-        # The first call loads cuDNN, for a second or more. It need not wait for the dataset and its first images.
-        self._first_call = Worker()
-        if followers and self.device.type == "cuda":
-            self._first_call.submit(torch.no_grad()(module), self.prepare(np.zeros((1, *_SMALL_CANVAS, 3), np.uint8)))
-
-    def close(self) -> None:
-        self._first_call.wait()
+        self._module = self.placed(to_torch(network.graph))
 
     def infer(self, inputs: torch.Tensor) -> Prediction:
-        self._first_call.wait()
-        with torch.no_grad(), without_tf32():
-            return self._read(self._run(inputs))
+        with torch.no_grad():
+            return self._read(self._module(inputs))
+
+
+class CheckpointOnCuda(CheckpointOnTorch):
+    """Spares the host most of what a call costs it, since on a fast GPU that is more than the network's own time."""
+
+    def __init__(self, network: Network, device: str, precision: str, followers: int = 0) -> None:
+        super().__init__(network, device, precision, followers)
+        self._threads = threading.local()
+        self._graphs = CudaGraphs(self._module)
+        self._plans = CudnnPlans(network.graph, self._module, self.device, self.dtype)
+        if followers:  # the first plan loads cuDNN, for up to a second, which need not wait for the dataset
+            self.expect([_SMALL_BATCH])
+
+    def expect(self, shapes: Sequence[BatchShape]) -> None:
+        self._plans.expect(shapes)
+
+    def infer(self, inputs: torch.Tensor) -> Prediction:
+        return self._read(self._plans.call(self._outputs, inputs))
+
+    def _outputs(self, inputs: torch.Tensor) -> Sequence[torch.Tensor]:
+        with torch.no_grad(), without_tf32:
+            return self._graphs(inputs)
 
     def beside_model(self) -> AbstractContextManager[Any]:
         """Each thread has its own CUDA stream. The outputs are complete, and stay referenced, while it reads them."""
-        if not (self.followers and self.device.type == "cuda"):
+        if not self.followers:
             return super().beside_model()
         if not hasattr(self._threads, "stream"):
             self._threads.stream = torch.cuda.Stream(self.device, priority=-1)
         return torch.cuda.stream(self._threads.stream)
+
+    def close(self) -> None:
+        self._plans.close()
 
 
 class CheckpointOnTorchCpu(TorchBackend):

@@ -55,7 +55,7 @@ class TorchScript(Runtime):
 
         from yolo_eval.backends.torch_backend import without_tf32
 
-        with torch.inference_mode(), without_tf32() if self._on_cuda else nullcontext():
+        with torch.inference_mode(), without_tf32 if self._on_cuda else nullcontext():
             return [tensor.cpu().numpy() for tensor in _tensors(self._module(torch.from_numpy(batch).to(self.device)))]
 
     def close(self) -> None:

@@ -55,8 +55,8 @@ class TiledBatches(PlannedBatches):
 
     def batches(self) -> Generator[Load, None, None]:
         largest = max((3 * each.height * each.width for part in self._parts for each in part.samples), default=1)
-        ahead = max(min(self._loaders, DECODED_AHEAD_BYTES // largest), 1)
-        with closing(ordered_map(self._loads_of, self._parts, min(self._loaders, ahead), ahead)) as decoded:
+        ahead = max(min(self.loaders, DECODED_AHEAD_BYTES // largest), 1)
+        with closing(ordered_map(self._loads_of, self._parts, min(self.loaders, ahead), ahead)) as decoded:
             yield from itertools.chain.from_iterable(decoded)
 
     def warm_up_batches(self) -> Sequence[Load]:

@@ -120,7 +120,7 @@ def _run_length_masks(objects: BatchReader, sizes: Ints) -> NDArray[np.object_]:
         if len(masks) != count:
             raise InputError(f"{objects.what}[{index}] has {len(masks)} `masks` for {count} objects")
         try:
-            encoded.extend(encode_mask(mask, size) for mask in masks)
+            encoded += [mask.copy() if rle.is_compressed(mask, size) else encode_mask(mask, size) for mask in masks]
         except (InputError, ValueError) as error:
             raise InputError(f"{objects.what}[{index}]: {error}") from None
     return np.fromiter(encoded, object, len(encoded))

@@ -78,6 +78,12 @@ def stated_size(mask: Mapping[str, Any]) -> list[int]:
     return list(mask["size"])
 
 
+def is_compressed(mask: Any, size: list[int]) -> bool:
+    """Whether `mask` is just what `encode` gives for this size. It costs a fraction of `compressed`."""
+    is_plain = type(mask) is dict and len(mask) == 2 and type(mask.get("counts")) is bytes
+    return is_plain and type(mask.get("size")) is list and mask["size"] == size
+
+
 def compressed(mask: Mapping[str, Any], size: list[int], check_text: bool = False) -> Rle:
     """A user's run-length mask in the compressed form. Raises `ValueError` with the cause.
 
