@@ -137,6 +137,7 @@ def simulated_command(file: Path, delay_ms: float) -> None:
     clocked("YOLOv5's matching", scoring.ObjectScorer, "_match")
     clocked("COCO's matching", coco_scoring.CocoScorer, "add")
     validation.open_model, processes.read_image = lambda _: device, cached_reader()
+    processes.LEAST_IMAGES_BESIDE_GPU = sys.maxsize  # on many cores, child processes would decode the images after all
     try:
         main()
     finally:

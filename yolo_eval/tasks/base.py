@@ -41,9 +41,7 @@ class Task(ABC):
     outputs: ClassVar[Kind]  # what its models' outputs hold
     shapes: ClassVar[Sequence[Shape]]  # what it scores
     options: ClassVar[frozenset[str]]  # the settings that it honours, of those that only some tasks do
-    has_costly_records: ClassVar[bool] = (
-        False  # beside a GPU, `record` then runs on other cores, a few images at a time
-    )
+    has_costly_records: ClassVar[bool] = False  # if so, `record` runs on other cores beside a GPU
 
     def __init__(self, settings: Settings, info: ModelInfo, class_map: Ints | None) -> None:
         self.settings, self.info = settings, info
