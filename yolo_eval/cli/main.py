@@ -23,6 +23,7 @@ def main(root: Path | None = None, kind: Kind = "detect") -> NoReturn:
     # NumPy's BLAS threads would spin on the cores that the model needs, and no matrix here is large enough for them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(100_000)  # imports and records create many objects but no garbage, so collect less often
+    sys.setswitchinterval(0.0005)  # by default, a thread that feeds the model may wait 5 ms for the lock at each call
     try:
         discard_temporary_folders_on_failure()
         status = _with_failure_handling(lambda: _run_command(sys.argv[1:], root, kind), [signal.SIGINT, *TERMINATING])
