@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from yolo_eval.core.errors import InputError
+from yolo_eval.core.threads import usable_cores
 
 Kind = Literal["detect", "segment", "classify", "pose", "obb"]
 
@@ -96,7 +97,7 @@ class Settings:
     max_det: int = _number(DefaultInt(300), "keep at most N detections per image; the default rises in dense scenes")
     task: str = _flag("val", "the split to score (train, val, test or another), or speed or study to time the model")
     device: str = _flag("", "cpu, 0, cuda:0, 0,1 or mps (default: the first GPU, else the CPU)")
-    workers: int = _number(DefaultInt(8), "load images on at most N threads")
+    workers: int = _number(DefaultInt(8), "load images on at most N cores")
     single_cls: bool = _flag(False, "treat all classes as one")
     augment: bool = _flag(False, "use test-time augmentation")
     verbose: bool = _flag(False, "print a table row for every class")
@@ -287,6 +288,11 @@ class Settings:
     @property
     def saves_predictions(self) -> bool:
         return self.save_txt or self.save_hybrid or self.save_json
+
+    @property
+    def worker_cores(self) -> int:
+        """YOLOv5's default of 8 workers would starve a fast GPU, so only a number that was given is a limit."""
+        return usable_cores() if isinstance(self.workers, Default) else min(self.workers, usable_cores())
 
     @property
     def rejects_bad_files(self) -> bool:

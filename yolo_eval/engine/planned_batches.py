@@ -12,8 +12,7 @@ import cv2
 
 from yolo_eval.backends.protocol import Backend
 from yolo_eval.core.records import Pixels
-from yolo_eval.core.settings import Default
-from yolo_eval.core.threads import ordered_map, usable_cores
+from yolo_eval.core.threads import ordered_map
 from yolo_eval.datasets.batches.batch import Batch, load_batch
 from yolo_eval.datasets.batches.plans import BatchPlan
 from yolo_eval.datasets.files.images import read_image
@@ -39,7 +38,7 @@ class PlannedBatches(Source):
         shapes = [(len(part.samples), *part.canvas) for part in self._parts]
         backend.expect(shapes)
         self.largest_bytes = 3 * max(map(math.prod, shapes), default=1)  # of one part's canvases
-        self.loaders = self._loader_threads()
+        self.loaders = min(task.settings.worker_cores, max(PREFETCH_BYTES // self.largest_bytes, backend.streams))
         self.load_batch: Callable[[BatchPlan], Batch] = partial(
             load_batch, imgsz=task.settings.imgsz, fit=task.fit, read=read, allocate=backend.allocate
         )
@@ -69,11 +68,6 @@ class PlannedBatches(Source):
         with seconds.timing("load"):
             batch = self.load_batch(part)
             return Step(dataclasses.replace(batch, images=self._backend.upload(batch.images)), seconds)
-
-    def _loader_threads(self) -> int:
-        workers = self._task.settings.workers
-        most = usable_cores() if isinstance(workers, Default) else min(workers, usable_cores())
-        return min(most, max(PREFETCH_BYTES // self.largest_bytes, self._backend.streams))
 
 
 def _loaded(step: Step) -> Load:

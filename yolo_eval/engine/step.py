@@ -17,7 +17,7 @@ from yolo_eval.backends.protocol import Backend
 from yolo_eval.core.console import notice, warn
 from yolo_eval.core.errors import TooLargeError
 from yolo_eval.core.records import Array, ImageRecord
-from yolo_eval.core.threads import ordered_map, usable_cores
+from yolo_eval.core.threads import ordered_map
 from yolo_eval.datasets.batches.batch import Batch
 from yolo_eval.engine.helpers import Helpers
 from yolo_eval.ops.heads import Prediction
@@ -120,7 +120,7 @@ class Stepper:
         blank = dataclasses.replace(batch, images=np.empty((*batch.images.shape[:3], 0), np.uint8))
         parts = [slice(start, start + IMAGES_PER_JOB) for start in range(0, len(selected), IMAGES_PER_JOB)]
         jobs = [partial(task.record, _part_of(blank, part), selected[part]) for part in parts]
-        threads = min(usable_cores(), task.settings.workers, len(jobs))
+        threads = min(task.settings.worker_cores, len(jobs))
         records = (record for part in ordered_map(self.helpers.call, jobs, threads) for record in part)
         # What comes from another process has a copy of its sample.
         return [dataclasses.replace(record, sample=own) for record, own in zip(records, batch.samples, strict=True)]
