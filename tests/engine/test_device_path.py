@@ -7,13 +7,11 @@ from support import DEMO_WEIGHTS, demo_settings, expected_case
 
 import yolo_eval
 from yolo_eval.backends.augment import Augmented
-from yolo_eval.backends.checkpoints import tensor_cores
 from yolo_eval.backends.checkpoints.on_torch import CheckpointOnCuda, CheckpointOnTorch
 from yolo_eval.backends.devices import plan_streams
 from yolo_eval.backends.protocol import Streams
 from yolo_eval.core.errors import InputError
 from yolo_eval.engine.validation import validate
-from yolo_eval.network.graph import Conv
 from yolo_eval.network.load import load_network
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -116,24 +114,3 @@ def test_detect_multi_backend_on_a_gpu():
     model, wanted = yolo_eval.DetectMultiBackend(DEMO_WEIGHTS, "0"), yolo_eval.DetectMultiBackend(DEMO_WEIGHTS)(images)
     for _ in range(5):
         np.testing.assert_allclose(model(images.cuda()).cpu(), wanted, rtol=1e-3, atol=1e-3)
-
-
-def test_a_float32_splits_into_a_tf32_and_an_exact_rest():
-    values = torch.randn(1000, generator=torch.Generator().manual_seed(0))
-    high, low = tensor_cores.split(values)
-    assert torch.equal(high + low, values) and (low.abs() < values.abs() / 1024).all()
-    assert torch.equal(torch.frexp(high).mantissa * 2**11 % 1, torch.zeros(1000))
-
-
-@needs_gpu
-@pytest.mark.parametrize(
-    ("channels", "kernel", "stride", "groups"), [(256, 1, 1, 1), (64, 3, 2, 1), (128, 3, 1, 4), (1280, 3, 1, 1)]
-)
-def test_split_convolutions_on_a_gpu_keep_the_bits_that_tf32_drops(channels, kernel, stride, groups):
-    torch.manual_seed(0)
-    layer = torch.nn.Conv2d(channels, 64, kernel, stride, kernel // 2, groups=groups).requires_grad_(False)
-    inputs = torch.randn(4, channels, 20, 24).cuda().contiguous(memory_format=torch.channels_last)
-    conv = Conv(layer.weight.numpy(), layer.bias.numpy(), layer.stride, layer.padding, layer.dilation, groups)
-    found = tensor_cores.SplitConv(conv, layer.weight.cuda(), layer.bias.cuda())(inputs)
-    exact = layer.cuda().double()(inputs.double())
-    assert (found - exact).norm() / exact.norm() < 2**-14  # TF32 alone is off by 2**-12 or more

@@ -48,8 +48,6 @@ def require_finite(values: Array) -> Array:
 
 
 def sigmoid(logits: Array) -> Array:
-    if hasattr(logits, "sigmoid"):  # on a GPU, one call instead of six
-        return logits.sigmoid()
     return 1 / (1 + namespace(logits).exp(-logits.clip(min=-80)))  # the bound keeps exp within float32
 
 

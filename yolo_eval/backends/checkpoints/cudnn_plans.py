@@ -33,10 +33,6 @@ class CudnnPlans:
                 self._thread_for[shape] = self._threads[len(self._thread_for) % len(self._threads)]
                 self._planning.append(self._thread_for[shape].submit(self._plan, shape))
 
-    def meanwhile(self, job: Callable[[], None]) -> None:
-        """Run `job` beside the planning, on the thread that has least of it."""
-        self._planning.append(self._threads[-1].submit(job))
-
     def call(self, network: Callable[[torch.Tensor], Any], inputs: torch.Tensor) -> Any:
         """`network(inputs)` on the caller's CUDA stream. An error in planning is left for the real call to raise."""
         wait(self._planning)  # planning needs memory, and could break the recording of a CUDA graph

@@ -1,8 +1,9 @@
 """Runs a checkpoint's graph on torch, with CUDA, MPS or the CPU."""
 
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
 
 import torch
 
@@ -10,7 +11,6 @@ from yolo_eval.backends.checkpoints.cuda_graphs import CudaGraphs
 from yolo_eval.backends.checkpoints.cudnn_plans import CudnnPlans
 from yolo_eval.backends.checkpoints.description import describe, takes_imagenet_input
 from yolo_eval.backends.checkpoints.outputs import OutputReader
-from yolo_eval.backends.checkpoints.tensor_cores import use_tensor_cores
 from yolo_eval.backends.options import ModelOptions
 from yolo_eval.backends.protocol import BatchShape, Streams
 from yolo_eval.backends.torch_backend import TORCH_VERSIONS, WHOLE_BATCH, TorchBackend, without_tf32
@@ -18,8 +18,7 @@ from yolo_eval.core.records import Array
 from yolo_eval.network.graph import Network
 from yolo_eval.network.optimise import for_cpu
 from yolo_eval.network.to_torch import to_torch
-from yolo_eval.ops.heads import DecodedRows, Prediction
-from yolo_eval.ops.nms import FEW_ROWS, NmsRules, non_max_suppression
+from yolo_eval.ops.heads import Prediction
 
 _SMALL_BATCH = (1, 128, 128)
 
@@ -43,14 +42,11 @@ class CheckpointOnCuda(CheckpointOnTorch):
 
     def __init__(self, network: Network, device: str, precision: str, followers: int = 0) -> None:
         super().__init__(network, device, precision, followers)
-        if precision == "fp32":
-            use_tensor_cores(network.graph, self._module, self.device)
+        self._threads = threading.local()
         self._graphs = CudaGraphs(self._module)
         self._plans = CudnnPlans(network.graph, self._module, self.device, self.dtype)
-        self._side_stream, self._side_turn = torch.cuda.Stream(self.device, priority=-1), threading.Lock()
-        if followers:  # loading cuDNN and the kernels of NMS takes a second, which need not wait for the dataset
+        if followers:  # the first plan loads cuDNN, for up to a second, which need not wait for the dataset
             self.expect([_SMALL_BATCH])
-            self._plans.meanwhile(self._load_nms_kernels)
 
     def expect(self, shapes: Sequence[BatchShape]) -> None:
         self._plans.expect(shapes)
@@ -62,18 +58,13 @@ class CheckpointOnCuda(CheckpointOnTorch):
         with torch.no_grad(), without_tf32:
             return self._graphs(inputs)
 
-    def _load_nms_kernels(self) -> None:
-        rows = torch.linspace(0, 1, 2 * FEW_ROWS * 8, dtype=self.dtype, device=self.device).view(2, FEW_ROWS, 8)
-        non_max_suppression(Prediction([DecodedRows(rows.sigmoid())]), 2, NmsRules(iou=1))
-
-    @contextmanager
-    def beside_model(self) -> Iterator[None]:
-        """The outputs are complete, and stay referenced, while the second stream reads them.
-
-        Threads take turns here, since two that make many small calls of torch mostly pass the interpreter lock around.
-        """
-        with self._side_turn, torch.cuda.stream(self._side_stream if self.followers else None):
-            yield
+    def beside_model(self) -> AbstractContextManager[Any]:
+        """Each thread has its own CUDA stream. The outputs are complete, and stay referenced, while it reads them."""
+        if not self.followers:
+            return super().beside_model()
+        if not hasattr(self._threads, "stream"):
+            self._threads.stream = torch.cuda.Stream(self.device, priority=-1)
+        return torch.cuda.stream(self._threads.stream)
 
     def close(self) -> None:
         self._plans.close()
