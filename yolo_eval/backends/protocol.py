@@ -17,6 +17,7 @@ from yolo_eval.core.settings import Kind
 from yolo_eval.ops.heads import Prediction
 
 LEAST_STRIDE = 32
+Allocate = Callable[[tuple[int, ...], DTypeLike], Any]  # `np.empty`, or a backend's `allocate`
 BatchShape = tuple[int, int, int]  # images, height, width
 OwnCanvas = Callable[[int, int, int], tuple[int, int]]  # maps an image's height and width, and `imgsz`, to a canvas
 ENGINE_SETTINGS = frozenset({"engine", "device", "precision"})  # every engine applies these, or raises an error

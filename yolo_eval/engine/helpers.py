@@ -14,12 +14,12 @@ from typing import IO, Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from yolo_eval.backends.protocol import Allocate
 from yolo_eval.core.cgroups import memory_limit
 from yolo_eval.core.findings import collecting_findings, record_finding
 from yolo_eval.engine.children import CHILD_COMMAND, child_input
 
 Outcome = TypeVar("Outcome")
-Allocate = Callable[[tuple[int, ...], Any], Any]
 
 _LARGE_BYTES = 1 << 16  # of an array that goes by the shelf
 _NICENESS = 5  # the parent's threads feed all the helpers, so they must never wait for a core

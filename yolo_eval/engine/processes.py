@@ -18,7 +18,6 @@ from yolo_eval.backends.devices import MAX_STREAMS
 from yolo_eval.backends.protocol import Backend
 from yolo_eval.core.console import notice
 from yolo_eval.core.findings import collecting_findings
-from yolo_eval.core.inputs import protect
 from yolo_eval.core.threads import usable_cores
 from yolo_eval.datasets.batches.batch import Batch, draw_with_checksums, with_labels
 from yolo_eval.datasets.batches.plans import BatchPlan
@@ -88,7 +87,7 @@ def _run_beside_gpu(
         return run_loop(stepper, source, consumers)
 
     def load_in_child(part: BatchPlan) -> Batch:
-        protect(paths := [sample.path for sample in part.samples])
+        paths = [sample.path for sample in part.samples]
         job = partial(draw_with_checksums, paths, part.canvas, task.settings.imgsz, task.fit)
         drawn, own_checksums = stepper.helpers.call(job, allocate=stepper.backend.allocate)
         checksums.update(own_checksums)
@@ -131,7 +130,6 @@ class _InChildren(Source):
             with self._own_model:
                 return _run_turn(self._stepper, turn)
 
-        protect(sample.path for plan in turn for sample in plan.samples)
         done, streams, checksums = self._helpers.call(partial(_run_turn_in_child, self._recipe, turn), here)
         self._checksums |= checksums
         # A stage's time is later divided by this process's streams, although all the children's ran side by side.

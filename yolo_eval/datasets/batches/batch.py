@@ -4,11 +4,10 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from yolo_eval.backends.protocol import Fit
+from yolo_eval.backends.protocol import Allocate, Fit
 from yolo_eval.core.records import Floats, Layout, Pixels, Sample, Skipped
 from yolo_eval.datasets.batches.letterbox import Canvas, fit_image, place_labels
 from yolo_eval.datasets.batches.plans import BatchPlan
@@ -36,7 +35,7 @@ def load_batch(
     imgsz: int,
     fit: Fit = Fit(),  # noqa: B008 - frozen
     read: Callable[[str], Pixels] = read_image,
-    allocate: Callable[[tuple[int, ...], Any], Pixels] = np.empty,
+    allocate: Allocate = np.empty,
 ) -> Batch:
     """Safe to call from several threads. `read` gives BGR pixels, which stay unchanged, so it may cache them."""
     paths = [sample.path for sample in plan.samples]
@@ -49,7 +48,7 @@ def draw_images(
     imgsz: int,
     fit: Fit,
     read: Callable[[str], Pixels],
-    allocate: Callable[[tuple[int, ...], Any], Pixels] = np.empty,
+    allocate: Allocate = np.empty,
 ) -> Drawn:
     images, count = allocate((len(paths), *canvas, 3), np.uint8), 0
     outcomes: list[Layout | Skipped] = []

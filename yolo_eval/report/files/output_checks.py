@@ -22,7 +22,7 @@ def check_planned_outputs(options: OutputOptions, shapes: Sequence[Shape], datas
     """Raise `OutputError` before the expensive work, once the dataset has been read."""
     folder, names = options.project_dir / options.name, output_names(options, shapes)
     images = [sample.path for sample in dataset.samples]
-    protect(images)  # other ranks may be the ones that open them
+    protect(images)  # other ranks, or child processes, may be the ones that open them
     searched = dataset.searched
     if options.plots:
         refuse_searched_folder(planned_place(options), searched, "pictures")
