@@ -1,14 +1,30 @@
 """NMS against the spec read literally, on torchvision's kernel."""
 
+import dataclasses
+from typing import Any, NamedTuple
+
 import numpy as np
 import pytest
 import torch
 import torchvision
 
+from yolo_eval.backends.runtimes.onnx_nms import greedy_on_onnx_runtime
 from yolo_eval.ops.heads import DecodedRows, Prediction, RawLevel
 from yolo_eval.ops.nms import NmsRules, non_max_suppression
 
-KERNELS = pytest.mark.parametrize("as_array", [np.asarray, torch.as_tensor], ids=["host", "device"])
+
+class Kernel(NamedTuple):
+    as_array: Any
+    greedy: Any = None
+
+
+ON_DEVICE = Kernel(torch.as_tensor)
+ARRAYS = pytest.mark.parametrize("as_array", [np.asarray, torch.as_tensor], ids=["host", "device"])
+KERNELS = pytest.mark.parametrize(
+    "kernel",
+    [Kernel(np.asarray), Kernel(np.asarray, greedy_on_onnx_runtime), ON_DEVICE],
+    ids=["opencv", "onnxruntime", "device"],
+)
 
 
 def literal_nms(rows, rules, stable):
@@ -35,11 +51,12 @@ def clustered_rows(random, images, count, classes):
     return rows.astype(np.float32)
 
 
-def assert_matches_literal(rows, rules, as_array):
-    found = non_max_suppression(Prediction([DecodedRows(as_array(rows))]), len(rows), rules)
+def assert_matches_literal(rows, rules, kernel):
+    rules = dataclasses.replace(rules, greedy=kernel.greedy)
+    found = non_max_suppression(Prediction([DecodedRows(kernel.as_array(rows))]), len(rows), rules)
     assert len(found) == len(rows)
     for image, detections in zip(rows, found, strict=True):
-        boxes, scores, classes = literal_nms(image, rules, stable=as_array is torch.as_tensor)
+        boxes, scores, classes = literal_nms(image, rules, stable=rules.stable or kernel is ON_DEVICE)
         np.testing.assert_array_equal(detections.classes, classes)
         np.testing.assert_array_equal(detections.scores, scores)
         np.testing.assert_array_equal(detections.boxes, boxes)
@@ -47,7 +64,7 @@ def assert_matches_literal(rows, rules, as_array):
 
 @KERNELS
 @pytest.mark.parametrize("seed", range(24))
-def test_equals_torchvision(seed, as_array):
+def test_equals_torchvision(seed, kernel):
     random = np.random.default_rng(seed)
     classes = int(random.choice([1, 3, 80]))
     rows = clustered_rows(random, int(random.integers(1, 5)), int(random.integers(1, 6000 // classes)), classes)
@@ -59,20 +76,37 @@ def test_equals_torchvision(seed, as_array):
         across_classes=seed % 4 == 0,
         allowed=random.uniform(size=classes) < 0.7 if seed % 5 == 0 else None,
     )
-    assert_matches_literal(rows, rules, as_array)
+    assert_matches_literal(rows, rules, kernel)
 
 
 @KERNELS
 @pytest.mark.parametrize("iou", [0.45, 0.5, 0.6, 0.7])
-@pytest.mark.parametrize("seed", range(3))
-def test_a_quantised_models_ties_and_empty_boxes(seed, iou, as_array):
+@pytest.mark.parametrize(("seed", "stable"), [(0, False), (1, False), (2, False), (3, True)])
+def test_a_quantised_models_ties_and_empty_boxes(seed, stable, iou, kernel):
     random = np.random.default_rng(seed)
     boxes = random.integers(0, 11, (2, 700, 4)) * 4
     rows = np.concatenate([boxes, random.integers(1, 5, (2, 700, 3)) / 4], axis=2).astype(np.float32)
-    assert_matches_literal(rows, NmsRules(iou=iou, max_det=1000), as_array)
+    assert_matches_literal(rows, NmsRules(iou=iou, max_det=1000, stable=stable), kernel)
 
 
 @KERNELS
+@pytest.mark.parametrize("iou", [0, 0.6, 1])
+@pytest.mark.parametrize("axis", [2, 3])
+def test_a_box_of_negative_size_overlaps_nothing(axis, iou, kernel):
+    rows = clustered_rows(np.random.default_rng(0), 2, 300, 1)
+    rows[:, ::3, axis] *= -1
+    assert_matches_literal(rows, NmsRules(iou=iou), kernel)
+
+
+@KERNELS
+@pytest.mark.parametrize("stable", [False, True])
+def test_a_single_tie_falls_as_the_protocol_has_it(stable, kernel):
+    rows = clustered_rows(np.random.default_rng(0), 20, 200, 1)
+    rows[:, 150, 4:] = rows[:, 20, 4:] = 0.3
+    assert_matches_literal(rows, NmsRules(iou=1, stable=stable), kernel)
+
+
+@ARRAYS
 def test_only_the_best_30000_candidates_count(as_array):
     rows = np.zeros((2, 400, 85), np.float32)
     rows[..., :4], rows[..., 4:] = 50, 0.9
@@ -82,14 +116,14 @@ def test_only_the_best_30000_candidates_count(as_array):
 
 
 @KERNELS
-def test_an_untrained_model_where_everything_passes(as_array):
+def test_an_untrained_model_where_everything_passes(kernel):
     rows = clustered_rows(np.random.default_rng(0), 1, 1600, 80)
     rows[..., 4] = 1
     rows[..., 5:] = np.random.default_rng(1).permutation(np.linspace(0.1, 1, 1600 * 80)).reshape(1600, 80)
-    assert_matches_literal(rows, NmsRules(), as_array)
+    assert_matches_literal(rows, NmsRules(), kernel)
 
 
-@KERNELS
+@ARRAYS
 def test_raw_level_decodes_as_the_spec_says(as_array):
     values = np.full((1, 2, 3, 4, 7), -20, np.float32)
     values[0, 1, 2, 3] = [0, np.log(3), 0, np.log(3), 0, 0, -7]
@@ -99,7 +133,7 @@ def test_raw_level_decodes_as_the_spec_says(as_array):
     np.testing.assert_allclose(rows, [[3.5 * 8, 3 * 8, 10, 2.25 * 20, 0.5, 0.5, -7]], rtol=1e-6)
 
 
-@KERNELS
+@ARRAYS
 @pytest.mark.parametrize("column", [0, 4, 5])
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_non_finite_output_is_never_scored(value, column, as_array):
@@ -109,7 +143,7 @@ def test_non_finite_output_is_never_scored(value, column, as_array):
         non_max_suppression(Prediction([DecodedRows(as_array(rows))]), 1, NmsRules())
 
 
-@KERNELS
+@ARRAYS
 @pytest.mark.parametrize("suppressed", [False, True])
 def test_merged_classes_suppress_one_another(as_array, suppressed):
     found = [(50, 0, 0.9), (51, 2, 0.8), (50, 1, 0.7), (51, 1, 0.6), (200, 2, 0.5), (400, 1, 0.4)]
@@ -127,4 +161,4 @@ def test_a_device_takes_smaller_blocks_where_boxes_crowd(iou, max_det, monkeypat
     monkeypatch.setattr("yolo_eval.ops.nms_device.MOST_PAIRS", 20_000)
     rows = clustered_rows(np.random.default_rng(0), 3, 2500, 2)
     rows[1, 700:, 4] = 0
-    assert_matches_literal(rows, NmsRules(iou=iou, max_det=max_det, across_classes=True), torch.as_tensor)
+    assert_matches_literal(rows, NmsRules(iou=iou, max_det=max_det, across_classes=True), ON_DEVICE)

@@ -84,6 +84,7 @@ class Feeder:
         # An 8-bit image has only 256 levels, so the arithmetic is done once for each and kept in a lookup table.
         levels = np.arange(256, dtype=np.float32)[:, None]
         self._table = np.ascontiguousarray(self._convert(levels).T)
+        self._only_divides = self._dtype == np.float32 and not (self._mean.any() or image_input.spec.scale)
         if self._dtype.kind != "f":
             self._require_fit(self._unrounded(levels))
 
@@ -96,7 +97,11 @@ class Feeder:
             pixels = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)[..., None] if self._pixel_format == "gray" else image
             if self._pixel_format == "bgr":
                 pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
-            if pixels.dtype == np.uint8 and self._dtype.itemsize <= 4:
+            if pixels.dtype == np.uint8 and self._only_divides and self._input.channels_first:
+                # This gives the same values as the table, in half the time.
+                for plane, deviation, target in zip(cv2.split(pixels), self._deviation.tolist(), out, strict=True):
+                    cv2.divide(plane, deviation, dst=target, dtype=cv2.CV_32F)
+            elif pixels.dtype == np.uint8 and self._dtype.itemsize <= 4:
                 self._look_up(pixels, out)
             else:
                 out[:] = self._convert(pixels).transpose((2, 0, 1) if self._input.channels_first else (0, 1, 2))

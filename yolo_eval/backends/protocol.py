@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 from yolo_eval.core.records import Array, LetterboxRules, Pixels
 from yolo_eval.core.settings import Kind
 from yolo_eval.ops.heads import Prediction
+from yolo_eval.ops.nms_host import Greedy
 
 LEAST_STRIDE = 32
 Allocate = Callable[[tuple[int, ...], DTypeLike], Any]  # `np.empty`, or a backend's `allocate`
@@ -56,6 +57,7 @@ class ModelInfo:
     task: str | None = None  # the task that its metadata names, which may be any word
     selects_detections: bool = False  # it lists finished boxes, so it may have dropped those below some confidence
     uses_opencv: bool = False  # OpenCV runs the model, so it needs its own threads
+    greedy_nms: Greedy | None = None  # a faster kernel for NMS on the host, from the library that runs the model
     options: frozenset[str] = frozenset()  # the names of the model-side settings that this opened model honours
     protocol: str = "yolov5"  # the scoring protocol of its family
     keypoint_shape: tuple[int, int] | None = None  # a pose model's number of points, and 2 or 3 values for each

@@ -14,7 +14,7 @@ from yolo_eval.network.graph import Graph, Node
 from yolo_eval.network.shapes import PROBE_SIDE, Shape, infer_shapes
 
 OPSET, IR_VERSION = 17, 8
-FLOAT, _INT64 = 1, 7  # TensorProto's codes
+FLOAT, INT64 = 1, 7  # TensorProto's codes
 _MESSAGES_MODULE = "onnx.onnx_ml_pb2"
 
 
@@ -33,15 +33,20 @@ def _model_class() -> Any:
         return ModelProto
 
 
+def empty_model() -> Any:
+    model = _model_class()(ir_version=IR_VERSION, producer_name="yolo_eval")
+    model.opset_import.add(domain="", version=OPSET)
+    model.graph.name = "network"
+    return model
+
+
 def to_onnx(
     graph: Graph, shape: Sequence[int | None] = (None, 3, None, None), metadata: Mapping[str, str] | None = None
 ) -> bytes:
     """Return the serialised model. Tensors keep their names, and a None in the NCHW `shape` makes that axis dynamic."""
-    model = _model_class()(ir_version=IR_VERSION, producer_name="yolo_eval")
-    model.opset_import.add(domain="", version=OPSET)
+    model = empty_model()
     for key, value in (metadata or {}).items():
         model.metadata_props.add(key=key, value=value)
-    model.graph.name = "network"
 
     batch, _, height, width = shape
     shapes = infer_shapes(graph, height or PROBE_SIDE, width or PROBE_SIDE)
@@ -55,7 +60,7 @@ def to_onnx(
         channels, *sides = shapes[name]
         per_cell = not (sides or isinstance(operations[name], ops.Flatten))
         sizes = [None if per_cell else batch or "batch", channels, *(s if writer.fixed_size else None for s in sides)]
-        declare(model.graph.output, name, _INT64 if isinstance(operations[name], ops.Cells) else FLOAT, sizes)
+        declare(model.graph.output, name, INT64 if isinstance(operations[name], ops.Cells) else FLOAT, sizes)
     return model.SerializeToString()
 
 
@@ -92,7 +97,7 @@ class NodeWriter:
         return self._constant(np.asarray(values, "<f4"), FLOAT, role)
 
     def ints(self, values: Any) -> str:
-        return self._constant(np.asarray(values, "<i8"), _INT64)
+        return self._constant(np.asarray(values, "<i8"), INT64)
 
     def _constant(self, array: NDArray[Any], element: int, role: str = "") -> str:
         name = f"{self.name}.{role or f'constant_{len(self.target.initializer)}'}"
@@ -191,7 +196,7 @@ class _Writer(NodeWriter):
     def _neighbours(self, mask: str, cells: str) -> None:
         """A running count over the mask numbers its cells from 1. The border of zeros thus gives the position -1."""
         op, ints = self.op, self.ints
-        planes = op("Squeeze", op("Cast", mask, to=_INT64), ints([1]))
+        planes = op("Squeeze", op("Cast", mask, to=INT64), ints([1]))
         counts = op("CumSum", op("Reshape", planes, ints([-1])), ints(0))
         padded = op("Pad", op("Reshape", counts, op("Shape", planes)), ints((0, 1, 1) * 2))
         steps = ints(list(np.ndindex(1, 3, 3)))

@@ -28,6 +28,7 @@ class NmsRules:
     stable: bool = False  # equal scores keep the order of their rows; a quantised model has many
     allowed: Bools | None = None  # by class; the other classes are dropped before `max_det`
     merged_into: Ints | None = None  # by class, the class that it is given and is suppressed with
+    greedy: nms_host.Greedy | None = None  # takes the place of OpenCV's kernel on the host
 
 
 def non_max_suppression(prediction: Prediction, image_count: int, rules: NmsRules) -> list[Instances]:
@@ -70,7 +71,8 @@ def non_max_suppression(prediction: Prediction, image_count: int, rules: NmsRule
         if rules.rotated:
             moved = xp.concat([rows[row, :2] + offsets, rows[row, 2:4], extras[row, :1]], axis=1)
             return nms_host.rotated_survivors(to_host(moved), counts, rules.iou, limit)
-        return kernels.survivors(corners[row] + offsets, counts, _float32_at_most(rules.iou), limit)
+        arguments = corners[row] + offsets, counts, _float32_at_most(rules.iou), limit
+        return nms_host.survivors(*arguments, rules.greedy) if kernels is nms_host else nms_device.survivors(*arguments)
 
     if not prediction.suppressed:
         kept = survivors(rules.max_det)

@@ -11,6 +11,10 @@ from yolo_eval.ops.rotated import prob_overlaps
 FIRST_TRY = 9  # candidates per wanted survivor; yolov5n on COCO needs 6 at the median and rarely over 9
 BAND = 64  # fewer boxes than this are not worth a call of their own
 
+# Given (N, 4) float32 corners, best first, an IoU and a limit: the ascending indices of the survivors. A box is
+# suppressed by an earlier survivor whose IoU with it is above that. A kernel may stop once it has `limit` of them.
+Greedy = Callable[[Floats, float, int], Ints]
+
 
 def best_first(scores: Floats, images: Ints, image_count: int, most: int, stable: bool) -> tuple[Ints, list[int]]:
     """The indices of each image's `most` best scores, image after image, and how many each has."""
@@ -21,9 +25,11 @@ def best_first(scores: Floats, images: Ints, image_count: int, most: int, stable
 def _best(scores: Floats, own: Ints, most: int, stable: bool) -> Ints:
     if len(own) > 4 * most:  # an untrained model passes millions, which are not worth sorting
         own = own[scores[own] >= np.partition(scores[own], -most)[-most]]
-    if stable or not len(own):
-        return own[np.argsort(-scores[own], kind="stable")[:most]]
-    return own[falling_order(scores[own][None])[0, :most]]
+    values = scores[own]
+    order = np.argsort(-values)
+    if not np.diff(values[order]).all():  # only ties need a particular sort, and this one is several times as fast
+        order = np.argsort(-values, kind="stable") if stable else falling_order(values[None])[0]
+    return own[order[:most]]
 
 
 def falling_order(scores: Floats) -> Ints:
@@ -34,12 +40,9 @@ def falling_order(scores: Floats) -> Ints:
     return np.asarray(cv2.sortIdx(-scores.astype(np.float64), cv2.SORT_EVERY_ROW), np.intp)
 
 
-def survivors(boxes: Floats, counts: Sequence[int], iou: float, limit: int) -> Ints:
-    """The ascending indices of each image's first `limit` survivors, among (N, 4) corners in `best_first` order.
-
-    A box is suppressed by an earlier survivor whose IoU with it is above `iou`.
-    """
-    return _first_survivors(boxes, counts, limit, lambda part: _greedy(part, iou))
+def survivors(boxes: Floats, counts: Sequence[int], iou: float, limit: int, greedy: Greedy | None = None) -> Ints:
+    """The ascending indices of each image's first `limit` survivors, among (N, 4) corners in `best_first` order."""
+    return _first_survivors(boxes, counts, limit, lambda part: (greedy or _greedy)(part, iou, limit))
 
 
 def rotated_survivors(boxes: Floats, counts: Sequence[int], iou: float, limit: int) -> Ints:
@@ -68,7 +71,7 @@ def _first_survivors(boxes: Floats, counts: Sequence[int], limit: int, suppress:
     return np.concatenate(kept)
 
 
-def _greedy(boxes: Floats, iou: float) -> Ints:
+def _greedy(boxes: Floats, iou: float, limit: int) -> Ints:
     """OpenCV compares each box with every survivor, so it is given bands that cannot overlap one another."""
     rectangles = boxes.astype(np.float64)
     rectangles[:, 2:] -= rectangles[:, :2]

@@ -63,6 +63,7 @@ class DetectionTask(Task):
             best_class_only=settings.agnostic_nms,
             allowed=None if class_map is None or class_map.min() >= 0 else class_map >= 0,
             merged_into=None if class_map is None or settings.single_cls else _first_of_each(class_map),
+            greedy=info.greedy_nms,
         )
 
     @classmethod

@@ -27,7 +27,9 @@ class CheckpointOnRuntime(Backend):
         runtime = self._pool.first
         info = describe(network, engine, runtime.device, runtime.precision, runtime.versions)
         options = info.options.union(runtime.honoured_settings)
-        self.info = dataclasses.replace(info, options=options, uses_opencv=runtime.uses_opencv)
+        self.info = dataclasses.replace(
+            info, options=options, uses_opencv=runtime.uses_opencv, greedy_nms=runtime.greedy_nms
+        )
         self.streams, self.images_per_call = self._pool.streams, self._pool.images_per_call(settings.batch_size)
         self._feeder = Feeder(ImageInput.of(runtime.input), preprocessing(network), network.kind)
 

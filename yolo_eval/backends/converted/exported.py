@@ -94,6 +94,7 @@ class ExportedBackend(Backend):
             versions=runtime.versions,
             task=metadata.task,
             uses_opencv=runtime.uses_opencv,
+            greedy_nms=runtime.greedy_nms,
             options=options,
             selects_detections=isinstance(self._layout, Listed) and not self._layout.anchors_per_cell,
             protocol=metadata.protocol or ModelInfo.protocol,

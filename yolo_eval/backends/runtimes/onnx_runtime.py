@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from yolo_eval.backends.devices import gpu_count
 from yolo_eval.backends.options import ModelOptions
+from yolo_eval.backends.runtimes.onnx_nms import greedy_on_onnx_runtime
 from yolo_eval.backends.runtimes.options import cuda_index, named_gpu, only_input, require_precision
 from yolo_eval.backends.runtimes.protocol import Runtime, Source, Target, TensorSpec
 from yolo_eval.backends.runtimes.registry import importing
@@ -72,6 +73,7 @@ class OnnxRuntime(Runtime):
         self.shareable = providers == [CPU]
         self.device = f"cuda:{gpu or 0}" if providers[0] in PROVIDERS_ON_CUDA else _short_name(providers[0])
         self.precision = "fp16" if self.input.dtype == np.float16 else "fp32"
+        self.greedy_nms = greedy_on_onnx_runtime
         self.versions = {"onnxruntime": ort.__version__}
         require_precision(settings, self.engine, self.precision)
 
