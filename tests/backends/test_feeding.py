@@ -101,6 +101,14 @@ def test_floats_are_yolov5s_to_the_bit(shape, given, dtype):
     np.testing.assert_array_equal(fed, expected.transpose(0, 3, 1, 2) if shape == NCHW else expected)
 
 
+@pytest.mark.parametrize("scale", [(1,), (1 / 255,), (0.0171, 1 / 127.5, -0.3)])
+def test_every_level_is_scaled_alike_in_either_order_of_axes(scale):
+    levels = np.arange(256, dtype=np.uint8).repeat(3).reshape(1, 16, 16, 3)
+    planes = feeder(NCHW, scale=scale)(levels)
+    np.testing.assert_array_equal(planes.transpose(0, 2, 3, 1), feeder(NHWC, scale=scale)(levels))
+    np.testing.assert_allclose(planes[0, :, -1, -1], np.broadcast_to(scale, 3) * 255, rtol=1e-6)
+
+
 def test_quantised_input_is_rounded_except_where_yolov5_truncates():
     step = float(np.float32(1 / 255))
     np.testing.assert_array_equal(feeder(NHWC, np.int8, (step, -128))(PIXELS), PIXELS.astype(int) - 128)

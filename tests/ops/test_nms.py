@@ -134,6 +134,14 @@ def test_raw_level_decodes_as_the_spec_says(as_array):
 
 
 @ARRAYS
+@pytest.mark.filterwarnings("error")
+def test_extreme_logits_decode_without_a_warning(as_array):
+    values = np.float32([0, 0, 0, 0, 1e4, -1e4, 1e4]).reshape(1, 1, 1, 1, 7)
+    _, rows = RawLevel(as_array(values), as_array(np.float32([[1, 1]])), 8).rows_above(0.001)
+    assert rows[0, 4:].tolist() == [1, 0, 1]
+
+
+@ARRAYS
 @pytest.mark.parametrize("column", [0, 4, 5])
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_non_finite_output_is_never_scored(value, column, as_array):

@@ -35,7 +35,7 @@ class PlannedBatches(Source):
             for plan in plans
             for start in range(0, len(plan.samples), size)
         ]
-        shapes = [(len(part.samples), *part.canvas) for part in self._parts]
+        shapes = [(len(call.samples), *call.canvas) for part in self._parts for call in self._calls_for(part)]
         backend.expect(shapes)
         self.largest_bytes = 3 * max(map(math.prod, shapes), default=1)  # of one part's canvases
         self.loaders = min(task.settings.worker_cores, max(PREFETCH_BYTES // self.largest_bytes, backend.streams))
@@ -62,6 +62,10 @@ class PlannedBatches(Source):
         if self._backend.info.device != "cpu":
             parts = [*{(len(part.samples), part.canvas): part for part in reversed(self._parts)}.values(), *parts * 3]
         return [partial(self._load, part) for part in parts]
+
+    def _calls_for(self, part: BatchPlan) -> Sequence[BatchPlan]:
+        """What the model is given for this part."""
+        return [part]
 
     def _load(self, part: BatchPlan) -> Step:
         seconds = Seconds()

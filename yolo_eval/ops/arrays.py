@@ -48,7 +48,8 @@ def require_finite(values: Array) -> Array:
 
 
 def sigmoid(logits: Array) -> Array:
-    return 1 / (1 + namespace(logits).exp(-logits.clip(min=-80)))  # the bound keeps exp within float32
+    with np.errstate(over="ignore"):  # infinity gives 0, as it should
+        return 1 / (1 + namespace(logits).exp(-logits))
 
 
 def softmax(logits: NDArray[Any]) -> NDArray[Any]:

@@ -10,6 +10,7 @@ import yaml
 from support import DEMO_DATA, DEMO_WEIGHTS, run_command
 
 import yolo_eval
+from yolo_eval.backends.function.backend import FunctionBackend
 from yolo_eval.commands.export.run import export
 from yolo_eval.core.settings import Settings
 from yolo_eval.datasets.files.images import read_image
@@ -139,6 +140,21 @@ def test_a_tile_with_more_objects_than_the_usual_cap_keeps_them_all(tmp_path):
     data = write_dataset(tmp_path, {"dense": drawn(600, 600, boxes)}, ["box"])
     (record,) = yolo_eval.evaluate(data, predict=find_rectangles, tile=200, **QUIET).records
     assert len(record.detections) == len(boxes) == 576
+
+
+def test_the_model_is_told_the_shapes_of_the_tiles_beforehand(tmp_path, monkeypatch):
+    sizes = {"small": (60, 90), "wide": (300, 400), "strip": (50, 300)}
+    data = write_dataset(tmp_path, {name: drawn(*size, [(9, 9, 40, 40)]) for name, size in sizes.items()}, ["box"])
+    expected, given = [], []
+
+    def predict(images):
+        given.append((len(images), *images[0].shape[:2]))
+        return find_rectangles(images)
+
+    monkeypatch.setattr(FunctionBackend, "expect", lambda _, shapes: expected.extend(shapes))
+    yolo_eval.evaluate(data, predict=predict, tile=100, batch_size=8, **QUIET)
+    assert given == expected
+    assert sum(count for count, *_ in given) == 1 + (20 + 1) + (4 + 1)
 
 
 def test_few_images_are_in_memory_at_once_and_a_damaged_one_is_skipped(tmp_path, monkeypatch):

@@ -87,6 +87,16 @@ class TiledBatches(PlannedBatches):
             for samples in ([sample] for sample in run) if is_large else [list(run)]:
                 yield dataclasses.replace(plan, samples=samples)
 
+    def _calls_for(self, part: BatchPlan) -> Sequence[BatchPlan]:
+        return [*self._plans_of_tiles(part.samples[0]), part] if self._is_large(part.samples[0]) else [part]
+
+    def _plans_of_tiles(self, sample: Sample) -> list[BatchPlan]:
+        windows = tile_windows(sample.height, sample.width, self._tile).tolist()
+        left, top, right, bottom = windows[0]
+        tiles = [Sample(sample.path, sample.key, bottom - top, right - left, sample.labels[:0])] * len(windows)
+        info, size, imgsz = self._backend.info, self._backend.images_per_call, self._task.settings.imgsz
+        return plan_batches(tiles, imgsz, size, info.stride, "square", info.input_size, info.fit.own_canvas)
+
     def _loads_of(self, part: BatchPlan) -> list[Load]:
         """Decodes a large image once. Its views are put on their canvases by the threads that run them."""
         seconds, sample = Seconds(), part.samples[0]
@@ -100,15 +110,11 @@ class TiledBatches(PlannedBatches):
             return [lambda: step]
         sample = dataclasses.replace(sample, height=pixels.shape[0], width=pixels.shape[1])
         windows = tile_windows(sample.height, sample.width, self._tile).tolist()
-        crops = [pixels[top:bottom, left:right] for left, top, right, bottom in windows]
-        tile = Sample(sample.path, sample.key, crops[0].shape[0], crops[0].shape[1], sample.labels[:0])
-        info, size, imgsz = self._backend.info, self._backend.images_per_call, self._task.settings.imgsz
-        plans = plan_batches(
-            [tile] * len(crops), imgsz, size, info.stride, "square", info.input_size, info.fit.own_canvas
-        )
-        view = partial(self._view, self._task_for_views(sample))
-        loads = [partial(view, plan, crops[at * size : (at + 1) * size], Seconds()) for at, plan in enumerate(plans)]
-        return [*loads, partial(view, dataclasses.replace(part, samples=[tile]), [pixels], seconds, sample)]
+        crops = (pixels[top:bottom, left:right] for left, top, right, bottom in windows)
+        plans, view = self._plans_of_tiles(sample), partial(self._view, self._task_for_views(sample))
+        loads = [partial(view, plan, list(itertools.islice(crops, len(plan.samples))), Seconds()) for plan in plans]
+        whole = dataclasses.replace(part, samples=plans[0].samples[:1])  # without labels, like a tile
+        return [*loads, partial(view, whole, [pixels], seconds, sample)]
 
     def _task_for_views(self, sample: Sample) -> DetectionTask:
         """--conf-thres and --max-det cut the merged list. A view keeps more, since its weak detections vote too."""
