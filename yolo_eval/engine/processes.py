@@ -1,6 +1,6 @@
 """Shares a long run on many cores among child processes, since one process has only one interpreter lock.
 
-On a CPU an image holds the lock for about 3 ms, so one process cannot pass some 300 images a second. The first images
+On a CPU an image holds the lock for 1 to 3 ms, which limits the images that one process does a second. The first images
 show whether a run is near that limit, and so worth the children's start and memory. Each child then opens the model.
 Beside a GPU the model stays here, and the children decode the images and make the records that cost much.
 """

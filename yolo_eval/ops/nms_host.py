@@ -72,7 +72,7 @@ def _first_survivors(boxes: Floats, counts: Sequence[int], limit: int, suppress:
 
 
 def _greedy(boxes: Floats, iou: float, limit: int) -> Ints:
-    """OpenCV compares each box with every survivor, so it is given bands that cannot overlap one another."""
+    """OpenCV has no limit, and compares each box with every survivor. So it gets bands that cannot overlap."""
     rectangles = boxes.astype(np.float64)
     rectangles[:, 2:] -= rectangles[:, :2]
     survives = rectangles[:, 2] * rectangles[:, 3] <= 0  # empty boxes overlap nothing; OpenCV would call two identical

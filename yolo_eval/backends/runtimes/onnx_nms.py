@@ -12,8 +12,8 @@ from yolo_eval.network.to_onnx import FLOAT, INT64, NodeWriter, declare, empty_m
 def greedy_on_onnx_runtime(boxes: Floats, iou: float, limit: int) -> Ints:
     """An `nms_host.Greedy`."""
     # ONNX would swap the corners of a box that is inside out. For YOLOv5 such a box is empty, and overlaps nothing.
-    corners = np.hstack([boxes[:, :2], np.maximum(boxes[:, :2], boxes[:, 2:])])
-    ranks = np.arange(len(boxes), 0, -1, dtype=np.float32)
+    corners = np.hstack([boxes[:, :2], np.maximum(boxes[:, :2], boxes[:, 2:])], dtype=np.float32)
+    ranks, limit = np.arange(len(boxes), 0, -1, dtype=np.float32), min(limit, len(boxes))
     inputs = {"boxes": corners[None], "scores": ranks[None, None], "limit": np.array([limit], np.int64)}
     (kept,) = _session().run(None, inputs | {"iou": np.array([iou], np.float32)})
     return kept[:, 2]
