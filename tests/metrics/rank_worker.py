@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -50,6 +51,7 @@ def main(launcher, folder):
         results["nothing added"] = str(error)
     Path(folder, f"{rank}.json").write_text(json.dumps(results))
     if launcher == "torch":
+        time.sleep(0.1)  # or an older torch may hang, as `engine/launch.py` explains
         sys.modules["torch.distributed"].destroy_process_group()
 
 

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -56,6 +57,9 @@ def _as_rank(job: Job, settings: Settings, meeting: Path | None = None, rank: in
         with quietly(torch.distributed.get_rank() > 0):
             return job(settings, Ranks(TorchCommunicator()))
     finally:
+        # Gloo's threads need the interpreter lock to free the last tensors. Older releases of torch hold it while they
+        # wait for those threads, and would hang. A barrier does not prevent that.
+        time.sleep(0.1)
         torch.distributed.destroy_process_group()
 
 

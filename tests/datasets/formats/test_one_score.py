@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from dataset_builders import load
 from label_writers import labelme_shape, put_labelme
+from support import needs_the_references_libraries
 
 import yolo_eval
 from yolo_eval.core.settings import Settings
@@ -27,6 +28,15 @@ def by_name(result):
     return {result.names[index]: ap for index, ap in zip(scores.classes, scores.ap.mean(axis=1), strict=True)}
 
 
+def headline(result):
+    return [result.metrics["map50"], result.metrics["map50_95"]]
+
+
+@needs_the_references_libraries
+def test_yolov5ns_score_on_voc(first_run):
+    assert headline(first_run) == pytest.approx([0.762, 0.483], abs=0.0005)
+
+
 @pytest.mark.parametrize("labels", FORMATS)
 def test_yolov5n_scores_alike_on_five_formats(shared, first_run, labels):
     """The model runs on all the images once. Each format then scores those detections, and validates a few images."""
@@ -35,8 +45,8 @@ def test_yolov5n_scores_alike_on_five_formats(shared, first_run, labels):
     given = {"data": folder / "images", "annotations": folder / labels}
     ways = [given, {"data": folder / labels}] + [{"annotations": folder / labels}] * (labels != "darknet/obj.data")
     (saved,) = run.save_dir.glob("*_predictions.json")
-    for result in (run, *(yolo_eval.score(saved, save=False, **way, **VOC) for way in ways)):
-        assert [result.metrics["map50"], result.metrics["map50_95"]] == pytest.approx([0.762, 0.483], abs=0.0005)
+    for result in (yolo_eval.score(saved, save=False, **way, **VOC) for way in ways):
+        assert headline(result) == pytest.approx(headline(run), abs=1e-4)
         assert by_name(result) == pytest.approx(by_name(run), abs=1e-4)
         assert result.coco["bbox"].figures["ap"] == pytest.approx(run.coco["bbox"].figures["ap"], abs=1e-4)
     few = Settings(weights=shared / "weights/yolov5n.pt", device="cpu", count=6, **VOC)

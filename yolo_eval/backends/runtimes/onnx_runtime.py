@@ -22,7 +22,8 @@ PROVIDERS_ON_CUDA = (CUDA, "TensorrtExecutionProvider")
 REMOTE = "AzureExecutionProvider"
 FATAL_ONLY = 4  # a log level; errors also arrive as exceptions, and would be printed twice
 # Older releases fold zeros around a max pool into its own padding, which changes negative values, as in yolov3-tiny.
-WRONG_OPTIMISERS = ["Pad_Fusion"]
+# They also give one name to all the splits that they make of nameless slices, and then refuse their own graph.
+WRONG_OPTIMISERS = ["Pad_Fusion", "GatherSliceToSplitFusion"]
 NUMPY_NAMES = {"float": "float32", "double": "float64"}
 
 
