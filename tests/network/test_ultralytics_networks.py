@@ -59,7 +59,7 @@ def made(shared, reference_python, tmp_path_factory):
             command = [reference_python, Path(__file__).with_name("ultralytics_networks.py"), shared, folder, *stems]
             done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
             assert done.returncode == 0, done.stderr[-3000:]
-        return folder / f"{name.removesuffix(ONE_TO_ONE)}.pt", folder / f"{name}.npz"
+        return folder / f"{name.removesuffix(ONE_TO_ONE)}.built.pt", folder / f"{name}.npz"
 
     return make
 

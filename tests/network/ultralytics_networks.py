@@ -1,7 +1,7 @@
 """Has Ultralytics make checkpoints and run them. Usage, in its environment: SHARED FOLDER CASE...
 
 A case is a YAML's name, which gives an untrained model, or a file in SHARED/weights. `+fused` saves it after fusing.
-Each gives CASE.pt and CASE.npz, and CASE.one-to-one.npz where the head has those branches too.
+Each gives CASE.built.pt and CASE.npz, and CASE.one-to-one.npz where the head has those branches too.
 """
 
 import shutil
@@ -28,7 +28,7 @@ peer.noise = noise_with_probe
 torch.set_num_threads(1)
 for case in cases:
     name, *changes = case.split("+")
-    weights = Path(folder, f"{case}.pt")
+    weights = Path(folder, f"{case}.built.pt")  # Ultralytics would download yolov3u.pt in place of yolov3.pt
     if name.endswith(".pt"):
         shutil.copyfile(Path(shared, "weights", name), weights)
     else:

@@ -23,7 +23,7 @@ ARRAYS = pytest.mark.parametrize("as_array", [np.asarray, torch.as_tensor], ids=
 KERNELS = pytest.mark.parametrize(
     "kernel",
     [Kernel(np.asarray), Kernel(np.asarray, greedy_on_onnx_runtime), ON_DEVICE],
-    ids=["opencv", "onnxruntime", "device"],
+    ids=["numpy", "onnxruntime", "device"],
 )
 
 
@@ -87,6 +87,17 @@ def test_a_quantised_models_ties_and_empty_boxes(seed, stable, iou, kernel):
     boxes = random.integers(0, 11, (2, 700, 4)) * 4
     rows = np.concatenate([boxes, random.integers(1, 5, (2, 700, 3)) / 4], axis=2).astype(np.float32)
     assert_matches_literal(rows, NmsRules(iou=iou, max_det=1000, stable=stable), kernel)
+
+
+@KERNELS
+@pytest.mark.parametrize("iou", [0.5, 0.6, 0.7])
+@pytest.mark.parametrize("step", [1.3271484, 2.8694343])
+def test_an_iou_on_the_threshold_is_rounded_in_float32(step, iou, kernel):
+    """The boxes are multiples of a quantisation step, so many IoUs differ from the threshold only by their rounding."""
+    random = np.random.default_rng(0)
+    levels = np.concatenate([random.integers(0, 40, (4, 3000, 2)), random.integers(6, 20, (4, 3000, 2))], axis=2)
+    rows = np.concatenate([levels * step, np.ones((4, 3000, 1)), random.uniform(0.1, 1, (4, 3000, 1))], axis=2)
+    assert_matches_literal(rows.astype(np.float32), NmsRules(iou=iou, max_det=3000), kernel)
 
 
 @KERNELS

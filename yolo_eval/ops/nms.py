@@ -28,7 +28,7 @@ class NmsRules:
     stable: bool = False  # equal scores keep the order of their rows; a quantised model has many
     allowed: Bools | None = None  # by class; the other classes are dropped before `max_det`
     merged_into: Ints | None = None  # by class, the class that it is given and is suppressed with
-    greedy: nms_host.Greedy | None = None  # takes the place of OpenCV's kernel on the host
+    greedy: nms_host.Greedy | None = None  # takes the place of our own kernel on the host
 
 
 def non_max_suppression(prediction: Prediction, image_count: int, rules: NmsRules) -> list[Instances]:

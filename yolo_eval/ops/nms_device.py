@@ -8,7 +8,7 @@ import numpy as np
 from yolo_eval.core.records import Array, Bools
 from yolo_eval.ops.arrays import to_host
 from yolo_eval.ops.boxes import box_iou
-from yolo_eval.ops.nms_host import FIRST_TRY
+from yolo_eval.ops.nms_host import FIRST_TRY, reach
 
 LEAST_BLOCK = 256  # boxes per image and step
 MOST_PAIRS = 1 << 23  # that a step compares, at about 70 bytes each; a step with more takes a smaller block
@@ -58,18 +58,12 @@ def survivors(boxes: Array, counts: Sequence[int], iou: float, limit: int) -> Ar
 
 
 def _close_pairs(block: Array, iou: float, most: float) -> tuple[Array, Array] | None:
-    """The pairs in each image of `block` that may overlap enough, as flat indices; None if there are over `most`.
-
-    Of two such boxes, the right one starts before the last `iou` of the left one's width. The class offset keeps
-    classes apart, so this leaves a few pairs in a hundred.
-    """
+    """The pairs in each image of `block` that may overlap enough, as flat indices; None if there are over `most`."""
     import torch
 
-    lefts, rights = block[..., ::2].unbind(2)
-    reach = rights - (rights - lefts) * (0.999 * iou)  # a little further, since the IoU is rounded
-    lefts, order = lefts.contiguous().sort()
+    lefts, order = block[..., 0].contiguous().sort()
     places = torch.arange(order.numel(), device=block.device).view(order.shape)
-    reached = torch.searchsorted(lefts, reach.gather(1, order), right=True)
+    reached = torch.searchsorted(lefts, reach(block, iou).gather(1, order), right=True)
     partners = (reached - places[:1] - 1).clamp_(min=0).view(-1)
     ends = partners.cumsum(0)
     if (count := int(ends[-1])) > most:

@@ -1,4 +1,4 @@
-"""Whole runs of converted files against the reference's recorded results."""
+"""Whole runs of converted files against the reference's results."""
 
 import json
 import os
@@ -36,13 +36,27 @@ def run_case(shared, flags, monkeypatch):
         ("coco-onnx-dnn", "opencv", "fp32"),
         ("corn-pest-int8-onnx", "onnxruntime", "int8"),
         pytest.param("coco-tflite-fp16", "litert", "fp32", marks=heavy),
-        pytest.param("coco-tflite-int8", "litert", "int8", marks=heavy),
     ],
 )
 def test_the_references_results(shared, expected, monkeypatch, name, engine, precision):
     result = run_case(shared, expected[name]["flags"], monkeypatch)
     assert (result.runtime["engine"], result.runtime["precision"]) == (engine, precision)
     assert_matches(result, expected[name], int8=precision == "int8")
+
+
+@heavy
+def test_an_int8_tflite_file_scores_as_in_the_reference(shared, reference_python, tmp_path):
+    """The reference runs beside us, since INT8 outputs differ between releases of LiteRT."""
+    staged = subprocess.check_output([sys.executable, shared / "peers/stage.py", "coco", tmp_path], text=True).strip()
+    data = shutil.move(staged, tmp_path / "data.yaml")  # for coco.yaml the reference goes on to a step that fails
+    weights = shared / "weights/yolov5n-int8.tflite"
+    command = [reference_python, shared / "peers/reference.py", "val", "--data", data, "--weights", weights]
+    subprocess.run([*command, "--project", ".", "--result", "out.json"], cwd=tmp_path, check=True, capture_output=True)
+    overall, *_ = json.loads((tmp_path / "out.json").read_text())
+    result = validate(Settings(data=data, weights=weights, plots=False))
+    assert (result.runtime["engine"], result.runtime["precision"]) == ("litert", "int8")
+    ours = [result.metrics[name] for name in ("precision", "recall", "map50", "map50_95")]
+    assert ours == pytest.approx(overall[:4], abs=1e-6)
 
 
 @heavy

@@ -88,8 +88,13 @@ def test_an_export(shared, theirs, name):
 
 
 @pytest.mark.parametrize("name", TFLITE_CASES)
-def test_a_tflite_export(shared, their_tflite, name):
-    assert_same_scores(shared, TFLITE_CASES[name], their_tflite[name])
+def test_a_tflite_export(shared, reference_python, their_tflite, name, tmp_path):
+    """They validate it again, on our release of LiteRT, since INT8 outputs differ between releases."""
+    case, file = TFLITE_CASES[name], their_tflite[name]["file"]
+    settings = [f"model={file}", f"data={shared / 'datasets' / case[1]}", "plots=False", "workers=0"]
+    command = [reference_python, shared / "peers" / "ultralytics_val.py", "val", *settings, "--result", "out.json"]
+    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+    assert_same_scores(shared, case, json.loads((tmp_path / "out.json").read_text()) | {"file": file})
 
 
 @pytest.mark.parametrize("name", ["oblong", "one-to-one", "segment", "detect-nms"])

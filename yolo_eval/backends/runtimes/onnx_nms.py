@@ -1,4 +1,4 @@
-"""Greedy suppression on ONNX Runtime, in a third of OpenCV's time, for models that have loaded that library anyway."""
+"""Greedy suppression on ONNX Runtime, in under half of NumPy's time, for models that load that library anyway."""
 
 import functools
 from typing import Any

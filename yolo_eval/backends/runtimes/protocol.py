@@ -50,7 +50,7 @@ class Runtime(ABC):
     precision: str = "fp32"  # of the floating-point arithmetic
     quantised: bool = False  # some layers compute in integers
     layer_names: Sequence[str] = ()  # the inner tensors that `run_layers` can give, in the order they are computed
-    greedy_nms: Greedy | None = None  # the library's own kernel for NMS, if it beats OpenCV's; it must be picklable
+    greedy_nms: Greedy | None = None  # the library's own kernel for NMS, if it beats ours; it must be picklable
     versions: Mapping[str, str] = MappingProxyType({})
     # The settings that it uses besides engine, device and precision. Those that it leaves out are refused.
     honoured_settings: Collection[str] = ("providers", "dnn_backend", "dnn_target", "trust_code")
