@@ -90,6 +90,7 @@ class Backend(ABC):
     followers: int = 0  # further threads that finish earlier batches while a device runs the next
     on_callers_thread: bool = False  # it may depend on what the caller has set for its thread, such as `torch.no_grad`
     images_per_call: int = 1  # the most images that one call should get
+    calls_in_a_row: int = 1  # that a thread may make before it reads their outputs
     fixed_batch: int | None = None  # the batch size, where the file fixes it
     takes_tensors: bool = False  # `prepare` also takes a torch tensor, on the model's device
 
@@ -110,7 +111,7 @@ class Backend(ABC):
 
     @abstractmethod
     def infer(self, inputs: Any) -> Prediction:
-        """Run the model on the result of `prepare`. The output stays valid until this thread's next call."""
+        """Run the model on the result of `prepare`. The output stays valid for `calls_in_a_row` calls."""
 
     def examine(self, canvases: Iterable[Pixels]) -> None:  # noqa: B027 - only a converted model leaves doubts
         """Run on real images, each (1, H, W, 3), to learn what a blank one could not show about the outputs."""

@@ -29,12 +29,7 @@ class PlannedBatches(Source):
     def __init__(
         self, backend: Backend, task: Task, plans: Sequence[BatchPlan], read: Callable[[str], Pixels] = read_image
     ) -> None:
-        self._backend, self._task, self._read, size = backend, task, read, backend.images_per_call
-        self._parts = [
-            dataclasses.replace(plan, samples=plan.samples[start : start + size])
-            for plan in plans
-            for start in range(0, len(plan.samples), size)
-        ]
+        self._backend, self._task, self._read, self._parts = backend, task, read, list(_parts(plans, backend))
         shapes = [(len(call.samples), *call.canvas) for part in self._parts for call in self._calls_for(part)]
         backend.expect(shapes)
         self.largest_bytes = 3 * max(map(math.prod, shapes), default=1)  # of one part's canvases
@@ -72,6 +67,18 @@ class PlannedBatches(Source):
         with seconds.timing("load"):
             batch = self.load_batch(part)
             return Step(dataclasses.replace(batch, images=self._backend.upload(batch.images)), seconds)
+
+
+def _parts(plans: Sequence[BatchPlan], backend: Backend) -> Iterator[BatchPlan]:
+    """What a thread takes at a time. The last parts have fewer calls, so that all streams end together."""
+    size, left = backend.images_per_call, sum(len(plan.samples) for plan in plans)
+    for plan in plans:
+        start = 0
+        while start < len(plan.samples):
+            calls = min(backend.calls_in_a_row, math.ceil(left / (2 * backend.streams * size)))
+            samples = plan.samples[start : start + calls * size]
+            yield dataclasses.replace(plan, samples=samples)
+            start, left = start + len(samples), left - len(samples)
 
 
 def _loaded(step: Step) -> Load:

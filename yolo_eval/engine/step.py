@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -78,30 +79,35 @@ class Stepper:
         """Fill in `step` for the images of its batch that have no record yet, up to `stop`."""
         stop = len(step.batch.samples) if stop is None else stop
         while (start := len(step.records)) < stop:
-            images = slice(start, min(start + self.backend.images_per_call, stop))
+            size = self.backend.images_per_call
+            calls = [slice(at, min(at + size, stop)) for at in range(start, stop, size)[: self.backend.calls_in_a_row]]
             try:
-                self._call(step, images)
+                self._run_calls(step, calls)
             except FloatingPointError:
                 if self._open_in_fp32 is None:
                     raise
                 with self._fp32_turn:
-                    self._fp32_stepper(self._open_in_fp32).run(step, images.stop)
+                    self._fp32_stepper(self._open_in_fp32).run(step, calls[-1].stop)
             except (MemoryError, RuntimeError) as error:
                 if not (isinstance(error, MemoryError) or "out of memory" in str(error)):
                     raise
-                self._halve(images.stop - start, step.batch)
+                self._halve(calls[0].stop - start, step.batch)
         return step
 
-    def _call(self, step: Step, images: slice) -> None:
-        backend, task, batch = self.backend, step.task or self.task, _part_of(step.batch, images)
-        prediction, (start, prepared, end) = self._launch(batch.images)
-        step.seconds["inference"] += backend.seconds_between(prepared, end)
-        step.seconds["preprocess"] += backend.seconds_between(start, prepared)
+    def _run_calls(self, step: Step, calls: Sequence[slice]) -> None:
+        """The network drives all else out of a core's caches, so each stage does all of `calls` before the next."""
+        backend, task, batch = self.backend, step.task or self.task, step.batch
+        parts = [_part_of(batch, images) for images in calls]
+        predictions, marks = zip(*(self._launch(part.images) for part in parts), strict=True)
+        for start, prepared, end in marks:
+            step.seconds["inference"] += backend.seconds_between(prepared, end)
+            step.seconds["preprocess"] += backend.seconds_between(start, prepared)
         with backend.beside_model(), step.seconds.timing("nms"):
-            selected = task.select(prediction, batch)
-        records = self._record(task, batch, selected)
+            selected = list(itertools.chain(*map(task.select, predictions, parts)))
+        records = self._record(task, _part_of(batch, slice(calls[0].start, calls[-1].stop)), selected)
         if self._join_outputs:
-            step.for_loss = self._join_outputs(step.for_loss, prediction.for_loss, images, len(step.batch.samples))
+            for prediction, images in zip(predictions, calls, strict=True):
+                step.for_loss = self._join_outputs(step.for_loss, prediction.for_loss, images, len(batch.samples))
         step.selected += selected
         step.records += records
 

@@ -16,6 +16,7 @@ from yolo_eval.backends.protocol import Backend, ModelInfo, whole_strides
 from yolo_eval.core.console import notice, progress
 from yolo_eval.core.errors import InputError
 from yolo_eval.core.findings import Finding, collecting_findings, record_finding
+from yolo_eval.core.heap import release_free_memory
 from yolo_eval.core.records import Sample
 from yolo_eval.core.result import Prepared, Provenance, Result
 from yolo_eval.core.settings import Default, Settings
@@ -152,6 +153,7 @@ def _validate(
     )
     for finding in itertools.chain(*findings):
         record_finding(finding)
+    release_free_memory()
     each = zip(jobs, scorers, *shares, strict=True)
     results = [_score(job, scorer, parts, dataset, backend) for job, scorer, *parts in each]
     of_all_ranks = {path: checksum for part in checksums for path, checksum in part.items()}

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import ctypes
-import platform
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from yolo_eval.core.console import warn
+from yolo_eval.core.heap import release_free_memory
 from yolo_eval.core.records import Floats, ImageRecord, Instances, Ints
 from yolo_eval.core.result import Confusion, Result
 from yolo_eval.core.settings import Settings
@@ -134,17 +133,17 @@ class ObjectScorer(Scorer):
         is_long = self._detection_count > _DETECTIONS_SIDE_BY_SIDE
         if is_long:
             self._coco_worker.wait()
-            _release_free_memory()
+            release_free_memory()
         class_conf = class_confidences(settings, names)
         scoring_point = ScoringPoint(self._ious, len(names), is_cut, settings.at_conf, class_conf)
         shapes_done = self._table_worker.submit(self._score_shapes, scoring_point)
         if is_long:
             self._table_worker.wait()
-            _release_free_memory()
+            release_free_memory()
         self._coco_worker.wait()
         coco, shapes = self._coco.scores(len(names)) if self._coco else {}, shapes_done.result()
         if is_long:
-            _release_free_memory()
+            release_free_memory()
         point = self._matrix_point or (shapes[self._shapes[0].name].counts.conf, float(self._ious[-1]))
         confused = self._confused or [
             self._confuse(*object_tables(part), *point, class_conf) for part in _in_parts(records)
@@ -169,12 +168,6 @@ class ObjectScorer(Scorer):
             )
             for shape in self._shapes
         }
-
-
-def _release_free_memory() -> None:
-    """glibc keeps what one thread has freed for that thread alone, so each phase would add to the last one's peak."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _in_parts(records: Sequence[ImageRecord]) -> Iterator[Sequence[ImageRecord]]:

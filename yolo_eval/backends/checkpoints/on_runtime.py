@@ -16,12 +16,18 @@ from yolo_eval.network.optimise import for_cpu
 from yolo_eval.network.to_onnx import to_onnx
 from yolo_eval.ops.heads import Prediction
 
+PIXELS_IN_A_ROW = 4 * 640 * 640  # more take memory, and gain nothing
+
 
 class CheckpointOnRuntime(Backend):
     def __init__(self, network: Network, engine: str, settings: ModelOptions, streams: Streams) -> None:
         optimised, confidence = runtime_class(engine).takes_sparse_head(settings), settings.conf_thres or None
         graph = for_cpu(network, confidence) if optimised else network.graph
-        self._read = OutputReader(network, sparse=optimised and confidence is not None)
+        sparse = optimised and confidence is not None
+        self._read = OutputReader(network, sparse)
+        if sparse and network.strides:  # such outputs are small enough to wait
+            side = settings.side_for(network.kind, network.trained_with)
+            self.calls_in_a_row = max(PIXELS_IN_A_ROW // side**2, 1)
         model = to_onnx(graph, metadata={"stride": str(network.stride)})
         self._pool = RuntimePool(lambda: open_runtime(engine, model, settings, streams.threads), streams)
         runtime = self._pool.first

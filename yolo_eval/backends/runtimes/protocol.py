@@ -77,7 +77,10 @@ class Runtime(ABC):
 
     @classmethod
     def takes_sparse_head(cls, settings: ModelOptions) -> bool:
-        """Whether it may get a checkpoint as `network.optimise.for_cpu` rewrites it, with shapes that vary by image."""
+        """Whether it may get a checkpoint as `network.optimise.for_cpu` rewrites it, with shapes that vary by image.
+
+        If so, its outputs must stay valid during later calls.
+        """
         return False
 
 
