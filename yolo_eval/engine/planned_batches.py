@@ -21,6 +21,7 @@ from yolo_eval.engine.step import Seconds, Step
 from yolo_eval.tasks.base import Task
 
 PREFETCH_BYTES = 1 << 30  # of canvases that wait for a GPU
+CALLS_AHEAD = 8  # that a CPU's stream may make while a slow image holds up the consumers
 
 
 class PlannedBatches(Source):
@@ -40,7 +41,7 @@ class PlannedBatches(Source):
         self.threads = 0 if backend.on_callers_thread else backend.streams + backend.followers
         # On a CPU the model's own threads fill the cores, so each of them loads its own images.
         self._loads_ahead = backend.info.device != "cpu" or (self.loaders < self.threads and not task.settings.timed)
-        self.ahead = self.threads if self._loads_ahead else 8 * self.threads
+        self.ahead = self.threads * (1 if self._loads_ahead else max(CALLS_AHEAD // backend.calls_in_a_row, 2))
 
     def batches(self) -> Generator[Load, None, None]:
         if not self._loads_ahead:
